@@ -1,0 +1,1 @@
+"""All input and output: tables, reports, saved fits and progress."""

@@ -1,0 +1,1 @@
+"""What users call. It checks input once and joins the layers below."""
