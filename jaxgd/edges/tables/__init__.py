@@ -4,15 +4,19 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jaxgd.edges.tables.arrays import NotANumber, as_numbers
 from jaxgd.edges.tables.files import read_file
-from jaxgd.edges.tables.grid import Options
+from jaxgd.edges.tables.options import Options, name_list
 from jaxgd.edges.tables.table import Table, in_memory
+from jaxgd.errors import InputError, listed
+from jaxgd.names import fold
 
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["Table", "as_numbers", "open_table"]
+__all__ = ["Table", "as_numbers", "open_table", "read_table"]
 
 
 def open_table(
@@ -31,3 +35,53 @@ def open_table(
     if isinstance(data, str | os.PathLike):
         return read_file(os.fsdecode(data), Options(list(hints), sheet, decimal, encoding, names, separator))
     return data if isinstance(data, Table) else in_memory(data)
+
+
+def read_table(
+    source: Any,
+    *,
+    sheet: str | int | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    names: Sequence[str] | None = None,
+    separator: str | None = None,
+    columns: Sequence[str] | None = None,
+) -> "pandas.DataFrame":
+    """Read a file as `fit` would: columns of numbers as float64, and any other as text.
+
+    Args:
+        source: a CSV, TSV, aligned text, Excel, ``.npz`` or Parquet file, or ``"-"`` for standard input.
+        sheet: a workbook's sheet, by name or by position from 1.
+        decimal: ``"."`` or ``","``, for a file in which ``1,234`` could be read two ways.
+        encoding: for text that is neither Unicode nor Windows-1252, such as ``"shift_jis"``.
+        names: the column names, for a file with no header or in place of its own.
+        separator: the character between cells, if it is not one of ``, ; |``, a tab or spaces.
+        columns: the columns to keep. They also help to find the header, and no other column can cause an error.
+
+    Raises:
+        InputError: with the file, line, column and cause.
+    """
+    import pandas
+
+    wanted = [] if columns is None else name_list(columns)
+    table = open_table(
+        source, wanted, sheet=sheet, decimal=decimal, encoding=encoding, names=names, separator=separator
+    )
+    indices = range(len(table.names)) if columns is None else [table.index(_spelling(table, name)) for name in wanted]
+    arrays = [_column(table, index) for index in indices]
+    if any(array.shape != arrays[0].shape[:1] for array in arrays):
+        shapes = listed(f'"{table.names[i]}" {array.shape}' for i, array in zip(indices, arrays, strict=True))
+        raise InputError(f"{table.source} is not one table: its shapes are {shapes}. Choose some with columns=[...].")
+    frame = pandas.DataFrame(dict(enumerate(arrays)))
+    return frame.set_axis(wanted or [table.names[index] for index in indices], axis="columns")
+
+
+def _spelling(table: Table, name: str) -> str:
+    return name if name in table.names else next((found for found in table.names if fold(found) == fold(name)), name)
+
+
+def _column(table: Table, index: int) -> np.ndarray:
+    try:
+        return table.numbers_at(index)
+    except NotANumber:
+        return table.labels_at(index)

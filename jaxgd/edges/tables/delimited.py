@@ -1,6 +1,5 @@
 """Text files. pandas parses the body; the csv module finds the header and says what is wrong with a line."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -13,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from jaxgd.edges.tables import numerals
-from jaxgd.edges.tables.grid import TAIL_ROWS, Grid, Options
+from jaxgd.edges.tables.grid import TAIL_ROWS, Grid
 from jaxgd.edges.tables.header import HEAD_LINES, Layout, Row, filled_width, find_layout
+from jaxgd.edges.tables.options import Options
 from jaxgd.errors import InputError, counted
 
 SEPARATORS = (",", ";", "\t", "|", " ")  # a space stands for any run of spaces and tabs
@@ -26,7 +26,7 @@ _ENCODING = " If the names look garbled, give the file's encoding, as in --encod
 
 def read_text(data: bytes, source: str, options: Options) -> Grid:
     data = _decode(data, source, options.encoding).replace("\0", "\ufffd").encode(errors="replace")
-    head = [line[0] for line in itertools.islice(_LINE.finditer(data), HEAD_LINES)]
+    head = _first_lines(data)
     if not data or data.isspace():
         raise InputError(f"{source} is empty.")
     if len(re.findall("[\0-\x08\x0e-\x19\ufffd]", data[:2000].decode(errors="ignore"))) > len(data[:2000]) / 25 + 1:
@@ -48,10 +48,7 @@ def read_text(data: bytes, source: str, options: Options) -> Grid:
 def _decode(data: bytes, source: str, encoding: str | None) -> str:
     from bs4 import UnicodeDammit
 
-    try:
-        wanted = [codecs.lookup(encoding).name] if encoding else []
-    except LookupError:
-        raise InputError(f'--encoding: "{encoding}" is not known. Examples: utf-8, cp1252, shift_jis.') from None
+    wanted = [encoding] if encoding else []
     decoded = UnicodeDammit(data, wanted, user_encodings=["utf-8", "cp1252"])
     if wanted and decoded.original_encoding not in (*wanted, decoded.detector.sniffed_encoding or ""):
         raise InputError(f"{source} is not valid {encoding}. Give another --encoding, or leave it out.")

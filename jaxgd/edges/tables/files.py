@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from jaxgd.edges.tables.delimited import read_text
-from jaxgd.edges.tables.grid import Options
+from jaxgd.edges.tables.options import Options
 from jaxgd.edges.tables.table import Table, in_memory
 from jaxgd.edges.tables.workbook import read_workbook
 from jaxgd.errors import InputError

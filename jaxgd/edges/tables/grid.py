@@ -2,8 +2,6 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from jaxgd.edges.tables import numerals
 from jaxgd.edges.tables.arrays import NotANumber, quoted
 from jaxgd.edges.tables.header import Layout
+from jaxgd.edges.tables.options import Options
 from jaxgd.edges.tables.table import Table, label_array
 from jaxgd.errors import InputError
 
@@ -20,18 +19,6 @@ _TOTAL = re.compile(
     r"|合計|合计|总计|総計|小計|합계|average|mean|mittelwert|moyenne|平均"
 )
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
-
-
-@dataclass(frozen=True)
-class Options:
-    """How to read a file. `hints` are the names in the formula, its target first."""
-
-    hints: Sequence[str]
-    sheet: str | int | None
-    decimal: str | None
-    encoding: str | None
-    names: Sequence[str] | None
-    separator: str | None
 
 
 class Grid(Table):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.edges.tables.grid import TAIL_ROWS, Grid, Options
+from jaxgd.edges.tables.grid import TAIL_ROWS, Grid
 from jaxgd.edges.tables.header import HEAD_LINES, Layout, Row, find_layout
+from jaxgd.edges.tables.options import Options
 from jaxgd.errors import InputError, listed
 from jaxgd.names import fold, suggestion
 
