@@ -72,7 +72,7 @@ def read_table(
     if any(array.shape != arrays[0].shape[:1] for array in arrays):
         shapes = listed(f'"{table.names[i]}" {array.shape}' for i, array in zip(indices, arrays, strict=True))
         raise InputError(f"{table.source} is not one table: its shapes are {shapes}. Choose some with columns=[...].")
-    frame = pandas.DataFrame(dict(enumerate(arrays)))
+    frame = pandas.DataFrame(dict(enumerate(arrays)), copy=False)
     return frame.set_axis(wanted or [table.names[index] for index in indices], axis="columns")
 
 

@@ -26,8 +26,6 @@ class NotANumber(InputError):
 
 def as_numbers(values: Any, what: str) -> np.ndarray:
     """`values` as a float64 array of the same shape, with NaN where one is missing. `what` names them in messages."""
-    if type(values) is np.ndarray and values.dtype is _FLOAT64:
-        return values
     try:
         return to_floats(values)
     except NotANumber as error:
@@ -35,8 +33,10 @@ def as_numbers(values: Any, what: str) -> np.ndarray:
 
 
 def to_floats(values: Any) -> np.ndarray:
+    if type(values) is np.ndarray and values.dtype is _FLOAT64:
+        return values
     array = to_array(values)
-    if array.dtype.kind in "fiub":
+    if array.dtype.kind in "fiub" or np.can_cast(array.dtype, np.float64):  # the latter for bfloat16
         return array.astype(np.float64, copy=False)
     if array.dtype.kind in "US":
         # NumPy turns all of [1, "a"] into text, which would blame the wrong entry.

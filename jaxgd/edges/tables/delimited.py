@@ -1,242 +1,175 @@
-"""Text files. pandas parses the body; the csv module finds the header and says what is wrong with a line."""
+"""Text files: choosing the separator, and having pandas parse the body."""
 
-import csv
+import codecs
 import io
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxgd.edges.tables import numerals
 from jaxgd.edges.tables.grid import TAIL_ROWS, Grid
-from jaxgd.edges.tables.header import HEAD_LINES, Layout, Row, filled_width, find_layout
+from jaxgd.edges.tables.header import HEAD_LINES, Layout, find_layout
 from jaxgd.edges.tables.options import Options
-from jaxgd.errors import InputError, counted
+from jaxgd.edges.tables.records import Records
+from jaxgd.edges.tables.text import Bytes, as_utf8, decode, first_lines, split
+from jaxgd.errors import InputError
+from jaxgd.names import fold
 
 SEPARATORS = (",", ";", "\t", "|", " ")  # a space stands for any run of spaces and tabs
 MOST_COLUMNS = 20_000  # more than a spreadsheet holds
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_REMARK = re.compile(rb'(?<![^\r\n])(?:#+(?: [^"\r\n]*)?|```\w*)(?![^\r\n])')
-_ENCODING = " If the names look garbled, give the file's encoding, as in --encoding shift_jis."
+_DECLARATION = re.compile(rb'"?sep=([,;\t| :])"?[,;\s]*', re.IGNORECASE)
+# A line that is "# words", the code fence of a pasted table, or the end mark of DOS. #N/A and #1 are cells.
+_REMARK = re.compile(rb'(?:#(?<![^\r\n]#)#*(?: [^"\r\n]*)?|`(?<![^\r\n]`)``|\x1a(?<![^\r\n]\x1a))(?![^\r\n])')
 
 
-def read_text(data: bytes, source: str, options: Options) -> Grid:
-    data = _decode(data, source, options.encoding).replace("\0", "\ufffd").encode(errors="replace")
-    head = _first_lines(data)
-    if not data or data.isspace():
-        raise InputError(f"{source} is empty.")
-    if len(re.findall("[\0-\x08\x0e-\x19\ufffd]", data[:2000].decode(errors="ignore"))) > len(data[:2000]) / 25 + 1:
-        raise InputError(f"{source} is damaged, or is not text. If it is text, give its --encoding, such as utf-16-le.")
-    separators: Sequence[str] = SEPARATORS
-    lines = list(head)
-    if declared := re.fullmatch(rb'"?sep=([,;\t| :])"?[,;\s]*', head[0], re.IGNORECASE):
-        separators, lines[0] = [declared[1].decode()], b""
-    readings = []
-    for separator in [options.separator] if options.separator else separators:
-        rows = list(split(lines, separator))
-        readings.append((find_layout(rows, options.hints, options.names is not None), separator, rows))
-    layout, separator, rows = max(readings, key=lambda reading: reading[0].merit)
+def read_text(data: Bytes, path: str | None, source: str, options: Options) -> Grid:
+    """`path` is where the bytes lie on disk, if they do: from there pandas parses on several threads."""
+    start = b"".join(first_lines(data, most=2 * HEAD_LINES))
+    if len(start) == len(data) or decode(start, options.encoding)[1] != "utf-8" or data.find(b"\0") >= 0:
+        data, path = as_utf8(data, source, options.encoding), None
+    skipped = len(codecs.BOM_UTF8) if data[:3] == codecs.BOM_UTF8 else 0
+    head = first_lines(data, skipped)
+    if not any(line.strip() for line in head):
+        raise InputError(f"{source} is empty" + ("." if len(head) < HEAD_LINES else f" for {HEAD_LINES} lines."))
+    layout, separator = _best_reading(head, options)
     if not layout.names:
-        raise InputError(f"{source} holds no table in its first {HEAD_LINES} lines.")
-    return Delimited(data[sum(map(len, head[: layout.start])) :], source, layout, options, separator, rows)
+        raise InputError(f"{source} holds no table: no header and no numbers stand in its first {HEAD_LINES} lines.")
+    above = head[: layout.start]
+    offset = skipped + sum(map(len, above))
+    has_remarks = data.find(b"#", offset) >= 0 or re.search(b"[`\x1a]", data[-8:])
+    # pandas counts the lines that it skips as we do only if their quotes are paired and their ends are newlines.
+    if has_remarks or any(line.count(b'"') % 2 or line.endswith(b"\r") for line in above):
+        data, path, offset = b"\n" * len(above) + _REMARK.sub(b" ", data[offset:]), None, len(above)
+    return Delimited(data, offset, path, separator, source, layout, options)
 
 
-def _decode(data: bytes, source: str, encoding: str | None) -> str:
-    from bs4 import UnicodeDammit
-
-    wanted = [encoding] if encoding else []
-    decoded = UnicodeDammit(data, wanted, user_encodings=["utf-8", "cp1252"])
-    if wanted and decoded.original_encoding not in (*wanted, decoded.detector.sniffed_encoding or ""):
-        raise InputError(f"{source} is not valid {encoding}. Give another --encoding, or leave it out.")
-    return decoded.unicode_markup or ""
-
-
-def split(lines: Sequence[bytes], separator: str, strict: bool = False) -> Iterator[Row]:
-    """The records on these lines. One that cannot be read comes last, with no cells and an end beyond the lines."""
-    texts: Iterable[str] = (line.decode().rstrip("\r\n") + "\n" for line in lines)
-    if separator == " ":
-        texts = (text.replace("\t", " ").strip(" \n") + "\n" for text in texts)
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = 0
-    try:
-        for cells in reader:
-            yield Row(line, reader.line_num, cells, lines[line].decode() if separator == " " else "")
-            line = reader.line_num
-    except csv.Error:
-        yield Row(line, len(lines) + 1, [])
+def _best_reading(head: list[bytes], options: Options) -> tuple[Layout, str]:
+    text = b"".join(head).replace(b"\t", b"\t ")
+    # The semicolon is tried even where there is none: it keeps a single column of decimal commas whole.
+    separators = [mark for mark in SEPARATORS if mark == ";" or mark.encode() in text]
+    if declared := _DECLARATION.fullmatch(head[0]):
+        separators, head = [declared[1].decode()], [b"", *head[1:]]
+    readings = [
+        (find_layout(list(split(head, separator)), options.hints, options.names is not None), separator)
+        for separator in ([options.separator] if options.separator else separators)
+    ]
+    return max(readings, key=lambda reading: reading[0].merit)
 
 
 class Delimited(Grid):
-    """The body of a text file. A record is what pandas sees, and a row is a record that is not empty."""
+    """The body of a text file. A row is a record that is not empty."""
 
-    advice = _ENCODING
+    advice = " If the names look garbled, give the file's encoding, as in --encoding shift_jis."
 
     def __init__(
-        self, body: bytes, source: str, layout: Layout, options: Options, separator: str, head: list[Row]
+        self, data: Bytes, offset: int, path: str | None, separator: str, source: str, layout: Layout, options: Options
     ) -> None:
         super().__init__(source, layout, options)
-        self.separator = separator
-        self._body = _REMARK.sub(b"", body) if b"`" in body[-9:] or b"#" in body else body
-        sample = [row for row in split(_first_lines(self._body), separator) if row.width]
-        self.sample = [row.cells for row in sample]
-        self._usual = Counter(map(len, self.sample)).most_common(1)[0][0] if sample else 0
-        self._width = max([len(self.names), *map(len, self.sample)])
-        if not self._body or self._body.isspace():
+        self.separator = separator if len(self.names) > 1 else " "
+        self._path, self._encoding = path, options.encoding
+        self._records = records = Records(data, offset, separator, source, layout, self.names)
+        self.sample = [row.cells for row in records.first]
+        self._width = records.check(records.first)
+        if offset == len(data):
             raise self.no_rows()
-        self._check(sample[:-1])
-        self._floats, self._records = self._parse()
-        self.length = len(self._records)
+        hints = set(map(fold, options.hints))
+        self._wanted = [i for i, name in enumerate(self.names) if not hints or fold(name) in hints]
+        self._texts: dict[int, np.ndarray] = {}
+        columns = self._parse()
+        self._rows = self._filled_records(columns)
+        self._floats = {i: column for i, column in enumerate(columns) if column.dtype.kind == "f"}
+        self.length = self._rows.stop if isinstance(self._rows, slice) else len(self._rows)
         if not self.length:
             raise self.no_rows()
-        last = self._body[-65536:].decode(errors="ignore").encode().splitlines()[-HEAD_LINES:]
-        tail = (row.cells for line in reversed(last) for row in split([line], separator) if row.width)
+        tail = (row.cells for line in reversed(records.last_lines) for row in split([line], separator) if row.width)
         self.tail = list(itertools.islice(tail, min(TAIL_ROWS, self.length)))[::-1] or [[]]
 
     def place(self, row: int) -> str:
-        return self._line_place(self._starts[self._records[row]])
-
-    def header_place(self) -> str:
-        return f"{self.source}, line {self.layout.header.line + 1}" if self.layout.header else self.source
+        return self._records.place(self._records.starts[np.arange(self._records.total)[self._rows][row]])
 
     def cells(self, index: int) -> list[str]:
-        return self._read(dtype=object, na_filter=False)[index].to_numpy()[self._records].tolist()
+        if index not in self._texts:
+            indices = {index, *self._wanted} - (self._floats.keys() - {index}) - self._texts.keys()
+            text = io.BytesIO(as_utf8(self._records.data, self.source, self._encoding))
+            frame = self._read(text, indices, object, na_filter=False)
+            self._texts |= {i: frame[i].to_numpy() for i in indices}
+        return self._texts[index][self._rows].tolist()
 
     def values(self, index: int) -> np.ndarray:
-        return self._floats[index] if index in self._floats else super().values(index)
+        return self._floats[index][self._rows] if index in self._floats else super().values(index)
 
-    def _line_place(self, line: int) -> str:
-        return f"{self.source}, line {self.layout.start + line + 1}"
-
-    def _read(self, **options: Any) -> Any:
+    def _read(self, file: str | io.BytesIO, indices: Iterable[int], dtype: type, **options: Any) -> Any:
+        """Every record, with these columns as `dtype` and the first byte of each other cell."""
         import pandas
 
         if self._width > MOST_COLUMNS:
             raise InputError(f"{self.source} has more than {MOST_COLUMNS:,} columns, which is the limit.")
         return pandas.read_csv(
-            io.BytesIO(self._body),
-            sep=r"\s+" if self.separator == " " else self.separator,
+            file,
+            sep=r"\s+" if self._records.separator == " " else self._records.separator,
             header=None,
             names=range(self._width),
+            dtype=dict.fromkeys(range(self._width), "S1") | dict.fromkeys(indices, dtype),
+            skiprows=self.layout.start,
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,
+            compression=None,
+            encoding_errors="replace",
             **options,
         )
 
-    def _plain_columns(self, mark: str) -> list[int]:
-        """The columns that begin with plain numbers, and in which even 1.234 would be read with this mark."""
-        numeral = re.compile(rf"[+-]?\d*[{mark}]?\d*(e[+-]?\d+)?|[+-]?inf", re.ASCII | re.IGNORECASE)
-        found = []
-        for index in range(len(self.names)):
-            cells = [row[index].strip() for row in self.sample if index < len(row) and row[index] not in numerals.GAPS]
-            texts = [*map(numerals.plain, cells), f"1{mark}234"]
-            if all(map(numeral.fullmatch, cells)) and self.mark(texts) == mark:
-                found.append(index)
-        return found
-
-    def _parse(self) -> tuple[dict[int, np.ndarray], np.ndarray]:
-        """The columns of plain numbers, and the records that are not empty. Any other column waits as text."""
-        mark = self.decimal or ("," if self.proven == {","} else ".")
-        mark = "." if mark == self.separator else mark
-        plain = self._plain_columns(mark)
-        frame = self._typed(plain, mark)
-        if frame is None:
-            self._width = max([self._width, *self._check(split(self._lines, self.separator))])
-            frame = self._typed(plain, mark)
-        if frame is None:
-            raise InputError(f"{self.source} is damaged: its lines cannot be split into columns.")
-        columns = [column.to_numpy() for _, column in frame.items()]
-        self._count = len(frame)
-        # pandas pads a short line in silence, so a line whose last cell is empty needs a second look.
-        suspect = _blank(columns[len(self.names) - 1])
-        for extra in columns[len(self.names) :]:
-            suspect |= ~_blank(extra)
-        keep = np.ones(len(frame), dtype=bool)
-        if b'"' in self._body and self._body.count(b"\n") + (not self._body.endswith(b"\n")) != len(frame):
-            suspect[:] = True
-        if len(suspects := np.flatnonzero(suspect)):
-            starts = self._starts
-            lines = [line for i in suspects.tolist() for line in self._lines[starts[i] : starts[i + 1]]]
-            for record, row in zip(suspects.tolist(), split(lines, self.separator), strict=False):
-                keep[record] = row.width > 0
-                self._check_width(row, starts[record])
-        rows = slice(None) if keep.all() else keep
-        return {i: c[rows] for i, c in enumerate(columns) if c.dtype.kind == "f"}, np.flatnonzero(keep)
-
-    def _typed(self, plain: list[int], mark: str) -> Any:
-        """The body with these columns as floats and one byte of the others, or None if a line cannot be split."""
+    def _parse(self) -> list[np.ndarray]:
+        """Columns of plain numbers become floats at once. Any other is read as text when it is asked for."""
         from pandas.errors import ParserError
 
-        types = dict.fromkeys(range(self._width), "S1") | dict.fromkeys(plain, "float64")
-        try:
-            return self._read(dtype=types, decimal=mark, na_values=numerals.GAPS)
-        except ParserError:
-            return None
-        except ValueError:
-            if not plain:
-                raise
-            return self._typed([], mark)
+        records = self._records
+        mark = self.decimal or ("," if self.proven == {","} else ".")
+        plain = [index for index in self._wanted if mark != records.separator and self._is_plain(index, mark)]
+        while True:
+            try:
+                file = self._path or io.BytesIO(records.data)
+                frame = self._read(file, plain, float, decimal=mark if plain else ".", na_values=numerals.GAPS)
+            except ParserError:
+                width = records.check(split(records.lines, records.separator))
+                if width <= self._width:
+                    raise records.damaged() from None
+                self._width = width
+            except ValueError:
+                if not plain:
+                    raise
+                plain = []
+            else:
+                records.total = len(frame)
+                return [column.to_numpy() for _, column in frame.items()]
 
-    @cached_property
-    def _lines(self) -> list[bytes]:
-        return self._body.splitlines()
+    def _is_plain(self, index: int, mark: str) -> bool:
+        """Whether a column begins with plain numbers, and even a later 1.234 in it would be read with this mark."""
+        numeral = re.compile(rf"[+-]?(\d*[{mark}]?\d*(e[+-]?\d+)?|inf)", re.ASCII)
+        texts = [numerals.plain(row[index]) for row in self.sample]
+        return all(map(numeral.fullmatch, texts)) and self.mark([*texts, f"1{mark}234"]) == mark
 
-    @cached_property
-    def _starts(self) -> Sequence[int]:
-        """The line on which each record starts, and the line after the last."""
-        if len(self._lines) == self._count:
-            return range(self._count + 1)
-        rows = list(split(self._lines, self.separator))
-        self._check(rows)
-        if len(rows) != self._count:
-            raise InputError(f"{self.source} is damaged: its lines cannot be split into rows.")
-        return [*(row.line for row in rows), len(self._lines)]
-
-    def _check(self, rows: Iterable[Row]) -> set[int]:
-        """Refuse the first unclosed quote or ragged line, and return the numbers of cells that lines have."""
-        widths = set()
-        for row in rows:
-            if row.end > row.line + 1 or (row.cells and row.cells[-1].endswith("\n")):
-                self._check_quotes(row)
-            self._check_width(row, row.line)
-            widths.add(len(row.cells))
-        return widths
-
-    def _check_quotes(self, row: Row) -> None:
-        """A cell may span lines. Two stray quotes look the same, but swallow lines that are shaped like rows."""
-        lines = self._lines[row.line : row.end]
-        is_closed = row.cells and all(again.cells for again in split(lines, self.separator, strict=True))
-        alone = list(split([line.replace(b'"', b"") for line in lines], self.separator))
-        shapes = {(len(line.cells), line.numeric) for line in alone}
-        if not is_closed or (len(alone) > 1 and shapes == {(len(row.cells), row.numeric)} and row.numeric):
-            raise InputError(f'{self._line_place(row.line)}: unclosed quote. Close the " on this line, or remove it.')
-
-    def _check_width(self, row: Row, line: int) -> None:
-        count, named = len(row.cells), len(self.names)
-        if not row.width or count == named:
-            return
-        if count > named and (row.width <= named or count <= len(self.layout.names)):
-            # One more separator than usual is harmless, unless it has pushed a cell into a column with gaps.
-            if count <= self._usual or row.width < named or all(filled_width(c) >= named for c in self.sample):
-                return
-        if count > named:
-            advice = "Look for a stray separator, or put quotes around a cell that holds one."
-        elif row.numeric:
-            advice = f'It ends before column "{self.names[count]}". Write NA for a missing value.'
-        else:
-            advice = 'If this line is a note, delete it or begin it with "# ".'
-        raise InputError(
-            f"{self._line_place(line)}: ragged row: it has {counted(count, 'field')}, "
-            f"but the table has {counted(named, 'column')}. {advice}"
-        )
-
-
-def _first_lines(data: bytes) -> list[bytes]:
-    return [line[0] for line in itertools.islice(_LINE.finditer(data), HEAD_LINES)]
+    def _filled_records(self, columns: list[np.ndarray]) -> slice | np.ndarray:
+        """pandas pads a short line in silence, so a record that ends in an empty cell needs a second look."""
+        records, named = self._records, len(self.names)
+        end = records.total
+        for line in reversed(records.last_lines):
+            if line.strip(b" ") or not end or not all(_blank(column[end - 1 : end]) for column in columns):
+                break
+            end -= 1
+        suspect = _blank(columns[named - 1][:end])
+        if suspect.any() and records.are_full(end, self._width):
+            for column in columns[:named]:
+                suspect &= _blank(column[:end])
+        for extra in columns[named:]:
+            suspect |= ~_blank(extra[:end])
+        if records.spans_lines():
+            suspect[:] = True
+        empty = records.empty_among(np.flatnonzero(suspect).tolist())
+        return np.delete(np.arange(end), empty) if empty else slice(end)
 
 
 def _blank(column: np.ndarray) -> np.ndarray:

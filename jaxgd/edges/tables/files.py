@@ -1,52 +1,56 @@
 """From a file name to a table: the size limit, and the choice of format by what the bytes begin with."""
 
 import io
+import mmap
 import os
 import sys
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from jaxgd.edges.tables.delimited import read_text
 from jaxgd.edges.tables.options import Options
-from jaxgd.edges.tables.table import Table, in_memory
-from jaxgd.edges.tables.workbook import read_workbook
+from jaxgd.edges.tables.table import Table, Unreadable, in_memory
+from jaxgd.edges.tables.text import Bytes
+from jaxgd.edges.tables.workbook import read_workbook, refuse_vast_sheets
 from jaxgd.errors import InputError
 
 SIZE_LIMIT = 2**30  # bytes, packed or unpacked: reading takes several times as much memory
-_ZIP, _OLE, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_MAPPED_FROM = 2**22  # bytes: copying a larger file into memory takes half as long as parsing it
+_ZIP, _OLE, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _BINARY_SUFFIXES = (".xlsx", ".xlsm", ".ods", ".npz", ".parquet")
 _PACKED = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 
 
 def read_file(path: str, options: Options) -> Table:
     source = "standard input" if path == "-" else path
-    data = _load(path, source)
-    if not data:
+    data, on_disk = _load(path, source)
+    start = data[:8]
+    if not start:
         raise InputError(f"{source} is empty.")
-    if data.startswith(_PACKED):
+    if start.startswith(_PACKED):
         raise InputError(f"{source} is compressed. Unpack it first.")
-    if data.startswith(_ZIP):
-        return _guarded(_read_archive, data, source, options)
-    if data.startswith(_OLE):
-        return _guarded(read_workbook, data, source, options)
-    if data.startswith(_PARQUET + b"\x15"):
-        return _guarded(_read_parquet, data, source, options)
+    for signature, read in (_ZIP, _read_archive), (_OLE, read_workbook), (_PARQUET, _read_parquet):
+        if start.startswith(signature):
+            return _guarded(read, bytes(data), source, options)
     if path.lower().endswith(_BINARY_SUFFIXES):
         raise InputError(f"{source} is damaged, or is not the kind of file that its name says. Save it again.")
     _refuse_sheet(source, options)
-    return read_text(data, source, options)
+    return read_text(data, on_disk, source, options)
 
 
-def _load(path: str, source: str) -> bytes:
+def _load(path: str, source: str) -> tuple[Bytes, str | None]:
+    """The bytes, and the full path if they are mapped from a file."""
     try:
         if path == "-":
-            return _read_stream(sys.stdin.buffer, source)
+            return _read_stream(sys.stdin.buffer, source), None
         with open(os.path.expanduser(path), "rb") as file:
             size = os.fstat(file.fileno()).st_size
             _refuse_large(size, source)
-            return file.read() if size else _read_stream(file, source)
+            if size < _MAPPED_FROM:
+                return _read_stream(file, source), None
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), os.path.abspath(file.name)
     except FileNotFoundError:
         raise InputError(f"{source}: no such file.") from None
     except InputError:
@@ -90,17 +94,25 @@ def _guarded(read: Callable[[bytes, str, Options], Table], data: bytes, source: 
 def _read_archive(data: bytes, source: str, options: Options) -> Table:
     import zipfile
 
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = archive.infolist()
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    members = archive.infolist()
     _refuse_large(sum(member.file_size for member in members), source, "unpacks to")
     if not all(member.filename.endswith(".npy") for member in members):
+        refuse_vast_sheets(archive, source)
         return read_workbook(data, source, options)
     _refuse_sheet(source, options)
-    columns = {}
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        for name in arrays:
-            columns[name] = arrays[name]
+        columns = {member.filename[:-4]: _stored_array(arrays, member.filename) for member in members}
     return in_memory(columns, source)
+
+
+def _stored_array(arrays: Any, name: str) -> Any:
+    try:
+        return arrays[name]
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+    return Unreadable("it is stored as pickled Python objects, which are never loaded. Save it as numbers.")
 
 
 def _read_parquet(data: bytes, source: str, options: Options) -> Table:

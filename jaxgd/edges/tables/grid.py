@@ -15,7 +15,7 @@ from jaxgd.errors import InputError
 
 TAIL_ROWS = 4  # totals, a mean and the like stand among this many last rows
 _TOTAL = re.compile(
-    r"(grand |sub-? ?)?totals?|sum|summe|gesamt(summe)?|insgesamt|total[et]|totaal|somme|suma|soma|итого|всего"
+    r"(grand |sub-? ?)?totals?|sum|summe|gesamt(summe)?|insgesamt|total[et]|totaal|somme|suma|итого|всего"
     r"|合計|合计|总计|総計|小計|합계|average|mean|mittelwert|moyenne|平均"
 )
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
@@ -25,6 +25,7 @@ class Grid(Table):
     """A table of typed cells."""
 
     separator = ";"  # of the separators, this one says least about the decimal mark
+    line = "line"  # what the user's editor calls one
     length: int
     sample: list[list[str]]  # the first rows, as text
     tail: list[list[str]]  # the last rows
@@ -42,8 +43,11 @@ class Grid(Table):
     def values(self, index: int) -> np.ndarray:
         return self.convert(self.cells(index), index)
 
+    def header_place(self) -> str:
+        return f"{self.source}, {self.line} {self.layout.header.line + 1}" if self.layout.header else self.source
+
     def no_rows(self) -> InputError:
-        return InputError(f"{self.header_place()}: there are no rows of data below this header.{self.advice}")
+        return InputError(f"{self.header_place()}: there are no rows of data below this header.")
 
     def numbers_at(self, index: int) -> np.ndarray:
         self._refuse_labelled_total()
@@ -97,7 +101,8 @@ class Grid(Table):
 
     @cached_property
     def proven(self) -> set[str]:
-        return numerals.proven_marks(numerals.plain(cell) for row in self.sample for cell in row)
+        """The decimal marks that some number in the first rows cannot be read without."""
+        return {numerals.marks(numerals.plain(cell)) for row in self.sample for cell in row} & {".", ","}
 
     @cached_property
     def _total_labels(self) -> dict[int, str]:

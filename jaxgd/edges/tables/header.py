@@ -16,6 +16,8 @@ _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 _UNIT = re.compile(rf"{_BRACKETED.pattern}|[kmcnµμu]?([smglLAVWJNK]|Hz|Pa|mol)|min|h|-|%|°.*|\w+/\w+")
 _RULE = re.compile(r"[-=_+:| ]*[-=_]{3}[-=_+:| ]*")
 
+Merit = tuple[float, ...]
+
 
 @dataclass
 class Row:
@@ -50,7 +52,7 @@ class Layout:
     names: list[str]
     header: Row | None
     start: int  # the first line of the body
-    merit: tuple[float, ...]  # compares the layouts that different separators or sheets give
+    merit: Merit  # compares the layouts that different separators or sheets give
 
     def column_names(self, source: str, given: Sequence[str] | None) -> tuple[str, ...]:
         width = filled_width(self.names) if self.header else len(self.names)
@@ -70,41 +72,36 @@ def find_layout(rows: Sequence[Row], hints: Sequence[str], named: bool) -> Layou
     rows = [row for row in rows if row.width]
     hints = [] if named else [fold(hint) for hint in hints]
     data = [row for row in rows if row.numeric]
-    best: tuple[tuple[float, ...], Layout] | None = None
+    bare = _without_header(rows, data, hints)
+    _, best = max(
+        _candidates(rows if data else rows[:JUDGES], data, hints, named), key=lambda c: c[0], default=((), bare)
+    )
+    # A header that fits no row is still the header if the formula names its columns: the rows are then ragged.
+    fits, *match = best.merit[:3]
+    is_last_resort = not named and len(bare.names) != 2 and filled_width(best.names) > 1
+    return best if fits or any(match) or is_last_resort or not data else bare
+
+
+def _candidates(rows: list[Row], data: list[Row], hints: list[str], named: bool) -> Iterator[tuple[Merit, Layout]]:
+    """Each row that could be the header, with its rank among them."""
     seen, passed = set(), 0
     for position, row in enumerate(rows):
+        above = data[max(passed - JUDGES, 0) : passed]
         passed += bool(row.numeric)
         below = data[passed : passed + JUDGES]
         if (row.numeric and (named or not _heads(row, below))) or tuple(row.cells) in seen:
             continue
         seen.add(tuple(row.cells))
-        inside = _interrupts(data[: passed - bool(row.numeric)], below)
+        inside = _interrupts(above, below)
         for names in _spellings(row, hints):
             match, fit = _match(names, hints), _fit(names, below)
-            if not any(match) and (inside or _is_title(row, fit, below, hints)) or (inside and row.numeric):
+            if (inside and row.numeric) or (not any(match) and (inside or _is_title(row, fit, below, hints))):
                 continue
             merit = _merit(names, match, fit, below)
-            words = {name for name in names if plain(name)}
-            is_units = all(_UNIT.fullmatch(word.strip()) or _RULE.fullmatch(word) for word in words)
-            rank = (*merit[:4], not inside, not row.numeric, not is_units, len(words), position if below else -position)
-            if best is None or rank > best[0]:
-                best = rank, Layout(names, row, _body_start(row, rows[position + 1 :], below), merit)
-    bare = _without_header(rows, data, hints)
-    # A header that fits no row is still the header if the formula names its columns: the rows are then ragged.
-    return (
-        best[1]
-        if best
-        and (
-            best[1].merit[0]
-            or any(best[1].merit[1:3])
-            or not data
-            or bare.merit < best[1].merit
-            or len(bare.names) != 2
-            and not named
-            and best[1].header.width > 1
-        )
-        else bare
-    )
+            words = {name.strip() for name in names if plain(name)}
+            is_names = not all(_UNIT.fullmatch(word) or _RULE.fullmatch(word) for word in words)
+            rank = (*merit[:4], not inside, not row.numeric, is_names, len(words), position if below else -position)
+            yield rank, Layout(names, row, _body_start(row, rows[position + 1 :], below), merit)
 
 
 def _heads(row: Row, below: list[Row]) -> bool:
@@ -152,7 +149,7 @@ def _fit(names: list[str], below: list[Row]) -> float:
     return sum(row.width <= most and width <= len(row.cells) for row in below) / max(len(below), 1)
 
 
-def _merit(names: list[str], match: tuple[float, ...], fit: float, below: list[Row]) -> tuple[float, ...]:
+def _merit(names: list[str], match: tuple[float, ...], fit: float, below: list[Row]) -> Merit:
     cells = sum(bool(plain(cell)) for row in below for cell in row.cells)
     numbers = sum(len(row.numeric) for row in below)
     is_split = len(names) > 1 or not re.search(r"[,;\t|]", "".join(names))
@@ -165,7 +162,7 @@ def _without_header(rows: list[Row], data: list[Row], hints: list[str]) -> Layou
     names = [""] * max(sorted(set(widths), reverse=True), key=widths.count, default=0)
     is_xy = len(names) == 2 and {"x", "y"} & set(hints) and all(row.numeric == {0, 1} for row in below)
     merit = _merit(names, (0, 0, 0.5 if is_xy else 0), _fit(["name"] * len(names), below), below)
-    # Above the first number, only a row that is as wide as the table or all gaps is taken for data.
+    # Above the first number, only a row of gaps is data.
     body = (row for row in rows if row.numeric or not any(map(is_word, row.cells)))
     return Layout(names, None, next((row.line for row in body), 0), merit)
 
@@ -189,4 +186,4 @@ def _is_units(row: Row, first: Row) -> bool:
     words = {cell.strip() for i, cell in enumerate(row.cells) if i in first.numeric and is_word(cell)}
     if any(re.match(r"\W?\d(?!/\D)", word) for word in words):
         return False
-    return len(words) > 1 or any(_UNIT.fullmatch(word) and word != "-" for word in words)
+    return len(words) > 1 or (bool(words) and all(_UNIT.fullmatch(cell.strip()) for cell in row.cells if cell.strip()))

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
 
 from jaxgd.edges.tables.arrays import DATE_ADVICE, quoted
 
@@ -43,7 +42,8 @@ def marks(text: str) -> str:
 
 
 def is_number(cell: str) -> bool:
-    return bool(marks(plain(cell)))
+    text = plain(cell)
+    return bool(_NUMERALS["."].fullmatch(text) or _NUMERALS[","].fullmatch(text))
 
 
 def is_word(cell: str) -> bool:
@@ -53,11 +53,6 @@ def is_word(cell: str) -> bool:
 
 def is_ambiguous(text: str) -> bool:
     return ("," in text or "." in text) and marks(text) == ".,"
-
-
-def proven_marks(texts: Iterable[str]) -> set[str]:
-    """The decimal marks that some number among `texts` cannot be read without."""
-    return {marks(text) for text in texts} & {".", ","}
 
 
 def value(text: str, mark: str) -> float | None:

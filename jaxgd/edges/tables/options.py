@@ -38,9 +38,7 @@ class Options:
             try:
                 "".encode(self.encoding)
             except (LookupError, ValueError):
-                raise InputError(
-                    f'--encoding "{self.encoding}" is not known. Try utf-8, cp1252 or shift_jis.'
-                ) from None
+                raise InputError(f'--encoding "{self.encoding}" is not known. Try cp1252 or shift_jis.') from None
             # What Windows calls Shift-JIS has more characters, such as ① and ㎡, than the standard.
             self.encoding = codecs.lookup(self.encoding).name.replace("utf-8-sig", "utf-8")
             self.encoding = "cp932" if self.encoding == "shift_jis" else self.encoding

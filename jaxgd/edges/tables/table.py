@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,6 +61,12 @@ class Table(ABC):
     def labels_at(self, index: int) -> np.ndarray: ...
 
 
+class Unreadable(NamedTuple):
+    """Stands in for a column that could not be loaded, which matters only if it is used."""
+
+    cause: str
+
+
 class Columns(Table):
     """Columns that carry their own types. Text in them is never read as a number."""
 
@@ -73,14 +79,20 @@ class Columns(Table):
     def place(self, row: int) -> str:
         return f"{self._prefix}row {row}"
 
+    def _column(self, index: int) -> Any:
+        column = self._columns[index]
+        if isinstance(column, Unreadable):
+            raise InputError(f'{self.source}, column "{self.names[index]}": {column.cause}')
+        return column
+
     def numbers_at(self, index: int) -> np.ndarray:
         try:
-            return to_floats(self._columns[index])
+            return to_floats(self._column(index))
         except NotANumber as error:
             raise NotANumber(f"{self.cell(error.row, index)}: {error}") from None
 
     def labels_at(self, index: int) -> np.ndarray:
-        column = to_array(self._columns[index])
+        column = to_array(self._column(index))
         if column.ndim != 1:
             raise InputError(f'{self.source}, column "{self.names[index]}": group labels need one value per row.')
         if column.dtype.kind in "iub":

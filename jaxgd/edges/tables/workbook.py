@@ -1,7 +1,8 @@
 """Spreadsheets, read by calamine."""
 
 import io
-from typing import Any
+import re
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +11,27 @@ from jaxgd.edges.tables.header import HEAD_LINES, Layout, Row, find_layout
 from jaxgd.edges.tables.options import Options
 from jaxgd.errors import InputError, listed
 from jaxgd.names import fold, suggestion
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
+
+MOST_CELLS = 30_000_000  # about 1 GiB in calamine, which stores the empty cells of a sheet too
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
+
+
+def refuse_vast_sheets(archive: "ZipFile", source: str) -> None:
+    """One stray cell in a far corner would make calamine run out of memory, which ends the process."""
+    for name in filter(re.compile(r"xl/worksheets/[^/]*\.xml").fullmatch, archive.namelist()):
+        letters, rows = {b"A"}, 0
+        for cell in _FILLED_CELL.finditer(archive.read(name)):
+            letters.add(cell[1])
+            rows = max(rows, int(cell[2]))
+        last = max(letters, key=lambda column: (len(column), column))
+        if rows * sum((code - ord("@")) * 26**i for i, code in enumerate(reversed(last))) > MOST_CELLS:
+            raise InputError(
+                f"{source} has a sheet that reaches column {last.decode()} and row {rows}, which is over the size "
+                f"limit of {MOST_CELLS:,} cells. Delete any stray cells, or save the table as CSV."
+            )
 
 
 def read_workbook(data: bytes, source: str, options: Options) -> Grid:
@@ -61,6 +83,8 @@ def _text(cell: Any) -> str:
 
 
 class Sheet(Grid):
+    line = "row"
+
     def __init__(self, source: str, rows: list[list[Any]], layout: Layout, options: Options) -> None:
         super().__init__(source, layout, options)
         self._lines = [i for i in range(layout.start, len(rows)) if any(str(cell).strip() for cell in rows[i])]
@@ -74,9 +98,6 @@ class Sheet(Grid):
 
     def place(self, row: int) -> str:
         return f"{self.source}, row {self._lines[row] + 1}"
-
-    def header_place(self) -> str:
-        return f"{self.source}, row {self.layout.header.line + 1}" if self.layout.header else self.source
 
     def cells(self, index: int) -> list[str]:
         return [_text(row[index]) for row in self._rows]
