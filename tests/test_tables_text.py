@@ -75,6 +75,8 @@ SAME = {
     "no header, decimal commas": GERMAN.removeprefix("x;y\n"),
     "unused text and dates": NOTES.format("2024-01-31", '"Lee, ""Al"""'),
     "a cell of two lines": NOTES.format('"one\ntwo"', "a\0"),
+    "numbered samples": "id,x,y\n" + "".join(f"#{i},{row}\n" for i, row in enumerate(BODY.split())),
+    "code fence": f"```csv\n{CLEAN}```\n",
     "unused duplicates": "n,x,y,n\n" + "".join(f"a,{row},b\n" for row in BODY.split()),
 }
 
@@ -93,6 +95,7 @@ REFUSED = {
     "ambiguous point": ("x;y\n1;931\n2;1.497\n", 'line 3, column "y".*1.497 or 1497'),
     "ambiguous point among tabs": ("x\ty\n1\t931\n2\t1.497\n", "line 3.*ambiguous"),
     "columns that disagree": ('x,y\n"0,5",931\n2,1.497\n', "line 3.*ambiguous"),
+    "a version number beside it": ("version;x;y\n1.2;1;1,234\n", "line 2.*ambiguous"),
     "two marks": ("x;y\n1;1,5\n2;2.5\n", 'line 3, column "y".*decimal mark'),
     "text": ("Title\n\nx,y\n1,2\n\n2,12o\n", 'line 6, column "y": "12o" is not a number'),
     "text in the first row": ("x,y\n1o,2o\n2,3\n", 'line 2, column "y"'),
@@ -234,6 +237,16 @@ def test_what_changes_deep_in_a_long_file_is_still_read(saved):
     table = open_table(saved(f"x;y;note\r\n{rows}\r\n2;;b;\r\n3;1.234,5;é\r\n\r\n".encode("cp1252")), HINTS)
     assert_array_equal(table.numbers("y"), [2] * LONG + [np.nan, 1234.5])
     assert table.labels("note")[-1] == "é"
+
+
+@pytest.mark.parametrize("first", ["1;931\n", "0,5;931\n"])
+def test_a_point_that_first_appears_far_down_is_not_taken_for_a_decimal_mark(saved, first):
+    table = open_table(saved("x;y\n" + first * 2000 + "2;1.497\n"), HINTS)
+    if "," in first:
+        assert table.numbers("y")[-1] == 1497
+    else:
+        with pytest.raises(InputError, match="line 2002.*ambiguous"):
+            table.numbers("y")
 
 
 NUMERALS = st.floats(allow_nan=False).map(repr) | st.from_regex(r"-?[0-9]{1,25}(\.[0-9]{4,30})?", fullmatch=True)

@@ -21,8 +21,9 @@ from jaxgd.names import fold
 SEPARATORS = (",", ";", "\t", "|", " ")  # a space stands for any run of spaces and tabs
 MOST_COLUMNS = 20_000  # more than a spreadsheet holds
 _DECLARATION = re.compile(rb'"?sep=([,;\t| :])"?[,;\s]*', re.IGNORECASE)
-# A line that is "# words", the code fence of a pasted table, or the end mark of DOS. #N/A and #1 are cells.
-_REMARK = re.compile(rb'(?:#(?<![^\r\n]#)#*(?: [^"\r\n]*)?|`(?<![^\r\n]`)``|\x1a(?<![^\r\n]\x1a))(?![^\r\n])')
+_REMARK = re.compile(rb'#(?<![^\r\n]#)#*(?: [^"\r\n]*)?(?![^\r\n])')  # a whole line; #N/A and #3 are cells
+_END_MARK = re.compile(rb"(?<=[\r\n])(```|\x1a)\s*\Z")  # the code fence of a pasted table, or the last byte from DOS
+_NO_MARK = "\x01"  # a decimal mark that no number has, so that only integers are read
 
 
 def read_text(data: Bytes, path: str | None, source: str, options: Options) -> Grid:
@@ -39,10 +40,11 @@ def read_text(data: Bytes, path: str | None, source: str, options: Options) -> G
         raise InputError(f"{source} holds no table: no header and no numbers stand in its first {HEAD_LINES} lines.")
     above = head[: layout.start]
     offset = skipped + sum(map(len, above))
-    has_remarks = data.find(b"#", offset) >= 0 or re.search(b"[`\x1a]", data[-8:])
+    has_remarks = (data.find(b"#", offset) >= 0 and _REMARK.search(data, offset)) or _END_MARK.search(data[-8:])
     # pandas counts the lines that it skips as we do only if their quotes are paired and their ends are newlines.
     if has_remarks or any(line.count(b'"') % 2 or line.endswith(b"\r") for line in above):
-        data, path, offset = b"\n" * len(above) + _REMARK.sub(b" ", data[offset:]), None, len(above)
+        body = _REMARK.sub(b" ", data[offset:])
+        data, path, offset = b"\n" * len(above) + body[:-8] + _END_MARK.sub(b"", body[-8:]), None, len(above)
     return Delimited(data, offset, path, separator, source, layout, options)
 
 
@@ -127,12 +129,12 @@ class Delimited(Grid):
         from pandas.errors import ParserError
 
         records = self._records
-        mark = self.decimal or ("," if self.proven == {","} else ".")
-        plain = [index for index in self._wanted if mark != records.separator and self._is_plain(index, mark)]
+        marks = [mark for mark in (".", ",", _NO_MARK) if mark != records.separator]
+        mark, plain = max(((mark, self._plain_columns(mark)) for mark in marks), key=lambda choice: len(choice[1]))
         while True:
             try:
                 file = self._path or io.BytesIO(records.data)
-                frame = self._read(file, plain, float, decimal=mark if plain else ".", na_values=numerals.GAPS)
+                frame = self._read(file, plain, float, decimal=mark, na_values=numerals.GAPS)
             except ParserError:
                 width = records.check(split(records.lines, records.separator))
                 if width <= self._width:
@@ -146,11 +148,17 @@ class Delimited(Grid):
                 records.total = len(frame)
                 return [column.to_numpy() for _, column in frame.items()]
 
-    def _is_plain(self, index: int, mark: str) -> bool:
-        """Whether a column begins with plain numbers, and even a later 1.234 in it would be read with this mark."""
+    def _plain_columns(self, mark: str) -> list[int]:
+        """The columns that begin with plain numbers, and in which even a later 1.234 would be read with this mark."""
         numeral = re.compile(rf"[+-]?(\d*[{mark}]?\d*(e[+-]?\d+)?|inf)", re.ASCII)
-        texts = [numerals.plain(row[index]) for row in self.sample]
-        return all(map(numeral.fullmatch, texts)) and self.mark([*texts, f"1{mark}234"]) == mark
+        found = []
+        for index in self._wanted:
+            cells = [row[index] for row in self.sample]
+            if all(numeral.fullmatch(numerals.plain(cell)) for cell in cells) and (
+                mark == _NO_MARK or self.mark([*map(numerals.plain, cells), f"1{mark}234"]) == mark
+            ):
+                found.append(index)
+        return found
 
     def _filled_records(self, columns: list[np.ndarray]) -> slice | np.ndarray:
         """pandas pads a short line in silence, so a record that ends in an empty cell needs a second look."""

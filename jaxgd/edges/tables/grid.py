@@ -92,8 +92,11 @@ class Grid(Table):
         if not doubtful:
             return proof or "."
         has_comma = any("," in text for text in doubtful)
-        if self.proven == {"."} or (self.proven == {","} and (has_comma or self.separator != ",")):
-            return next(iter(self.proven))
+        # Other columns do not overrule the separator's custom: a version 1.2 must not make 1234 of a German 1,234.
+        if self.proven == {"."} and not (has_comma and self.separator == ";"):
+            return "."
+        if self.proven == {","} and (has_comma or self.separator != ","):
+            return ","
         if self.proven or has_comma or self.separator == ";":
             return None
         # A program that prints three decimals prints them in every row. 931 beside 1.497 looks like thousands.
@@ -145,4 +148,5 @@ def _ends_in_sum(values: np.ndarray, fewest: int) -> bool:
         return False
     with np.errstate(all="ignore"):
         above = values[:-1]
-        return bool(abs(above.sum(where=above == above) - values[-1]) <= 1e-9 * abs(values[-1]))
+        is_sum = abs(above.sum(where=above == above) - values[-1]) <= 1e-9 * abs(values[-1])
+        return bool(is_sum and np.count_nonzero(abs(above) > 0) >= fewest)

@@ -11,7 +11,7 @@ from jaxgd.names import fold
 
 HEAD_LINES = 500  # the header is looked for in these: several times the longest instrument preamble
 JUDGES = 12  # rows of numbers that a candidate header is held against
-_COMMENT = re.compile(r"\s*(#+(?!N/A|[A-Z/0]+[!?])|//|%(?=\s|%)|!)\s*")
+_COMMENT = re.compile(r"\s*(#+(?!N/A|[A-Z/0]+[!?]|\d+$)|//|[%!]+(?=\s))\s*")  # not #N/A, #REF! or #3
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 _UNIT = re.compile(rf"{_BRACKETED.pattern}|[kmcnµμu]?([smglLAVWJNK]|Hz|Pa|mol)|min|h|-|%|°.*|\w+/\w+")
 _RULE = re.compile(r"[-=_+:| ]*[-=_]{3}[-=_+:| ]*")
@@ -97,7 +97,7 @@ def _candidates(rows: list[Row], data: list[Row], hints: list[str], named: bool)
             match, fit = _match(names, hints), _fit(names, below)
             if (inside and row.numeric) or (not any(match) and (inside or _is_title(row, fit, below, hints))):
                 continue
-            merit = _merit(names, match, fit, below)
+            merit = _merit(names, match, fit, below, is_words=not row.numeric)
             words = {name.strip() for name in names if plain(name)}
             is_names = not all(_UNIT.fullmatch(word) or _RULE.fullmatch(word) for word in words)
             rank = (*merit[:4], not inside, not row.numeric, is_names, len(words), position if below else -position)
@@ -149,11 +149,12 @@ def _fit(names: list[str], below: list[Row]) -> float:
     return sum(row.width <= most and width <= len(row.cells) for row in below) / max(len(below), 1)
 
 
-def _merit(names: list[str], match: tuple[float, ...], fit: float, below: list[Row]) -> Merit:
+def _merit(names: list[str], match: tuple[float, ...], fit: float, below: list[Row], is_words: bool) -> Merit:
+    """Most telling first. Under a wrong separator, rows are not as wide as the header, or hold fewer numbers."""
     cells = sum(bool(plain(cell)) for row in below for cell in row.cells)
     numbers = sum(len(row.numeric) for row in below)
     is_split = len(names) > 1 or not re.search(r"[,;\t|]", "".join(names))
-    return fit >= 0.5, *match, is_split, fit, numbers / max(cells, 1), any(names), len(names)
+    return fit >= 0.5, *match, is_split, fit, is_words, numbers / max(cells, 1), len(names)
 
 
 def _without_header(rows: list[Row], data: list[Row], hints: list[str]) -> Layout:
@@ -161,7 +162,7 @@ def _without_header(rows: list[Row], data: list[Row], hints: list[str]) -> Layou
     widths = [row.width for row in below]
     names = [""] * max(sorted(set(widths), reverse=True), key=widths.count, default=0)
     is_xy = len(names) == 2 and {"x", "y"} & set(hints) and all(row.numeric == {0, 1} for row in below)
-    merit = _merit(names, (0, 0, 0.5 if is_xy else 0), _fit(["name"] * len(names), below), below)
+    merit = _merit(names, (0, 0, 0.5 if is_xy else 0), _fit(["name"] * len(names), below), below, is_words=False)
     # Above the first number, only a row of gaps is data.
     body = (row for row in rows if row.numeric or not any(map(is_word, row.cells)))
     return Layout(names, None, next((row.line for row in body), 0), merit)

@@ -53,8 +53,9 @@ class Records:
 
     def are_full(self, rows: int, width: int) -> bool:
         """Whether the separators prove that this many rows have `width` cells each, given that none has more."""
-        countable = not self.has_quotes and self.separator != " "
-        return countable and count(self.data, self.separator, self.offset) == rows * (width - 1)
+        if self.separator == " ":
+            return False
+        return count(self.data, self.separator, self.offset, self.has_quotes) == rows * (width - 1)
 
     def empty_among(self, records: list[int]) -> list[int]:
         """Check these records, and return those with nothing in them."""

@@ -1,7 +1,7 @@
 """Named columns that are converted only when asked for, and the kind of table that is already in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ class Unreadable(NamedTuple):
 class Columns(Table):
     """Columns that carry their own types. Text in them is never read as a number."""
 
-    def __init__(self, names: Sequence[object], columns: Sequence[Any], source: str | None) -> None:
+    def __init__(self, names: Iterable[object], columns: Sequence[Any], source: str | None) -> None:
         self.source = source or "the data"
         self.names = tuple([" ".join(str(name).split()) for name in names])
         self._columns = columns
@@ -118,7 +118,7 @@ def in_memory(data: Any, source: str | None = None) -> Table:
     """A mapping of columns, a structured array, or a pandas, polars or pyarrow table."""
     if type(data) is dict or isinstance(data, Mapping):
         kept = {name: column for name, column in data.items() if _is_column(column)}
-        return Columns(list(kept), list(kept.values()), source)
+        return Columns(kept, list(kept.values()), source)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return Columns(data.dtype.names, [data[name] for name in data.dtype.names], source)
     if hasattr(data, "iloc") and hasattr(data, "columns"):

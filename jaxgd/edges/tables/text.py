@@ -38,12 +38,18 @@ def first_lines(data: Bytes, offset: int = 0, most: int = HEAD_LINES) -> list[by
     return [line[0] for line in itertools.islice(_LINE.finditer(data, offset), most)]
 
 
-def count(data: Bytes, character: str, offset: int) -> int:
+def count(data: Bytes, character: str, offset: int, outside_quotes: bool = False) -> int:
     """As bytes.count, several times faster."""
     codes = np.frombuffer(data, np.uint8)
-    return sum(
-        int(np.count_nonzero(codes[i : i + _BLOCK] == ord(character))) for i in range(offset, len(codes), _BLOCK)
-    )
+    total, is_open = 0, False
+    for start in range(offset, len(codes), _BLOCK):
+        block = codes[start : start + _BLOCK]
+        found = block == ord(character)
+        if outside_quotes:
+            inside = np.logical_xor.accumulate(block == ord('"')) ^ is_open
+            found, is_open = found & ~inside, inside[-1]
+        total += int(np.count_nonzero(found))
+    return total
 
 
 def split(lines: Sequence[bytes], separator: str, strict: bool = False) -> Iterator[Row]:

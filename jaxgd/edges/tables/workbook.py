@@ -41,7 +41,7 @@ def read_workbook(data: bytes, source: str, options: Options) -> Grid:
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     sheets = {}
     for name in book.sheet_names if options.sheet is None else [_chosen(book.sheet_names, options.sheet, source)]:
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
         head = [Row(i, i + 1, list(map(_text, row))) for i, row in enumerate(rows[:HEAD_LINES])]
         layout = find_layout(head, options.hints, options.names is not None)
         if layout.names:
