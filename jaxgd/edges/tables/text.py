@@ -47,7 +47,7 @@ def count(data: Bytes, character: str, offset: int, outside_quotes: bool = False
         found = block == ord(character)
         if outside_quotes:
             inside = np.logical_xor.accumulate(block == ord('"')) ^ is_open
-            found, is_open = found & ~inside, inside[-1]
+            found, is_open = found & ~inside, bool(inside[-1])
         total += int(np.count_nonzero(found))
     return total
 
