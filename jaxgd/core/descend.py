@@ -1,0 +1,207 @@
+"""`descend`: the loop for any model, any pytree of parameters and any optax optimizer."""
+
+import dataclasses
+import functools
+import numbers
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxgd.core.curvature import Gram, Root
+from jaxgd.core.implicit import at_minimum
+from jaxgd.core.lanes import in_blocks
+from jaxgd.core.levenberg import levenberg_marquardt
+from jaxgd.core.loop import State, advance, begin
+from jaxgd.core.minibatch import advance_in_batches
+from jaxgd.core.objective import Inputs, Model, Objective, Params, Point
+from jaxgd.core.optimizers import Optimizer, trace_optimizer, with_extra_args
+from jaxgd.core.path import Log, Path
+from jaxgd.core.rules import until_still, until_told
+from jaxgd.core.status import Status
+from jaxgd.core.tracing import trace
+from jaxgd.errors import InputError
+
+# The step limits of an optimizer and of the default rule, which takes tens of steps where the others take thousands.
+OPTIMIZER_STEPS = 100_000
+DEFAULT_RULE_STEPS = 5_000
+# A step of the default rule costs rows × parameters², which past this is more than L-BFGS's extra steps.
+CURVATURE_LIMIT = 500
+# Up to this many, its curvature is factorised by QR, which keeps the digits of an ill-conditioned model.
+QR_LIMIT = 32
+# Minibatches give no usable curvature, so there the default is Adam, with this rate decaying to nothing.
+ADAM_RATE = 0.01
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """The end of a descent. It is a pytree, so under `vmap` each field gains a leading axis."""
+
+    params: Params
+    mse: Array
+    gradient: Params  # the last one evaluated
+    steps: Array
+    status: Array  # compare it with `Status`
+    path: Path | None
+    state: Any  # pass it as `state=` to go on
+    rule: str = dataclasses.field(metadata={"static": True})
+
+    @property
+    def converged(self) -> Array:
+        """Whether the stopping test fired. `fit` goes on to check that the point is a minimum."""
+        return self.status == Status.CONVERGED
+
+
+def descend(
+    model: Model,
+    params: Params,
+    x: Inputs,
+    y: Any,
+    optimizer: Any = None,
+    *,
+    gtol: Any = None,
+    max_steps: Any = None,
+    record: bool = False,
+    batch_size: int | None = None,
+    key: Array | None = None,
+    state: Any = None,
+) -> Run:
+    """Descend the MSE of ``model(params, x)`` against `y`, from `params`.
+
+    Args:
+        optimizer: any optax optimizer. Left out, it is Levenberg–Marquardt; L-BFGS with over 500 parameters; and Adam
+            with minibatches. `Run.rule` says which.
+        gtol: stop once the largest absolute gradient entry is below this. The step that saw it is still applied.
+        max_steps: 100,000 for an optimizer and 5,000 for Levenberg–Marquardt, if left out.
+        record: keep `Run.path`. Under `jit` and `vmap` it has ``max_steps + 1`` rows, the last point repeated.
+        batch_size, key: take each step on this many rows, shuffled by `key`. Convergence is judged on all rows.
+        state: an earlier `Run.state` of the same descent, to go on for `max_steps` more.
+
+    It is safe under `jit`, `vmap` and `grad`, computes in the caller's precision, and never warns.
+    """
+    params, x, y = as_floats(params, x, y)
+    count = sum(leaf.size for leaf in jax.tree.leaves(params))
+    if count == 0 or y.size == 0:
+        raise InputError("descend needs at least one parameter and one observation.")
+    whole = Objective(trace(model, params, x), x, y, y.dtype.type(0))
+    batch = _one_batch(model, params, whole, batch_size, key)
+
+    rule = "optimizer"
+    if optimizer is None:
+        rule = "Adam" if batch else "L-BFGS" if count > CURVATURE_LIMIT else "Levenberg-Marquardt"
+    if max_steps is None:
+        max_steps = DEFAULT_RULE_STEPS if rule == "Levenberg-Marquardt" else OPTIMIZER_STEPS
+    if isinstance(max_steps, jax.core.Tracer):
+        if record:
+            raise InputError("record=True needs max_steps as a plain number, since it sets the length of the path.")
+    elif not 0 <= max_steps < 2**31 - 2:
+        raise InputError(f"max_steps must be from 0 to 2 billion, not {max_steps}.")
+    else:
+        max_steps = int(max_steps)
+    if rule in ("Adam", "L-BFGS"):
+        import optax
+
+        optimizer = optax.adam(optax.cosine_decay_schedule(ADAM_RATE, max_steps or 1)) if batch else optax.lbfgs()
+    traced = None if optimizer is None else trace_optimizer(with_extra_args(optimizer), params, batch or whole)
+
+    arguments = _Arguments(whole, batch, traced, params, state, max_steps, gtol, key if batch else None)
+    run = _compiled(jax.tree.structure(arguments), rule, max_steps if record else None)(arguments)
+    if record and not isinstance(run.steps, jax.core.Tracer) and not isinstance(run.mse, jax.core.Tracer):
+        rows = int(run.steps) + 1 - (0 if state is None else int(state.steps))
+        run = dataclasses.replace(
+            run, path=jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[:rows]), run.path)
+        )
+    return run
+
+
+def as_floats(params: Params, x: Inputs, y: Any) -> tuple[Params, Inputs, Any]:
+    """Arrays of floats. Integers and plain Python numbers take the precision of the arrays beside them."""
+
+    def is_column(node: Any) -> bool:
+        return isinstance(node, list) and bool(node) and isinstance(node[0], numbers.Number | list)
+
+    def as_array(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, jax.Array | int | float) else np.asarray(leaf)
+
+    def precision(leaf: Any) -> Any:
+        settled = hasattr(leaf, "dtype") and not getattr(leaf, "weak_type", False)
+        return jnp.result_type(leaf) if settled and jnp.issubdtype(leaf.dtype, jnp.floating) else None
+
+    def convert(leaf: Any) -> Any:
+        dtype = precision(leaf) or common
+        if not isinstance(leaf, jax.Array):
+            return np.asarray(leaf, dtype)
+        return leaf if precision(leaf) == leaf.dtype else lax.convert_element_type(leaf, dtype)
+
+    leaves = jax.tree.map(as_array, params), jax.tree.map(as_array, x, is_leaf=is_column), as_array(y)
+    common = jnp.result_type(float, *(dtype for dtype in map(precision, jax.tree.leaves(leaves)) if dtype is not None))
+    params, x, y = jax.tree.map(convert, leaves)
+    return params, x, y if hasattr(y, "dtype") else np.asarray(y, common)
+
+
+def _one_batch(model: Model, params: Params, whole: Objective, size: int | None, key: Any) -> Objective | None:
+    """The objective of one minibatch, with placeholders for its rows."""
+    if size is None:
+        return None
+    if key is None:
+        raise InputError("batch_size needs a key to shuffle the rows with, such as key=jax.random.key(0).")
+    if not isinstance(size, numbers.Integral) or size < 1:
+        raise InputError(f"batch_size must be a positive whole number, not {size!r}.")
+    if whole.y.ndim == 0 or any(leaf.shape[:1] != whole.y.shape[:1] for leaf in jax.tree.leaves(whole.x)):
+        raise InputError("batch_size needs x and y to have the same number of rows, along their first axis.")
+    size = min(size, len(whole.y))
+    x, y = jax.tree.map(lambda leaf: np.zeros((size, *leaf.shape[1:]), leaf.dtype), (whole.x, whole.y))
+    return dataclasses.replace(whole, model=trace(model, params, x), x=x, y=y)
+
+
+class _Arguments(NamedTuple):
+    whole: Objective
+    batch: Objective | None
+    optimizer: Optimizer | None
+    params: Params
+    state: Any
+    max_steps: Any
+    gtol: Any
+    key: Any
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any, rule: str, record: int | None) -> Any:
+    """One `jit` for each program, so that dropping it from this cache frees its code."""
+
+    def run(arguments: _Arguments) -> Run:
+        end, path, point = in_blocks(functools.partial(_run, record=record))(lax.stop_gradient(arguments))
+        params, value = at_minimum(arguments.whole, point.params, point.mse)
+        return Run(params, value, point.grad, end.steps, end.status, path, end, rule)
+
+    return jax.jit(run)
+
+
+def _run(arguments: _Arguments, record: int | None) -> tuple[State, Path | None, Point]:
+    """The last state, and the path and the last point in the shape of the caller's parameters."""
+    whole, batch, optimizer, params, resumed, max_steps, gtol, key = arguments
+    whole = dataclasses.replace(whole, size=jnp.sqrt(jnp.mean(whole.y**2)))
+    if optimizer is None:
+        params, unravel = ravel_pytree(params)
+        whole = dataclasses.replace(whole, unravel=unravel)
+        rule = levenberg_marquardt(Root if len(params) <= QR_LIMIT else Gram, whole.size)
+    elif batch or gtol is not None:
+        rule = until_told(optimizer.on(whole))
+    else:
+        rule = until_still(optimizer.on(whole), whole)
+
+    start = resumed or begin(rule, params)
+    limit = jnp.maximum(start.steps, 0) + jnp.asarray(max_steps, jnp.int32)
+    log = None if record is None else Log.open(start.point, record)
+    if optimizer and batch:
+        end, log = advance_in_batches(whole, batch, optimizer.on, start, limit, key=key, gtol=gtol, log=log)
+    else:
+        end, log = advance(lambda _: (whole, rule), start, limit, gtol=gtol, log=log)
+
+    path = log and log.close(end.point, start.steps < 0)
+    point = Point(whole.tree(end.point.params), end.point.mse, whole.tree(end.point.grad))
+    return end, path and path._replace(params=jax.vmap(whole.tree)(path.params)), point

@@ -1,0 +1,84 @@
+"""Factorisations of small matrices, written in array operations so that `vmap` vectorises them across lanes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+# Up to this many parameters, separate sums and elimination by whole-array operations beat BLAS and LAPACK, above all
+# under `vmap`. Beyond it they only slow the compiler down.
+UNROLLED = 12
+
+
+def symmetric(entry: Callable[[int, int], Array], size: int) -> Array:
+    """The symmetric matrix whose entries on and below the diagonal are ``entry(row, column)``."""
+    lower = {(i, j): entry(i, j) for i in range(size) for j in range(i + 1)}
+    return jnp.stack([lower[max(i, j), min(i, j)] for i in range(size) for j in range(size)]).reshape(size, size)
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """L⁻¹, where LLᵀ is `matrix`. It holds a NaN or an infinity if the matrix is not positive definite."""
+    size = len(matrix)
+    identity = jnp.eye(size, dtype=matrix.dtype)
+    if size > UNROLLED:
+        return lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True)
+    inverse, below = identity, jnp.arange(size)
+    for k in range(size - 1):
+        factors = jnp.where(below > k, matrix[:, k] / matrix[k, k], 0)[:, None]
+        matrix, inverse = matrix - factors * matrix[k], inverse - factors * inverse[k]
+    return inverse / jnp.sqrt(diagonal(matrix))[:, None]
+
+
+def diagonal(matrix: Array) -> Array:
+    return jnp.sum(jnp.where(jnp.eye(len(matrix), dtype=bool), matrix, 0), axis=1)  # fuses, where a gather would not
+
+
+def times(matrix: Array, vector: Array) -> Array:
+    return jnp.sum(matrix * vector, axis=1)  # fuses, where a tiny matrix product would not
+
+
+def flat_below(dtype: Any) -> float:
+    """The part of a unit vector that rounding alone can leave outside the span of others."""
+    return 64 * float(jnp.finfo(dtype).eps)
+
+
+def triangle(vectors: Array) -> Array:
+    """R of the QR factorisation of the matrix whose columns are the rows of `vectors`."""
+    count = len(vectors)
+    if count > UNROLLED:
+        upper = jnp.linalg.qr(vectors.T, mode="r")
+        return jnp.pad(upper, ((0, count - len(upper)), (0, 0)))
+    return _gram_schmidt(vectors, 0.0)[2]
+
+
+def orthonormalise(vectors: Array) -> tuple[Array, Array]:
+    """Orthonormal rows Q and the matrix W with Q = W·vectors. A row that adds nothing but rounding becomes zeros."""
+    return _gram_schmidt(vectors, flat_below(vectors.dtype) ** 2 * jnp.sum(vectors**2, axis=1))[:2]
+
+
+def _gram_schmidt(vectors: Array, floors: Any) -> tuple[Array, Array, Array]:
+    """Modified Gram–Schmidt, whose R is as accurate as Householder's. Gives Q, W and R."""
+    index = jnp.arange(len(vectors))
+    floors = jnp.broadcast_to(floors, index.shape)
+
+    def eliminate(k: Any, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, recipe, upper = carry
+        overlaps = times(rows, rows[k])
+        inverse = jnp.where(overlaps[k] <= floors[k], 0, lax.rsqrt(overlaps[k]))
+        parts = jnp.where(index >= k, overlaps * inverse, 0)
+        own = (index == k)[:, None]
+
+        def reduce(matrix: Array) -> Array:
+            unit = matrix[k] * inverse
+            return jnp.where(own, unit, matrix - parts[:, None] * unit)
+
+        return reduce(rows), reduce(recipe), jnp.where(own, parts, upper)
+
+    identity = jnp.eye(len(vectors), dtype=vectors.dtype)
+    carry = vectors, identity, jnp.zeros_like(identity)
+    if len(vectors) > 4:  # longer chains are slow to compile
+        return lax.fori_loop(0, len(vectors), eliminate, carry)
+    for k in range(len(vectors)):
+        carry = eliminate(k, carry)
+    return carry

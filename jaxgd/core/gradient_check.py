@@ -1,0 +1,109 @@
+"""Checks a gradient derived by hand against the one that autodiff derives from the MSE."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from jaxgd.core.descend import as_floats
+from jaxgd.core.objective import Inputs, Model, Params, mse
+from jaxgd.errors import InputError, listed
+
+# One point can hide a mistake: a missing factor of a is invisible at a = 1, and everything vanishes at the minimum.
+POINTS = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientCheck:
+    """The verdict of `check_gradient`. It is true if the gradients agree."""
+
+    ok: bool
+    message: str
+    wrong: tuple[str, ...] = ()  # the parameters whose derivative differs
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def check_gradient(
+    hand: Callable[[Params, Inputs, Any], Params], model: Model, params: Params, x: Inputs, y: Any
+) -> GradientCheck:
+    """Compare ``hand(params, x, y)`` with ``jax.grad`` of the MSE, at `params` and at several points around it.
+
+    `hand` returns the gradient in the shape of `params`, or as a tuple in their order. It may use NumPy.
+    """
+    order = list(params) if isinstance(params, dict) else None
+    params, x, y = as_floats(params, x, y)
+    paths, structure = jax.tree.flatten_with_path(params)
+    names = [jax.tree_util.keystr(path, simple=True, separator=".") or "the parameter" for path, _ in paths]
+    centre, unravel = ravel_pytree(params)
+    random = np.random.default_rng(0)
+
+    by_hand, by_autodiff = [], []
+    for attempt in range(4 * POINTS):
+        shift = random.uniform(-0.5, 0.5, centre.shape) * np.where(centre == 0, 1, centre) * (attempt > 0)
+        point = unravel((centre + shift).astype(centre.dtype))
+        exact = jax.tree.leaves(jax.grad(mse, argnums=1)(model, point, x, y))
+        if len(by_hand) < POINTS and all(np.isfinite(leaf).all() for leaf in exact):
+            by_autodiff.append(exact)
+            given = hand({name: point[name] for name in order} if order else point, x, y)
+            by_hand.append(_leaves_like(given, exact, structure, order))
+        if len(by_hand) == POINTS:
+            break
+    if not by_hand:
+        raise InputError("The MSE has no finite gradient at or around these parameters. Check it at other values.")
+
+    # Relative to each entry's largest size over the points, since a gradient near a minimum is all cancellation.
+    tolerance = 4 * float(np.finfo(centre.dtype).eps) ** 0.5
+    faults = {}
+    for index, name in enumerate(names):
+        theirs, ours = (np.array([leaves[index] for leaves in side], float) for side in (by_hand, by_autodiff))
+        if not _agree(theirs, ours, tolerance):
+            faults[name] = _fault(theirs, ours, tolerance, len(np.ravel(y)))
+    if not faults:
+        return GradientCheck(True, f"The hand gradient matches autodiff at {len(by_hand)} points.")
+    sentences = [
+        f"The derivative for {listed(name for name in faults if faults[name] == fault)} {fault}."
+        for fault in dict.fromkeys(faults.values())
+    ]
+    return GradientCheck(False, " ".join(sentences), tuple(faults))
+
+
+def _leaves_like(given: Any, exact: list[Any], structure: Any, order: list[Any] | None) -> list[np.ndarray]:
+    if order and not isinstance(given, dict) and np.iterable(given) and len(given) == len(order):
+        given = dict(zip(order, given, strict=True))
+    leaves = [given] if structure.num_nodes == 1 else jax.tree.leaves(given)
+    if len(leaves) == 1 < len(exact) and np.ndim(leaves[0]) == 1:
+        leaves = list(leaves[0])
+    same_keys = not isinstance(given, dict) or jax.tree.structure(given) == structure
+    if not same_keys or [np.size(leaf) for leaf in leaves] != [leaf.size for leaf in exact]:
+        raise InputError(f"The hand gradient must have one entry for each parameter, shaped as {structure}.")
+    return [np.reshape(leaf, like.shape) for leaf, like in zip(leaves, exact, strict=True)]
+
+
+def _agree(theirs: np.ndarray, ours: np.ndarray, tolerance: float) -> bool:
+    return bool(np.all(np.abs(theirs - ours) <= tolerance * np.abs(ours).max(axis=0)))
+
+
+def _fault(theirs: np.ndarray, ours: np.ndarray, tolerance: float, rows: int) -> str:
+    with np.errstate(all="ignore"):
+        factor = np.sum(theirs * ours) / np.sum(ours * ours)
+        if factor == 0 or not np.isfinite(factor) or not _agree(theirs / factor, ours, tolerance):
+            worst = np.argmax(np.nan_to_num(np.abs(theirs - ours), nan=np.inf))
+            return f"is wrong: {theirs.flat[worst]:.6g} by hand where autodiff gives {ours.flat[worst]:.6g}"
+    if abs(factor + 1) < tolerance:
+        return "has the wrong sign, so a step against it would climb"
+    causes = {
+        rows / 2: f"as when the 2/m in front of the sum is dropped (m = {rows})",
+        rows: f"as when a sum over the {rows} rows stands for their mean",
+        0.5: "as when the cost is half the MSE",
+    }
+    cause = next((f", {why}" for size, why in causes.items() if abs(abs(factor) / size - 1) < tolerance), "")
+    sign = " and has the wrong sign" if factor < 0 else ""
+    return f"is off by a constant factor of {abs(factor):.6g}{sign}{cause}"

@@ -1,0 +1,139 @@
+"""The default step rule: the gradient scaled by the damped inverse curvature (Levenberg–Marquardt).
+
+    step = −(JᵀJ/n + λD²)⁻¹ ∇MSE / 2
+
+D holds the largest effect that each parameter has had on the residuals so far, which makes the rule independent of
+units. λ is the least damping that keeps ‖D·step‖ within a trust radius, and the radius follows how well the last step's
+gain was predicted. See J. J. Moré, "The Levenberg–Marquardt algorithm: implementation and theory" (1978).
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgd.core.bounds import Box
+from jaxgd.core.curvature import Curvature
+from jaxgd.core.factors import times
+from jaxgd.core.lanes import any_lane, where
+from jaxgd.core.objective import Point
+from jaxgd.core.rules import Rule, Transformation
+
+# A step may overshoot the radius by this factor: solving for λ more exactly gains nothing.
+SLACK = 1.2
+# Newton's method for λ converges from below, and rarely needs more than four rounds.
+DAMPING_ROUNDS = 8
+
+
+class Trust(NamedTuple):
+    radius: Array  # negative until the first step has set it
+    scale: Array  # D
+    undamped: Array  # whether the step on trial is the full Gauss–Newton step
+    settled: Array
+
+
+def levenberg_marquardt(kind: type[Curvature], size: Any, **options: Any) -> Rule:
+    """The default rule, for a vector of parameters. `size` is the objective's, and `options` the transformation's."""
+    return Rule(scale_by_inverse_curvature(**options), lambda state: state.settled, partial(_judge, size), kind)
+
+
+def scale_by_inverse_curvature(
+    tolerance: Any = None, box: Box | None = None, radius: Any = -1.0, worst_condition: float | None = None
+) -> Transformation:
+    """An optax transformation whose update takes the MSE as `value`, and the `curvature`.
+
+    It settles once the undamped step would lower the MSE by under `tolerance` of itself, or when steps are lost in
+    rounding. It also settles past `worst_condition`, for a caller that will go on with a better factorisation.
+    A linear model can start with an infinite `radius`.
+    """
+
+    def init(params: Array) -> Trust:
+        return Trust(jnp.asarray(radius, params.dtype), jnp.zeros_like(params), jnp.bool_(False), jnp.bool_(False))
+
+    def update(
+        grad: Array, state: Trust, params: Array, *, value: Array, curvature: Curvature, **extra: Any
+    ) -> tuple[Array, Trust]:
+        eps = jnp.finfo(params.dtype).eps
+        scale = jnp.maximum(state.scale, jnp.sqrt(curvature.squared_norms()))
+        # At first the parameters may change by their own size, or by a little if they are all zero.
+        first = jnp.maximum(jnp.linalg.norm(scale * params), jnp.sqrt(value) / 100)
+        radius = jnp.where(state.radius < 0, first, state.radius)
+        found = _step_within(radius, scale, Point(params, value, grad, curvature), box)
+        arrived = found.remaining <= (eps**1.5 / 4 if tolerance is None else tolerance) * value
+        if worst_condition is not None:
+            arrived |= found.undamped & (found.condition > worst_condition)
+        step = found.step * jnp.minimum(1, SLACK * radius / found.length)
+        step = jnp.where(found.length > 0, step, 0)
+        step = step if box is None else box.shorten(params, step)
+        return step, Trust(radius, scale, found.undamped, state.settled | arrived)
+
+    return Transformation(init, update)
+
+
+class _Found(NamedTuple):
+    step: Array
+    length: Array
+    remaining: Array  # the gain that the undamped step predicts
+    condition: Array
+    undamped: Array
+    damping: Array
+    free: Any
+    done: Array
+
+
+def _step_within(radius: Array, scale: Array, point: Point, box: Box | None) -> _Found:
+    """The least damped step within the trust radius that takes no parameter on a bound through it."""
+
+    def refine(carry: tuple[_Found, Array]) -> tuple[_Found, Array]:
+        old, rounds = carry
+        whitener = point.curvature.whitener(old.damping * scale**2, old.free)
+        white = times(whitener, point.grad / 2)
+        step = -times(whitener.T, white)
+        length = jnp.linalg.norm(scale * step)
+        long = length > SLACK * radius
+        slope = jnp.sum(times(whitener, scale**2 * step / length) ** 2)
+        damping = old.damping + jnp.where(long, (length / radius - 1) / slope, 0)
+        free, done = old.free, ~long
+        if box is not None:
+            blocked = ~long & box.blocks(point.params, step) & free
+            free, done = free & ~blocked, done & ~jnp.any(blocked)
+        measures = where(rounds == 0, (jnp.sum(white**2), point.curvature.condition(whitener)), old[2:4])
+        new = _Found(step, length, *measures, ~long & (old.damping == 0), damping, free, done)
+        return new, rounds + 1  # a lane that is done computes the same again
+
+    def unfinished(carry: tuple[_Found, Array]) -> Array:
+        return any_lane(~carry[0].done) & (carry[1] < DAMPING_ROUNDS)
+
+    zero, no = jnp.zeros_like(point.mse), jnp.bool_(False)
+    free = True if box is None else ~box.blocks(point.params, -point.grad)
+    start = _Found(jnp.zeros_like(scale), zero, zero, zero, no, zero, free, no)
+    return lax.while_loop(unfinished, refine, (start, jnp.int32(0)))[0]
+
+
+def rounding(point: Point, size: Any) -> tuple[Array, Array]:
+    """The rounding error of a residual and of the MSE. Terms that cancel count at their full size."""
+    eps = jnp.finfo(point.mse.dtype).eps
+    of_residual = eps * (size + jnp.sum(jnp.sqrt(point.curvature.squared_norms()) * jnp.abs(point.params)))
+    return of_residual, of_residual * (2 * jnp.sqrt(point.mse) + of_residual) + 8 * eps * point.mse
+
+
+def _judge(size: Any, state: Trust, kept: Point, trial: Point) -> tuple[Trust, Array]:
+    """Compare the trial step's gain with the predicted one, and set the radius by it."""
+    step = trial.params - kept.params
+    change = kept.curvature.along(step)
+    predicted = -jnp.sum(kept.grad * step) - change
+    residual_noise, noise = rounding(kept, size)
+    gained = kept.mse - trial.mse
+    # A gain that the MSE is too coarse to show still shows in the gradient. This gives the last digits.
+    too_fine = (predicted < 16 * noise) & (gained >= -noise)
+    gained = jnp.where(too_fine, -jnp.sum((kept.grad + trial.grad) * step) / 2, gained)
+    ratio = jnp.where(predicted > 0, gained / predicted, -1)
+    accepted = ratio > 1e-4
+
+    length = jnp.minimum(jnp.linalg.norm(state.scale * step), SLACK * state.radius)
+    longer = jnp.maximum(state.radius, length * jnp.where(jnp.abs(ratio - 1) < 0.01, 8, 2))
+    radius = jnp.where(ratio > 0.75, longer, jnp.where(ratio >= 0.25, state.radius, length / 2))
+    # A short step is no sign of arrival if only the damping or a bound made it short, unless even that one failed.
+    lost = (change <= residual_noise**2) & ((state.undamped & (predicted < noise)) | ~accepted)
+    return state._replace(radius=radius, settled=lost), accepted

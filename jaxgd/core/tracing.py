@@ -1,0 +1,124 @@
+"""Functions as they are now, compared by what they compute.
+
+`jax.jit` keys its cache on a function's identity. A fresh lambda then compiles again, and a function whose global has
+changed silently keeps the old value. Tracing on every call and keying on the trace cures both.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """A jaxpr that takes its constants as its first arguments."""
+
+    key: Hashable
+    outputs: Any  # the structure of the result
+    jaxpr: Any = dataclasses.field(compare=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """A traced function. It is a pytree whose leaves are the arrays that the function closed over."""
+
+    constants: list[Any]
+    program: Program = dataclasses.field(metadata={"static": True})
+
+    def __call__(self, *args: Any) -> Any:
+        results = jax.core.eval_jaxpr(self.program.jaxpr, [], *self.constants, *jax.tree.leaves(args))
+        return jax.tree.unflatten(self.program.outputs, results)
+
+
+def trace(function: Callable[..., Any], *args: Any, hoist: bool = False, axes: Any = None) -> Traced:
+    """Trace `function` for arguments shaped like `args`.
+
+    With `hoist`, the floats written in it count as constants too, so two learning rates share one program.
+    `axes` lists the name and size of each device axis that it may sum over.
+    """
+    closed, shapes = _make_jaxpr(function, args, axes)
+    if _has_stale_precision(closed):
+        del closed
+        jax.clear_caches()
+        closed, shapes = _make_jaxpr(function, args, axes)
+    jaxpr = closed.jaxpr
+    # Copied, since JAX remembers the precision that it gave a NumPy array for as long as its own view of it lives.
+    constants = [np.array(value) if isinstance(value, np.ndarray) else value for value in closed.consts]
+    variables = list(jaxpr.constvars)
+
+    def hoisted(atom: Any) -> Any:
+        if not (isinstance(atom, core.Literal) and jnp.issubdtype(atom.aval.dtype, jnp.floating)):
+            return atom
+        constants.append(np.array(atom.val, atom.aval.dtype))
+        variables.append(core.Var(atom.aval))
+        return variables[-1]
+
+    equations = [eqn.replace(invars=[*map(hoisted, eqn.invars)]) for eqn in jaxpr.eqns] if hoist else jaxpr.eqns
+    jaxpr = jaxpr.replace(constvars=[], invars=[*variables, *jaxpr.invars], eqns=equations)
+    return Traced(constants, Program(_Key(_structure(jaxpr)), jax.tree.structure(shapes), jaxpr))
+
+
+def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function inside a `jax.jit`, whose own cache may hold an old global."""
+    return getattr(function, "__wrapped__", function) if isinstance(function, jax.stages.Wrapped) else function
+
+
+def _make_jaxpr(function: Callable[..., Any], args: Any, axes: Any) -> Any:
+    return jax.make_jaxpr(lambda *values: unjitted(function)(*values), axis_env=axes, return_shape=True)(*args)
+
+
+def _has_stale_precision(closed: Any) -> bool:
+    """Whether JAX handed over a NumPy array in the precision of an earlier trace, which makes the jaxpr ill-typed."""
+    usual = jnp.result_type(float), jnp.result_type(int), np.dtype(bool)
+    if all(value.dtype in usual for value in closed.consts if isinstance(value, np.ndarray)):
+        return False
+    try:
+        core.check_jaxpr(closed.jaxpr)
+    except (TypeError, core.JaxprTypeError):
+        return True
+    return False
+
+
+class _Key(tuple):
+    """A tuple that is hashed once."""
+
+    def __hash__(self) -> int:
+        if "hash" not in self.__dict__:
+            self.__dict__["hash"] = super().__hash__()
+        return self.__dict__["hash"]
+
+
+def contents(value: Any) -> Hashable:
+    """An array's type, shape and bytes."""
+    array = np.asarray(value)
+    return array.dtype, array.shape, array.tobytes()
+
+
+def _structure(jaxpr: Any) -> tuple[Hashable, ...]:
+    numbers: dict[Any, int] = {}
+
+    def name(atom: Any) -> Hashable:
+        return contents(atom.val) if isinstance(atom, core.Literal) else numbers.setdefault(atom, len(numbers))
+
+    def equation(eqn: Any) -> Hashable:
+        # A custom derivative is held as a fresh closure each time, so it is known by the function that it is for.
+        custom = eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call")
+        options = eqn.params["call_jaxpr"] if custom else tuple(eqn.params.items())
+        return eqn.primitive, _option(options), *map(name, eqn.invars), *map(name, eqn.outvars)
+
+    inputs = [(name(var), var.aval) for var in [*jaxpr.constvars, *jaxpr.invars]]
+    return *inputs, *map(equation, jaxpr.eqns), *map(name, jaxpr.outvars)
+
+
+def _option(value: Any) -> Hashable:
+    if isinstance(value, tuple | list):
+        return tuple(map(_option, value))
+    if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
+        return _structure(getattr(value, "jaxpr", value)), *map(contents, getattr(value, "consts", ()))
+    return value if isinstance(value, Hashable) else repr(value)

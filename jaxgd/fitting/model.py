@@ -1,0 +1,164 @@
+"""A formula or a function, as the fitting layer sees it: a traced computation on one flat vector of parameters."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jaxgd.core.factors import UNROLLED
+from jaxgd.core.tracing import Traced, trace
+from jaxgd.fitting.binding import Binding, coefficient
+from jaxgd.fitting.graph import Graph
+from jaxgd.fitting.jaxprs import ELEMENTWISE, STEEP, primitives, run_tamed
+from jaxgd.fitting.operations import evaluate
+
+Shape = tuple[int, ...]
+
+
+class Layout:
+    """Where each named parameter stands in the flat vector. The free ones come first, and the fixed ones after."""
+
+    def __init__(self, names: tuple[str, ...], shapes: tuple[Shape, ...], fixed: frozenset[str]) -> None:
+        self.names, self.fixed = names, fixed
+        self.shapes = dict(zip(names, shapes, strict=True))
+        self.places: dict[str, range] = {}
+        self.total = 0
+        for name in sorted(names, key=fixed.__contains__):
+            self.places[name] = range(self.total, self.total + math.prod(self.shapes[name]))
+            self.total = self.places[name].stop
+        self.size = sum(len(self.places[name]) for name in names if name not in fixed)  # of the free part
+        self.no_fixed, self.no_low, self.no_high = np.zeros(0), np.full(self.size, -np.inf), np.full(self.size, np.inf)
+        self.order = np.array([place for name in names for place in self.places[name]], int)  # as the user wrote them
+        self.labels = [
+            name + (str(list(index)) if index else "")
+            for name in self.places
+            for index in np.ndindex(self.shapes[name])
+        ]
+
+    def named(self, vector: np.ndarray) -> dict[str, Any]:
+        """Floats and arrays by name, from the last axis of `vector`."""
+        if vector.ndim == 1 and not any(self.shapes.values()):
+            return dict(zip(self.names, vector[self.order].tolist(), strict=True))
+        parts = {name: vector[..., self.places[name].start : self.places[name].stop] for name in self.names}
+        parts = {name: part.reshape(vector.shape[:-1] + self.shapes[name]) for name, part in parts.items()}
+        return {name: part.item() if part.ndim == 0 else part.copy() for name, part in parts.items()}
+
+
+class Leaf(NamedTuple):
+    """A part of the vector that is differentiated as one: a scalar, or an array too long to take entry by entry."""
+
+    places: range
+    whole: bool
+
+
+class Model:
+    """`traced` takes the parameters in the layout's order and then the columns: one row of each if `row_wise`."""
+
+    def __init__(self, traced: Traced, layout: Layout, row_wise: bool) -> None:
+        self.traced, self.layout, self.row_wise = traced, layout, row_wise
+        self.size = layout.size
+        self.derived: dict[Any, Any] = {}  # its compiled code and analyses, which go when the model does
+        self.leaves: list[Leaf] = []
+        for places in (places for name, places in layout.places.items() if name not in layout.fixed):
+            whole = len(places) > UNROLLED
+            self.leaves += [Leaf(places, True)] if whole else [Leaf(range(at, at + 1), False) for at in places]
+        used = primitives(traced.program.jaxpr)
+        self.scalar = not any(leaf.whole for leaf in self.leaves)
+        # Nothing but arithmetic on a few numbers a row, which XLA can compile into one function, loop and all.
+        self.simple = self.scalar and self.size <= UNROLLED and row_wise
+        self.simple &= used <= ELEMENTWISE | {"broadcast_in_dim", "squeeze", "slice", "reshape"}
+        self._tame = self.scalar and not used.isdisjoint(STEEP | {"integer_pow"})
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        positions = [self.layout.places[name] for name in self.layout.names]
+        return Graph(self.traced.program.jaxpr, self.traced.constants, positions, self.size)
+
+    @functools.cached_property
+    def linear(self) -> np.ndarray:
+        """Which free parameters can be solved for exactly, given the others."""
+        flags = [self.graph.linear.issuperset(leaf.places) for leaf in self.leaves]
+        return np.repeat(flags, [len(leaf.places) for leaf in self.leaves])
+
+    @functools.cached_property
+    def is_linear(self) -> bool:
+        return bool(self.linear.all())
+
+    def split(self, vector: Array, leaves: Sequence[Leaf] | None = None) -> tuple[Array, ...]:
+        """The vector of all free parameters, or of those in `leaves`, as separate leaves."""
+        parts, at = [], 0
+        for leaf in self.leaves if leaves is None else leaves:
+            parts.append(vector[at : at + len(leaf.places)] if leaf.whole else vector[at])
+            at += len(leaf.places)
+        return tuple(parts)
+
+    def _evaluate(self, run: Callable[..., Array], leaves: Sequence[Array], fixed: Array, columns: Any) -> Array:
+        by_place = {leaf.places.start: part for leaf, part in zip(self.leaves, leaves, strict=True)}
+        params = []
+        for name in self.layout.names:
+            places, shape = self.layout.places[name], self.layout.shapes[name]
+            if name in self.layout.fixed:
+                value = fixed[places.start - self.size : places.stop - self.size]
+            else:
+                parts = [by_place[at] for at in places if at in by_place]
+                value = parts[0] if len(parts) == 1 else jnp.stack(parts)
+            params.append(value.reshape(shape))
+        jaxpr = self.traced.program.jaxpr
+        shapes = [var.aval.shape for var in jaxpr.invars[-len(columns) :]]
+
+        def on(*values: Array) -> Array:
+            arguments = [*self.traced.constants, *params, *map(jnp.reshape, values, shapes)]
+            return run(jaxpr, arguments).reshape(() if self.row_wise else -1)
+
+        return jax.vmap(on)(*columns) if self.row_wise else on(*columns)
+
+    @functools.cached_property
+    def predict(self) -> Callable[..., Array]:
+        """``predict(leaves, fixed, columns)``, a value for each row. Where it is finite, so are its derivatives."""
+        plain = functools.partial(self._evaluate, lambda jaxpr, values: jax.core.eval_jaxpr(jaxpr, [], *values)[0])
+        if not self._tame:
+            return plain
+
+        @functools.partial(jax.jit, static_argnums=0)
+        def slope(index: int, leaves: tuple[Array, ...], fixed: Array, columns: Any) -> Array:
+            def of_leaf(leaf: Array) -> Array:
+                return self._evaluate(run_tamed, (*leaves[:index], leaf, *leaves[index + 1 :]), fixed, columns)
+
+            return jax.jvp(of_leaf, (leaves[index],), (jnp.ones_like(leaves[index]),))[1]
+
+        def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
+            moved = [(index, dw) for index, dw in enumerate(tangents[0]) if not isinstance(dw, SymbolicZero)]
+            value = predict(*primals)
+            parts = [slope(index, *primals) * dw for index, dw in moved]
+            return value, functools.reduce(jnp.add, parts) if parts else jnp.zeros_like(value)
+
+        predict = jax.custom_jvp(jax.jit(plain))
+        predict.defjvp(derivative, symbolic_zeros=True)
+        return predict
+
+
+def placeholder(shape: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, np.float64)
+
+
+def formula_model(binding: Binding, fixed: frozenset[str]) -> Model:
+    """Formulas that compute the same on their columns share a model, whatever those are called in the data."""
+    return _formula_model(binding.body, binding.inputs, binding.parameters, fixed)
+
+
+@functools.lru_cache(maxsize=64)
+def _formula_model(body: Any, inputs: tuple[str, ...], parameters: tuple[str, ...], fixed: frozenset[str]) -> Model:
+    def one_row(*values: Array) -> Array:
+        params, columns = values[: len(parameters)], values[len(parameters) :]
+        named = {key: w for name, w in zip(parameters, params, strict=True) for key in (name, coefficient(name))}
+        return evaluate(body, named | dict(zip(inputs, columns, strict=True)), jnp)
+
+    with jax.enable_x64(True):
+        traced = trace(one_row, *[placeholder(())] * (len(parameters) + len(inputs)))
+    return Model(traced, Layout(parameters, ((),) * len(parameters), fixed), row_wise=True)

@@ -1,0 +1,1 @@
+"""Finding the best minimum with no starting guess."""

@@ -1,0 +1,20 @@
+"""Refuses a request that cannot fit in memory, before any of it is allocated."""
+
+import os
+
+from jaxgd.errors import InputError
+
+# Where the system does not say how much memory it has.
+ASSUMED_BYTES = 16 * 2**30
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Raise `InputError` if `what`, of `size` bytes, would take over half the machine's memory.
+
+    Half, because a result exists twice while it is handed over.
+    """
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else ASSUMED_BYTES
+    if 2 * size > total:
+        raise InputError(
+            f"{what} would need {2 * size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f} GB. {remedy}"
+        )
