@@ -76,7 +76,7 @@ class Record:
 
     @property
     def rmse(self) -> float:
-        return math.sqrt(self.raw_rss / self.n)
+        return math.sqrt(self.raw_rss / max(self.n, 1))
 
     @property
     def r2(self) -> float:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxgd.core.status import Status
 from jaxgd.fitting import devices, programs
 from jaxgd.fitting.dataset import Dataset, standard_length
 from jaxgd.fitting.model import Model
 from jaxgd.fitting.problem import Plan
-from jaxgd.fitting.record import Description, Record
+from jaxgd.fitting.record import Description, Record, Search
 from jaxgd.fitting.single import Outcome
 
 # Rows predicted in one call, so that an interval never holds a whole Jacobian.
@@ -53,6 +54,27 @@ def record_of(description: Description, data: Dataset, plan: Plan, outcome: Outc
         others=[(np.concatenate((v.params, problem.fixed)), v.mse, v.count) for v in outcome.others],
         path=end.path,
         discounted=outcome.discounted if kept is None or outcome.discounted is None else kept[outcome.discounted],
+    )
+
+
+def unusable_record(description: Description, problem: Problem, rows: int, cause: str) -> Record:
+    """For a curve of `fit_many` that has too few points, or an infinity."""
+    size, nan = problem.model.size, math.nan
+    return Record(
+        *(description, problem.model.layout, np.concatenate((np.full(size, nan), problem.fixed)), np.full(size, nan)),
+        *(np.zeros((0, size)), np.ones(size, bool), rows, 0),
+        **dict.fromkeys(["mse", "raw_rss", "tss", "variance"], nan),  # type: ignore[arg-type]
+        typical_weight=1.0,
+        weighting="none",
+        loss=problem.loss,
+        loss_scale=problem.loss_scale,
+        steps=0,
+        status=Status.UNUSABLE,
+        rule="Levenberg-Marquardt",
+        device="",
+        search=Search("local", 0),
+        doubts=[cause],
+        others=[],
     )
 
 

@@ -95,7 +95,7 @@ class Fit:
 
     @property
     def bic(self) -> float:
-        return self.record.criterion(math.log(self.record.n))
+        return self.record.criterion(math.log(max(self.record.n, 1)))
 
     @functools.cached_property
     def path(self) -> Path | None:
