@@ -10,7 +10,7 @@ from jaxgd.core.status import Status
 from jaxgd.fitting import devices, programs
 from jaxgd.fitting.dataset import Dataset, standard_length
 from jaxgd.fitting.model import Model
-from jaxgd.fitting.problem import Plan
+from jaxgd.fitting.problem import Plan, Problem
 from jaxgd.fitting.record import Description, Record, Search
 from jaxgd.fitting.single import Outcome
 
