@@ -60,7 +60,9 @@ def html(record: Record) -> str:
     parts = [
         tag("p", report.title, "font-family:monospace;font-weight:bold;white-space:pre-wrap"),
         *(tag("p", line) for line in report.above),
-        f"<table><thead>{row(header, 'th')}</thead><tbody>{''.join(row(cells, 'td') for cells in body)}</tbody></table>",
+        f"<table><thead>{row(header, 'th')}</thead><tbody>",
+        *(row(cells, "td") for cells in body),
+        "</tbody></table>",
         *(tag("p", line, "margin:0.2em 0;white-space:pre-wrap") for line in report.below),
         *(tag("p", line, "border-left:3px solid #d9822b;padding-left:0.5em") for line in report.doubts),
     ]

@@ -1,7 +1,6 @@
 """`Fit`: what `fit` returns."""
 
 import functools
-import math
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,6 +9,7 @@ import numpy as np
 
 from jaxgd.core.path import Path
 from jaxgd.core.status import Status
+from jaxgd.edges import derived
 from jaxgd.edges.tables import as_numbers, open_table
 from jaxgd.errors import InputError
 from jaxgd.fitting.model import Model
@@ -37,10 +37,15 @@ class Fit:
     """A fitted model. ``print(fit)`` is the report."""
 
     def __init__(
-        self, record: Record, make: ModelMaker, problem: Problem | None = None, rows: Rows | None = None
+        self,
+        record: Record,
+        make: ModelMaker,
+        problem: Problem | None = None,
+        rows: Rows | None = None,
+        source: str | None = None,
     ) -> None:
-        """`problem` and `rows` are what was fitted. A loaded fit has neither."""
-        self.record, self._make, self.problem, self.rows = record, make, problem, rows
+        """`problem` and `rows` are what was fitted, and `source` is their file. A loaded fit has none of them."""
+        self.record, self._make, self.problem, self.rows, self._source = record, make, problem, rows, source
 
     n: int = _field("n", "The number of rows that were fitted.")
     dof: int = _field("dof", "Rows less the parameters that the data determine.")
@@ -71,8 +76,7 @@ class Fit:
     @property
     def gradient(self) -> dict[str, Any]:
         """The last gradient of the MSE that was evaluated. Zero for a fixed parameter."""
-        layout = self.record.layout
-        return layout.named(np.pad(self.record.gradient, (0, layout.total - layout.size)))
+        return derived.gradient(self.record)
 
     @property
     def converged(self) -> bool:
@@ -91,20 +95,16 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        return self.record.criterion(2)
+        return derived.criteria(self.record)["aic"]
 
     @property
     def bic(self) -> float:
-        return self.record.criterion(math.log(max(self.record.n, 1)))
+        return derived.criteria(self.record)["bic"]
 
     @functools.cached_property
     def path(self) -> Path | None:
         """With ``record=True``, `params` and `mse` from the start to the last step."""
-        table, layout = self.record.path, self.record.layout
-        if table is None:
-            return None
-        fixed = np.broadcast_to(self.record.values[layout.size :], (len(table), layout.total - layout.size))
-        return Path(layout.named(np.column_stack([table[:, :-1], fixed])), table[:, -1].copy())
+        return derived.path(self.record)
 
     def model_for(self, columns: tuple[np.ndarray, ...]) -> Model:
         """The model as it was fitted, if it can take these columns, and otherwise traced for them."""
@@ -170,8 +170,9 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit as JSON, for `jaxgd.load`. A failed write leaves an older file whole."""
-        from jaxgd.edges import saved
+        from jaxgd.edges import saved, writing
 
+        writing.refuse_overwriting(path, [self._source])
         saved.write(self.record, path)
 
     def __str__(self) -> str:
@@ -187,9 +188,14 @@ class Fit:
         return report.html(self.record)
 
 
-def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None) -> Fit:
-    """Read a fit that `Fit.save` or ``jaxgd fit --json`` wrote. For a fit of a function, pass that function again."""
+def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, *, group: Any = None) -> Fit:
+    """Read a fit that `Fit.save` or ``jaxgd fit --json`` wrote.
+
+    Args:
+        model: for a fit of a Python function, that function again.
+        group: for a file that ``--by`` wrote, the label of the group to load.
+    """
     from jaxgd.edges import saved
 
-    record = saved.read(path)
+    record = saved.read(path, group)
     return Fit(record, restored_model(record, model))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.core.status import Status
+from jaxgd.edges.csv_output import distinct
 from jaxgd.errors import counted, listed
 from jaxgd.fitting.many import Many
 from jaxgd.fitting.problem import Plan, Problem
@@ -100,7 +101,8 @@ class Fits:
         record = record_of(
             self._source.description, data, self._plan, outcome, kept if piece.origin is None else piece.origin[own, kept]
         )
-        return Fit(record, self._source.model, data.problem, data.rows)
+        table = self._source.table
+        return Fit(record, self._source.model, data.problem, data.rows, table and table.path)
 
     def columns(self) -> list[tuple[str, np.ndarray]]:
         """The columns of `to_frame`. A name that a parameter or `by` already has gets a trailing underscore."""
@@ -115,12 +117,7 @@ class Fits:
         for kind, flags in self._kinds.items():
             doubts[flags] = np.where(doubts[flags] == "", kind, doubts[flags] + f"; {kind}")
         table += [("status", np.array([status.name.lower() for status in Status])[self.status]), ("doubts", doubts)]
-        unique: dict[str, np.ndarray] = {}
-        for name, column in table:
-            while name in unique:
-                name += "_"
-            unique[name] = column
-        return list(unique.items())
+        return distinct(table)
 
     def to_frame(self) -> "pandas.DataFrame":
         """A row for each curve: its group, each parameter and its error, the fit's quality, and any doubts."""

@@ -33,7 +33,9 @@ def open_table(
     if type(data) is dict:
         return in_memory(data)
     if isinstance(data, str | os.PathLike):
-        return read_file(os.fsdecode(data), Options(list(hints), sheet, decimal, encoding, names, separator))
+        table = read_file(path := os.fsdecode(data), Options(list(hints), sheet, decimal, encoding, names, separator))
+        table.path = None if path == "-" else os.path.abspath(os.path.expanduser(path))
+        return table
     return data if isinstance(data, Table) else in_memory(data)
 
 

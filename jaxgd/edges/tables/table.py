@@ -16,6 +16,7 @@ class Table(ABC):
 
     source: str
     names: tuple[str, ...]
+    path: str | None = None  # in full, if it was read from a file
     advice = ""  # what else to try when a column is not found
 
     def numbers(self, name: str) -> np.ndarray:
