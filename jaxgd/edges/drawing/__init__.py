@@ -1,0 +1,1 @@
+"""Matplotlib code on plain arrays. Importing any module here loads matplotlib."""
