@@ -56,11 +56,11 @@ def require_writable(path: FilePath) -> None:
 
 
 def refuse_overwriting(output: FilePath, inputs: Iterable[FilePath | None]) -> None:
+    """An input of ``"-"`` is standard input, which a shell may have opened on a file."""
     for source in inputs:
-        if source is not None and same_file(output, source):
+        if source is not None and same_file(output, "/dev/stdin" if source == "-" else source):
             raise InputError(
-                f"{os.fspath(output)} is the input {os.fspath(source)}, and an output never overwrites an input. "
-                "Choose another name."
+                f"{os.fspath(output)} is an input, and an output never overwrites an input. Choose another name."
             )
 
 

@@ -89,4 +89,4 @@ def fit(
     result.doubts[:0] = *source.doubts, *gaps
     for doubt in result.doubts:
         warnings.warn(doubt, FitWarning, stacklevel=2)
-    return Fit(result, source.model, problem, rows, source.table and source.table.path)
+    return Fit(result, source.model, problem, rows, source.table.path if source.table else None)

@@ -102,7 +102,7 @@ class Fits:
             self._source.description, data, self._plan, outcome, kept if piece.origin is None else piece.origin[own, kept]
         )
         table = self._source.table
-        return Fit(record, self._source.model, data.problem, data.rows, table and table.path)
+        return Fit(record, self._source.model, data.problem, data.rows, table.path if table else None)
 
     def columns(self) -> list[tuple[str, np.ndarray]]:
         """The columns of `to_frame`. A name that a parameter or `by` already has gets a trailing underscore."""

@@ -23,13 +23,18 @@ from jaxgd.front.source import (
 )
 
 
+def input_names(description: Description) -> list[str]:
+    """What a new table may call the inputs: as the fitted table did, or as the model does."""
+    return [*dict.fromkeys([*description.inputs.values(), *description.inputs])]
+
+
 def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, ...], Shape]:
     """A fitted model's columns from new data, and the shape that its predictions should have."""
     names, wide = description.inputs, description.width
     if isinstance(data, dict):
         data = {name: [value] if np.ndim(value) == 0 else value for name, value in data.items()}
     if is_table(data):
-        table = open_table(data, [*dict.fromkeys([*names.values(), *names])])
+        table = open_table(data, input_names(description))
         found = [match_column(column, table.names) or column_named(table, name) for name, column in names.items()]
         columns = [table.numbers(name) for name in found]
         if description.kind == "formula":
