@@ -20,7 +20,7 @@ def with_error(value: float, error: float) -> tuple[str, str]:
     if error <= abs(value) * 10.0**-MOST_DIGITS:
         return full(value), f"{error:.{ERROR_DIGITS}g}"
     spread = Decimal(f"{error:.{ERROR_DIGITS - 1}e}")
-    centre = Decimal(value).quantize(spread) + 0  # adding zero drops the sign of -0.00
+    centre = Decimal(value).quantize(spread) or 0 * spread  # never -0.00
     power = max(abs(centre), spread).adjusted()
     if power in PLAIN_POWERS:
         return f"{centre:f}", f"{spread:f}"

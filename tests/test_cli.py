@@ -1,0 +1,222 @@
+"""The commands, run in this process."""
+
+import csv
+import inspect
+import io
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import BLOG, REFERENCE
+from scipy import stats
+
+import jaxgd
+from jaxgd.front.cli import console, flags
+from jaxgd.front.cli.commands import run
+
+LINE = "users ~ a*views + b"
+SAVED = Path(__file__).parent / "saved" / "format-1.json"
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in a folder that holds blog.csv and blog.json, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(BLOG, "blog.csv")
+    shutil.copy(SAVED, "blog.json")
+    return lambda *arguments: (run(list(map(str, arguments))), *capsys.readouterr())
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def column(rows, name):
+    return np.array([float(row[name] or "nan") for row in rows])
+
+
+def test_the_blog_line_needs_no_options(cli):
+    status, out, err = cli("fit", "blog.csv", "users ~ views")
+    assert (status, err) == (0, "")
+    assert "0.617436916" in out
+    assert "-130.7308135" in out
+
+
+def test_the_default_rule_takes_few_steps_and_json_is_the_saved_fit(cli):
+    status, out, _ = cli("fit", "blog.csv", LINE, "--init", "a=1,b=1", "--json", "--save", "fit.json", "--record")
+    fit = json.loads(out)
+    assert (status, fit["converged"], out) == (0, True, Path("fit.json").read_text())
+    assert fit["steps"] <= 10
+    assert fit["params"] == pytest.approx({"a": 0.617436916, "b": -130.7308135})
+    assert fit["path"]["params"]["a"][0] == 1
+
+
+def test_hand_tuned_rates_take_the_published_steps(cli):
+    status, out, _ = cli("fit", "blog.csv", LINE, "--learning-rate", "a=2e-7,b=2e-3", "--gtol", 0.1, "--json")
+    assert (status, json.loads(out)["steps"]) == (0, 5950)
+
+
+def test_too_large_a_rate_diverges_and_says_why_once(cli):
+    status, out, err = cli("fit", "blog.csv", LINE, "--learning-rate", 0.001, "--json")
+    assert (status, err.count("4.63e-07"), err.count("\n")) == (1, 1, 1)
+    assert np.isfinite(list(json.loads(out)["params"].values())).all()
+
+
+@pytest.mark.skipif(not REFERENCE.is_dir(), reason=f"no reference problems in {REFERENCE}")
+def test_the_textbook_run_is_reproduced_and_has_not_converged(cli):
+    options = "--init", "a=0", "--init", "b=0", "--learning-rate", 0.01 / 2, "--max-steps", 1500, "--json"
+    status, out, err = cli("fit", REFERENCE / "textbook" / "food_trucks.csv", "profit ~ a*population + b", *options)
+    assert status == 1
+    assert json.loads(out)["params"] == pytest.approx({"a": 1.1664, "b": -3.6303}, abs=5e-5)
+    assert "--max-steps" in err
+
+
+def test_every_keyword_of_fit_has_a_flag_that_reaches_it(cli, monkeypatch):
+    keywords = [name for name, p in inspect.signature(jaxgd.fit).parameters.items() if p.kind == p.KEYWORD_ONLY]
+    seen = {}
+    monkeypatch.setattr(jaxgd, "fit", lambda *arguments, **options: seen.update(options) or jaxgd.load(SAVED))
+    line = "--init a=1 --bounds a=0: --fixed b=2 --sigma s --weights w --loss huber --loss-scale 3 --starts 4 --seed 5"
+    cli("fit", "blog.csv", LINE, *f"{line} --gtol 6 --max-steps 7 --record --device cpu --learning-rate 8".split())
+    assert seen == {
+        "init": [{"a": 1}],
+        "bounds": {"a": (0, None)},
+        "fixed": {"b": 2},
+        "sigma": "s",
+        "weights": "w",
+        "loss": "huber",
+        "loss_scale": 3,
+        "starts": 4,
+        "seed": 5,
+        "gtol": 6,
+        "max_steps": 7,
+        "record": True,
+        "device": "cpu",
+        "learning_rate": 8,
+    }
+    cli("fit", "blog.csv", LINE, "--optimizer", "sgd", "--learning-rate", 0.5)
+    assert set(seen) == set(keywords)
+    assert seen["optimizer"].update(np.float32(4), seen["optimizer"].init(0.0))[0] == -2
+
+
+def test_values_by_name_are_read_in_each_form():
+    assert flags.init(["a=1, b=-2e3", "a=3"]) == [{"a": 1, "b": -2000}, {"a": 3}]
+    assert flags.fixed(["where(x >= 1, x, 0)=2,`time (s)`=3"]) == {"where(x >= 1, x, 0)": 2, "time (s)": 3}
+    expected = {"a": (0, 1), "b": (None, -2), "c": (3, None)}
+    for texts in ["a=0:1,b=:-2,c=3:"], ["a=0,1,b=,-2", "c=3,"], ["a=(0, 1)", "b=None,-2", "c=[3,]"]:
+        assert flags.bounds(texts) == expected
+
+
+def test_messages_speak_of_flags_but_keep_the_users_names():
+    message = 'Only 1 of 9 starts moved gtol and "init". Raise starts or max_steps, or give bounds or init.'
+    expected = 'Only 1 of 9 starts moved gtol and "init". Raise --starts or --max-steps, or give --bounds or --init.'
+    assert console.with_flags(message, ["gtol"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fit", "absent.csv", LINE], "no such file"),
+        (["fit", "blog.csv", "usres ~ views"], 'Did you mean "users"'),
+        (["fit", "blog.csv", "users ~ a*"], "formula"),
+        (["fit", "blog.csv"], "FORMULA"),
+        (["fit", "blog.csv", LINE, "--init", "a"], "a=1.5"),
+        (["fit", "blog.csv", LINE, "--init", "a=1,5"], "decimal points"),
+        (["fit", "blog.csv", LINE, "--init", "c=1"], '--init names "c"'),
+        (["fit", "blog.csv", LINE, "--bounds", "a=1:1"], "--fixed a=1"),
+        (["fit", "blog.csv", LINE, "--fixed", "a=1,a=2"], "twice"),
+        (["fit", "blog.csv", LINE, "--learning-rate", "-1"], "--learning-rate must be"),
+        (["fit", "blog.csv", LINE, "--optimizer", "adam"], "--learning-rate"),
+        (["fit", "blog.csv", LINE, "--optimizer", "chain"], "adam"),
+        (["fit", "blog.csv", LINE, "--device", "abacus"], "no device"),
+        (["fit", "blog.csv", LINE, "--by", "views", "--record"], "--by"),
+        (["predict", "blog.csv", "blog.json"], "not a saved fit"),
+        (["predict", "blog.json", "blog.csv", "--level", 95], "--level must be"),
+        (["predict", "blog.json", "blog.csv", "--interval=wide"], "confidence or prediction"),
+        (["predict", "blog.json", "blog.csv", "-o", "blog.json"], "never overwrites an input"),
+        (["predict", "blog.json", "blog.csv", "-o", "./blog.csv"], "never overwrites an input"),
+    ],
+)
+def test_unusable_input_gets_its_cause_and_status_2(cli, arguments, cause):
+    status, out, err = cli(*arguments)
+    assert (status, out) == (2, "")
+    assert cause in err
+
+
+@pytest.mark.parametrize(
+    ("outputs", "cause"),
+    [
+        ("--save link.png", "never overwrites an input"),
+        ("--plot link.png", "never overwrites an input"),
+        ("--save out.png --plot ./out.png", "its own file"),
+        ("--save absent/fit.json", "no folder"),
+        ("--save .", "is a folder"),
+        ("--plot out.doc", ".png"),
+    ],
+)
+def test_bad_outputs_are_refused_before_fitting(cli, monkeypatch, outputs, cause):
+    monkeypatch.setattr(jaxgd, "fit", pytest.fail)
+    Path("link.png").symlink_to("blog.csv")
+    status, _, err = cli("fit", "blog.csv", LINE, *outputs.split())
+    assert status == 2
+    assert cause in err
+
+
+def test_a_fault_of_our_own_is_one_line(cli, monkeypatch):
+    monkeypatch.setattr(jaxgd, "fit", lambda *arguments, **options: 1 / 0)
+    status, _, err = cli("fit", "blog.csv", LINE)
+    assert (status, err.count("\n")) == (3, 1)
+
+
+def test_the_readers_options_apply_to_standard_input(cli, monkeypatch):
+    text = "# 計測\n1,000:3\n2,000:5\n3,000:7,5\n"
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode("shift_jis"))))
+    options = "--encoding shift_jis --decimal , --separator : --names views,users --json"
+    assert json.loads(cli("fit", "-", LINE, *options.split())[1])["params"]["a"] == pytest.approx(2.25)
+
+
+def test_a_plot_is_written(cli):
+    assert cli("fit", "blog.csv", LINE, "--plot", "fit.png")[::2] == (0, "")
+    assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "level", "noise"), [(["--interval"], 0.95, 0), (["--interval", "prediction", "--level", 0.8], 0.8, 1)]
+)
+def test_predictions_have_the_textbook_intervals_and_keep_gaps(cli, blog, options, level, noise):
+    Path("new.csv").write_text("note,Views\na,-100.1\nb,\nc,2000\n")
+    status, out, err = cli("predict", *options, "blog.json", "new.csv")
+    (x, y), new, rows = blog, np.array([-100.1, np.nan, 2000]), rows_of(out)
+    line = np.polyfit(x, y, 1)
+    variance = np.sum((np.polyval(line, x) - y) ** 2) / 6 * (noise + 1 / 8 + (new - x.mean()) ** 2 / (8 * x.var()))
+    assert (status, list(rows[0])) == (0, ["views", "prediction", "low", "high"])
+    expected = stats.t.interval(level, 6, np.polyval(line, new), np.sqrt(variance))
+    np.testing.assert_allclose([column(rows, "low"), column(rows, "high")], expected)
+    np.testing.assert_array_equal(column(rows, "prediction"), jaxgd.load(SAVED).predict(new))
+    assert "1 row" in err
+    assert cli("predict", "blog.json", "new.csv", *options, "--output", "out.csv")[1] == ""
+    assert Path("out.csv").read_text() == out
+
+
+def test_groups_are_fitted_saved_drawn_and_predicted_with_their_names_as_text(cli):
+    slopes = {"=1+1": -2.0, "-5": 3.0, "@$a$ [red]": 4.0}
+    lines = [f"{name},{x},{slope * x + 1}" for name, slope in slopes.items() for x in range(5)]
+    Path("groups.csv").write_text("\n".join(["+g,views,users", *lines, "lone,1,1"]))
+    status, out, err = cli("fit", "groups.csv", LINE, "--by", "+g", "--save", "groups.json", "--plot", "groups.svg")
+    rows = rows_of(out)
+    assert (status, err.count("Warning")) == (1, 1)
+    assert [row["'+g"] for row in rows] == ["'=1+1", "-5", "'@$a$ [red]", "lone"]
+    np.testing.assert_allclose(column(rows, "a"), [*slopes.values(), np.nan])
+    assert "+g @$a$ [red]" in Path("groups.svg").read_text()
+
+    assert [fit["group"] for fit in json.loads(Path("groups.json").read_text())["groups"]] == [*slopes, "lone"]
+    assert jaxgd.load("groups.json", group="=1+1").params["a"] == pytest.approx(-2)
+    with pytest.raises(jaxgd.InputError, match="group="):
+        jaxgd.load("groups.json")
+
+    Path("new.csv").write_text("views,+g\n10,-5\n10,new\n10,=1+1\n20,-5\n")
+    status, out, err = cli("predict", "groups.json", "new.csv")
+    np.testing.assert_allclose(column(rows_of(out), "prediction"), [31, np.nan, -19, 61])
+    assert "no fit for +g new" in err

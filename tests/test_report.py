@@ -1,0 +1,121 @@
+"""The report, on records that are written out by hand."""
+
+import dataclasses
+import io
+import math
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from rich.cells import cell_len
+
+from jaxgd import Status
+from jaxgd.edges import report
+from jaxgd.edges.rounding import with_error
+from jaxgd.fitting.model import Layout
+from jaxgd.fitting.record import Description, Record, Search
+
+
+def record_with(names=("a", "b"), shapes=None, fixed=(), **changes):
+    """Values 1, 2, ... with errors of 0.1, on 10 rows whose squares sum to 40 of 400."""
+    layout = Layout(names, shapes or ((),) * len(names), frozenset(fixed))
+    record = Record(
+        *(Description("formula", "y ~ a*x + b", "y", {"x": "x"}), layout, np.arange(1.0, layout.total + 1)),
+        *(np.zeros(layout.size), np.eye(layout.size) / 10, None, 10, 8, 4.0, 40.0, 400.0, 5.0, 1.0, "none"),
+        *("squared", None, 7, Status.CONVERGED, "Levenberg-Marquardt", "CPU", Search("linear"), [], []),
+    )
+    return dataclasses.replace(record, **changes)
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "shown"),
+    [
+        (0.617436916, 0.03304, ("0.617", "0.033")),
+        (-130.73, 48.54, ("-131", "49")),
+        (12345.0, 1234.0, ("12300", "1200")),
+        (1.23456, 0.0996, ("1.23", "0.10")),
+        (-0.0001, 0.5, ("0.00", "0.50")),
+        (6.174e-16, 3.3e-17, ("6.17e-16", "0.33e-16")),
+        (6.174e15, 3.3e14, ("6.17e+15", "0.33e+15")),
+        (2.0000000000000004, 3e-16, ("2", "3e-16")),
+        (0.0, 0.0, ("0", "0")),
+        (1.23456789, math.inf, ("1.23457", "inf")),
+        (1e-300, 1e300, ("0.0e+300", "1.0e+300")),
+        (math.nan, math.nan, ("nan", "nan")),
+    ],
+)
+def test_a_value_is_rounded_to_two_digits_of_its_error(value, error, shown):
+    assert with_error(value, error) == shown
+
+
+def test_it_gives_the_names_the_method_and_the_quality():
+    text = report.text(record_with(fixed=["a"], weighting="sigma"))
+    for words in "Columns: y against x", "Parameters: a and b", "7 steps of Levenberg-Marquardt, on CPU", "(fixed)":
+        assert words in text
+    assert f"n = 10   R² = 0.9   RMSE = 2   reduced χ² = 5   AIC = 42   BIC = {40 + math.log(10):.4f}" in text
+    assert "χ²" not in report.text(record_with())
+
+
+def test_a_nearly_perfect_fit_does_not_read_as_perfect():
+    assert "R² = 0.9999975 " in report.text(record_with(raw_rss=0.001))
+
+
+def test_only_strong_correlations_are_listed():
+    factor = np.linalg.cholesky([[1, -0.95, 0.1], [-0.95, 1, 0], [0.1, 0, 1]]).T
+    assert "Strong correlations: a with b -0.9500." in report.text(record_with(("a", "b", "c"), factor=factor))
+    assert "correlation" not in report.text(record_with())
+
+
+def test_it_says_how_the_minimum_was_found():
+    assert "local minimum, the one nearest init" in report.text(record_with(search=Search("local")))
+    assert "from init failed, so the search took over" in report.text(record_with(search=Search("rescue", 64)))
+    others = [(np.zeros(2), 9.0, 10), (np.ones(2), 12.0, 4)]
+    text = report.text(record_with(search=Search("search", 64, 3), others=others))
+    for words in "47 of 64 starts reached the best", "14 ended in 2 other minima", "3 did not converge":
+        assert words in text
+    assert "local" not in text
+
+
+@pytest.mark.parametrize("show", [report.text, report.html])
+def test_doubts_and_discounted_rows_are_shown(show):
+    robust = {"loss": "huber", "loss_scale": 0.25, "discounted": np.array([2, 7])}
+    shown = show(record_with(status=Status.STUCK, doubts=["One doubt.", "Another."], **robust))
+    for words in "Not converged", "One doubt.", "Another.", "huber, with scale 0.25", "2 rows discounted", "2 and 7":
+        assert words in shown
+
+
+def test_a_long_array_is_abbreviated_to_one_screen():
+    text = report.text(record_with(("w", "b"), ((50,), ())))
+    assert len(text.splitlines()) <= 24
+    assert [line.split()[0] for line in text.splitlines() if "± 0.10" in line] == [
+        "w[0]",
+        "w[1]",
+        "w[48]",
+        "w[49]",
+        "b",
+    ]
+    assert "46 more" in text
+
+
+def test_wide_and_accented_names_line_up():
+    lines = report.text(record_with(("売上係数", "e\u0301", "b"))).splitlines()
+    assert len({cell_len(line.split("±")[0]) for line in lines if "±" in line}) == 1
+
+
+def test_names_are_shown_as_typed_and_never_obeyed():
+    name = "<b>$1$ & [red]\x1b[2J"
+    record = record_with((name, "b"), description=Description("formula", name, name, {name: name}), doubts=[name])
+    text, page = report.text(record), ElementTree.fromstring(report.html(record))
+    assert "\x1b" not in text
+    assert page.find(".//b") is None
+    assert "tex2jax_ignore" in page.get("class")
+    for shown in text, "".join(page.itertext()):
+        assert shown.count("<b>$1$ & [red]\\x1b[2J") == 6
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "shift_jis"])
+def test_it_prints_in_any_encoding(encoding, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding))
+    print(report.text(record_with(("売上", "é"), weighting="sigma")), flush=True)
+    assert b"RMSE = 2" in stream.buffer.getvalue()
