@@ -20,6 +20,8 @@ WORK_PER_CALL = 2e8
 RECORDED_PER_CALL = 256
 # A large fit takes its first steps on this many rows, which leaves only two or three to take on all of them.
 WARM_UP_ROWS = 2**15
+# Up to this many rows, some thirty more passes for the last digit cost next to nothing.
+CENTRED_ROWS = 4096
 
 
 def variant_of(problem: Problem, **options: Any) -> Variant:
@@ -45,6 +47,27 @@ def descend(
     if told_to_stop:
         further.status, further.gradient = end.status, end.gradient
     return further
+
+
+def centred(data: Dataset, end: End) -> End:
+    """The middle of the cloud of points between which rounding in the gradient leaves an ill-conditioned fit wandering.
+
+    Each step from within the cloud lands somewhere else in it, so their mean is closer to the minimum than any one.
+    """
+    if end.condition < 1e4 or end.remaining > end.noise or data.count > CENTRED_ROWS or data.problem.bounded:
+        return end
+
+    def landing(end: End) -> np.ndarray:
+        return end.params - end.whitener.T @ (end.whitener @ end.gradient) / 2
+
+    scatter = landing(end) - end.params
+    if not np.any(np.abs(scatter) > 1e-9 * np.abs(end.params)) or not end.is_sound():
+        return end
+    points = end.params + np.linspace(-1, 3, 32)[:, None] * scatter
+    middle = np.mean([landing(stage(data, point, 0, exact=end.exact)) - end.params for point in points], axis=0)
+    found = stage(data, end.params + middle, 0, exact=end.exact)
+    found.steps, found.status = end.steps, end.status
+    return found if found.is_sound() and found.mse <= end.mse + end.noise else end
 
 
 def stage(

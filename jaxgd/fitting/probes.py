@@ -36,7 +36,8 @@ class Probes:
         self.found_lower = False  # by following a valley
         self.norms = np.linalg.norm(end.root, axis=0)
         self.units = 1 / np.where(self.norms > 1e-150, self.norms, 1e150)  # a step that changes the residuals by one
-        _, self.strengths, self.directions = np.linalg.svd(end.root * self.units)
+        # A derivative that is only rounding would act as a random column, so it is left out.
+        _, self.strengths, self.directions = np.linalg.svd(end.root * self.units * ~self.unfelt)
         self.flat_range = functools.cache(self._flat_range)
 
     def mse_at(self, steps: np.ndarray) -> np.ndarray:
@@ -60,14 +61,10 @@ class Probes:
             rises = self.mse_at(np.stack([steps, -steps])) - end.mse
             slope = np.abs(steps @ end.gradient)
             open_ |= rises.max(axis=0) - slope > WILD * rise
-            open_ |= self.unfelt @ self.directions.T**2 > 0.5
         if not open_.any():
             return end.whitener, []
         kept = self.directions[~open_] * self.units / self.strengths[~open_, None]
-        suspects = np.flatnonzero(np.linalg.norm(self.directions[open_], axis=0) > INVOLVED).tolist()
-        # A derivative that is only rounding is a random column, which drags others into its direction by chance.
-        alone = self.unfelt.sum() == open_.sum()
-        return kept, np.flatnonzero(self.unfelt).tolist() if alone else suspects
+        return kept, np.flatnonzero(np.linalg.norm(self.directions[open_], axis=0) > INVOLVED).tolist()
 
     @functools.cached_property
     def unfelt(self) -> np.ndarray:

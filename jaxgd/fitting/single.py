@@ -9,7 +9,7 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.fitting.batch import Batch
 from jaxgd.fitting.dataset import Dataset
-from jaxgd.fitting.descent import descend, stage, warmed_up
+from jaxgd.fitting.descent import centred, descend, stage, warmed_up
 from jaxgd.fitting.divergence import diverged
 from jaxgd.fitting.minima import Valley, polished, worth_polishing
 from jaxgd.fitting.noise import misses_a_pattern
@@ -25,6 +25,8 @@ from jaxgd.fitting.verdict import Doubt, Verdict, judge
 
 # Another minimum fits about as well if its χ², scaled to the noise, is higher by less than this.
 RIVAL = 2.0
+# From within a valley the default rule needs fewer steps than this.
+WANDERED = 25
 
 
 class Outcome(NamedTuple):
@@ -54,23 +56,25 @@ def _by_default_rule(data: Dataset, plan: Plan, estimates_scale: bool) -> Outcom
         return _searched(data, plan, estimates_scale, "search")
 
     local = _from_one_start(data, plan, plan.init[0], estimates_scale, Search("local"))
-    cut_short = local.verdict.status == Status.OUT_OF_STEPS and plan.max_steps is not None
-    if cut_short or (
-        plan.gtol is not None and local.verdict.status == Status.STUCK and local.verdict.undetermined is None
-    ):
+    verdict = local.verdict
+    cut_short = verdict.status == Status.OUT_OF_STEPS and plan.max_steps is not None
+    if cut_short or (plan.gtol is not None and verdict.status == Status.STUCK and verdict.undetermined is None):
         return local
-    stuck = local.verdict.needs_rescue
-    if not (stuck or (problem.loss == "squared" and not data.shared and misses_a_pattern(local.end, data.rows))):
-        return local
+    stuck = verdict.needs_rescue
+    poor = not stuck and problem.loss == "squared" and not data.shared and misses_a_pattern(local.end, data.rows)
     if plan.starts == 1:
-        return local if stuck else _with_doubt(local, pattern_doubt(local.end))
+        return _with_doubt(local, pattern_doubt(local.end)) if poor and not verdict.doubts else local
+    # A long way from a start that explains nothing, the valley was reached by chance and not by the user's choice.
+    by_chance = not stuck and local.end.steps > WANDERED and stage(data, plan.init[0], 0).mse * data.count > local.end.flat_rss
+    if not (stuck or poor or by_chance):
+        return local
 
     scale = problem.loss_scale
     found = _searched(data, plan, estimates_scale, "rescue")
     reached = stage(data, local.end.params, 0).mse if estimates_scale else local.end.mse
     better = found.end.mse < reached * (1 - GAIN) - found.end.noise
     cured = not found.verdict.doubts and found.end.mse <= reached * (1 + GAIN) + found.end.noise
-    if stuck and (better or cured):
+    if (stuck and cured) or (better and (stuck or by_chance)):
         return found
     problem.loss_scale = scale
     return _with_doubt(local, _better_minimum_doubt(local.end, found.end)) if better else local
@@ -94,6 +98,7 @@ def _from_one_start(data: Dataset, plan: Plan, start: np.ndarray, estimates_scal
         )[0]
         if not np.array_equal(nearer, end.params):
             end, steps = descend(data, nearer), steps + int(end.steps)
+    end = end if as_asked else centred(data, end)
     end.steps += steps
     verdict = judge(data, end, start)
     return Outcome(end, verdict, search if verdict.status == Status.CONVERGED else search._replace(unconverged=1))

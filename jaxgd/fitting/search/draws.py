@@ -10,6 +10,8 @@ from jaxgd.fitting.search.survey import Survey, pick
 
 # The share of draws that ignore the site, in case the reading of the model has missed something.
 BLIND = 0.06
+# People write models so that rates and widths are positive, so only this share of negative draws is kept.
+NEGATIVE = 0.6
 
 
 class Draws:
@@ -43,8 +45,11 @@ class Draws:
         value = self._at(self.rows(site)[0])
         values = np.broadcast_to(site.parameter(self.graph, handle, value), self.shape)
         usable = (values >= low) & (values <= high) & np.isfinite(values)
+        if site.kind not in ("shift", "base", "free") and not (site.kind == "slope" and site.leader != site.place):
+            usable &= (values > 0) | self._chance(NEGATIVE * (site.kind != "wave"))
         if not usable.all():
-            values = np.where(usable, values, site.parameter(self.graph, -handle, value))
+            opposite = site.parameter(self.graph, -handle, value)
+            values = np.where(usable | np.isnan(opposite), values, opposite)
         blind = self._chance(BLIND) | ~np.isfinite(values)
         values = np.where(blind, self._free(site), values)
         if np.isinf(low) and np.isinf(high):
@@ -105,7 +110,7 @@ class Draws:
     def _exponent(self, site: Site) -> np.ndarray:
         anchor, partner = (np.log(np.abs(self._at(rows)(site.other))) for rows in self.rows(site))
         size = np.where(self._chance(0.2), self._spread(0.3, 3) / np.abs(anchor - partner), np.inf)
-        return np.where(np.isfinite(size), size, self._spread(0.15, 5)) * self._sign(0.6)
+        return np.where(np.isfinite(size), size, self._spread(0.15, 5)) * self._sign()
 
     def _shift(self, site: Site) -> np.ndarray:
         assert site.other is not None
@@ -120,9 +125,9 @@ class Draws:
             target = np.where(self._chance(0.3 if site.pole else 0.02), -here * self._spread(0.3, 3), target)
         return -target if self.graph.nodes[site.path[1]].op == "add" else target
 
-    def _sized(self, site: Site, wanted: Any, per_unit: Any, positive: float = 0.7) -> np.ndarray:
+    def _sized(self, site: Site, wanted: Any, per_unit: Any) -> np.ndarray:
         """The handle that makes its term `wanted`, where a handle of one makes it `per_unit`."""
-        return np.abs(wanted / per_unit) ** (1 / site.degree) * self._sign(positive)
+        return np.abs(wanted / per_unit) ** (1 / site.degree) * self._sign()
 
     def _change(self, site: Site) -> np.ndarray:
         here, there = (site.term(self.graph, np.float64(1), self._at(rows)) for rows in self.rows(site))
@@ -133,7 +138,11 @@ class Draws:
         return np.where(self._chance(0.12), self._spread(0.02, 30), self._spread(0.4, 2.5))
 
     def _slope(self, site: Site) -> np.ndarray:
-        return self._sized(site, self._gentle(), self._change(site))
+        change = self._change(site)
+        if site.leader == site.place:
+            return self._sized(site, self._gentle(), change)
+        # Around a centre the argument mostly falls, as for a peak.
+        return np.abs(self._sized(site, self._gentle(), change)) * np.sign(change) * self._sign(0.92)
 
     def _wave(self, site: Site) -> np.ndarray:
         if site.carrier not in self.survey.features:
@@ -146,7 +155,7 @@ class Draws:
         last = self.survey.extent[self.which, None] - 1
         ends = self._at(0 * last), self._at(last)
         turn = site.term(self.graph, np.float64(1), ends[1]) - site.term(self.graph, np.float64(1), ends[0])
-        return self._sized(site, bins * unit[:, None] * (ends[1](site.carrier) - ends[0](site.carrier)), turn, 1)
+        return self._sized(site, bins * unit[:, None] * (ends[1](site.carrier) - ends[0](site.carrier)), turn)
 
     def _base(self, site: Site) -> np.ndarray:
         here, there = (self._at(rows)(site.other) for rows in self.rows(site))
