@@ -20,7 +20,7 @@ from jaxgd.fitting.search.condense import ROWS, condense
 
 # Distances tried from the centre, as multiples of its own value: enough for a timestamp, and for a value of about 0.
 LADDER = 2.0 ** np.arange(-48, 80, 0.25)
-# The view reaches to where the MSE has risen by this part of a flat line's, which is where a model's shape shows.
+# The view reaches to where the MSE has risen by this part of what the model explains: there its shape shows.
 RISE = 0.25
 # A slanted valley is longer than its width along either axis. The rise is multiplied by up to this to follow it.
 MOST_SLANT = 6.0
@@ -76,7 +76,8 @@ def view(land: Landscape, chosen: Sequence[int], visited: Sequence[np.ndarray] =
     """(low, high) for each chosen parameter: the valley times `zoom`, the nearer minima and all `visited` points."""
     centre = land.centre[chosen]
     own = float(land.at(chosen, list(centre[:, None]))[0])
-    rise = max(RISE * land.flat, min(3 * own, land.flat)) or own or 1.0
+    explained = max(abs(land.flat - own), own / 50) or 1.0
+    rise = float(np.clip(3 * own, RISE * explained, explained))
     offsets = np.where(centre == 0, 2.0**-16, np.abs(centre))[:, None] * LADDER
     with np.errstate(all="ignore"):
         rises = [
@@ -100,9 +101,9 @@ def view(land: Landscape, chosen: Sequence[int], visited: Sequence[np.ndarray] =
 
 
 def _reach(offsets: np.ndarray, rises: np.ndarray, wanted: float) -> np.ndarray:
-    """How far down and up to go for the `wanted` rise, or for most of the rise on a side that levels off below it."""
-    tops = np.minimum(wanted, 0.8 * np.where(np.isfinite(rises), rises, 0).max(axis=1, keepdims=True))
-    ends = ((rises >= tops) & (tops > 1e-9 * wanted)) | ~np.isfinite(rises)
+    """How far down and up to go for the `wanted` rise, or to where the MSE levels off below that."""
+    further = np.pad(rises[:, 4:], ((0, 0), (0, 4)), "edge")  # at twice the distance
+    ends = ~(rises < wanted) | ((rises > 1e-3 * wanted) & (further / 1.3 < rises))
     found, size = np.where(ends.any(axis=1), offsets[ends.argmax(axis=1)], np.inf), offsets[0] / LADDER[0]
     if np.isinf(found).all():  # the parameter changes nothing
         return np.full(2, size)
@@ -138,7 +139,8 @@ def of_fit(problem: Problem, rows: Rows, record: Record) -> Landscape:
     minima = [centre] * (record.status == Status.CONVERGED) + [values[:size] for values, *_ in record.others]
     if record.status == Status.DIVERGED:
         start = np.ones(size) if record.path is None else record.path[0, :size]
-        centre = stage(data, np.clip(start, problem.low, problem.high), BASIN_STEPS).params
+        end = stage(data, np.clip(start, problem.low, problem.high), BASIN_STEPS)
+        centre, minima = end.params, [end.params] * bool(end.is_sound())
     own = stage(data, centre, 0)
     few = functools.cache(lambda: _Few(data, centre, own.mse))
     return Landscape(
@@ -156,7 +158,9 @@ def of_fit(problem: Problem, rows: Rows, record: Record) -> Landscape:
 def _values(data: Dataset, points: np.ndarray) -> np.ndarray:
     length = next((length for length in POINTS if length >= len(points)), len(points))
     padded = points.take(np.arange(length), axis=0, mode="clip")
-    found = data.run(programs.values, variant_of(data.problem), pack_orders(data.problem, points[0]), padded, plain=False)
+    found = data.run(
+        programs.values, variant_of(data.problem), pack_orders(data.problem, points[0]), padded, plain=False
+    )
     return np.asarray(found)[: len(points)]
 
 
@@ -181,7 +185,10 @@ class _Few:
         return self.shift + self.scale * _values(self.data, points)
 
     def descend(self, starts: np.ndarray, exact: bool) -> Ends:
-        batch, starts = Batch(self.data.problem, self.data.rows.stacked(), len(starts)), np.vstack([self.centre, starts])
+        batch, starts = (
+            Batch(self.data.problem, self.data.rows.stacked(), len(starts)),
+            np.vstack([self.centre, starts]),
+        )
         end = descend_many(batch, starts, np.zeros(len(starts), int), BASIN_STEPS, 1e-12, exact=exact)
         with np.errstate(all="ignore"):
             floor = float(np.nan_to_num(4 * end.noise[0]))

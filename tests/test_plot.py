@@ -1,0 +1,259 @@
+"""What the pictures hold, read back from their artists and compared with NumPy."""
+
+import io
+import os
+import subprocess
+import sys
+import warnings
+
+import jax
+import jax.numpy as jnp
+import matplotlib
+import numpy as np
+import optax
+import pytest
+from conftest import BLOG
+from matplotlib.collections import LineCollection, PathCollection, PolyCollection, QuadMesh
+from matplotlib.contour import ContourSet
+from matplotlib.figure import Figure
+from scipy import stats
+
+import jaxgd
+from jaxgd import plot
+from jaxgd.edges.drawing.lettering import _families_with
+
+LINE = "a*x + b"
+X = np.linspace(0, 4, 24)
+WAVE = np.sin(3 * X) + 0.8 * np.sin(7 * X)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if "matplotlib.pyplot" in sys.modules:
+        sys.modules["matplotlib.pyplot"].close("all")
+
+
+@pytest.fixture
+def line(blog):
+    return jaxgd.fit(LINE, *blog, init={"a": 1, "b": 1}, record=True)
+
+
+def straight(params, x):
+    return params["a"] * x + params["b"]
+
+
+def artists(ax, kind):
+    return [each for each in ax.collections if isinstance(each, kind)]
+
+
+def dots(ax, which=0):
+    return np.asarray(artists(ax, PathCollection)[which].get_offsets())
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def render(ax):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        ax.figure.savefig(io.BytesIO(), format="png", dpi=40)
+
+
+def contour_lines(ax):
+    (lines,) = (each for each in artists(ax, ContourSet) if not each.filled)
+    return zip(lines.levels, (path.vertices for path in lines.get_paths()), strict=True)
+
+
+def line_mse(points, x, y):
+    return np.mean((points[:, :1] * x + points[:, 1:] - y) ** 2, axis=1)
+
+
+def test_a_fit_shows_the_data_the_line_its_band_and_the_residuals(blog):
+    x, y = blog
+    ax = jaxgd.fit("users ~ a*views + b", BLOG).plot()
+    below, best = ax.figure.axes[1], np.polyfit(x, y, 1)
+    assert (below.get_xlabel(), ax.get_ylabel()) == ("views", "users")
+    np.testing.assert_array_equal(dots(ax), np.column_stack(blog))
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), np.polyval(best, ax.lines[0].get_xdata()))
+    np.testing.assert_allclose(dots(below)[:, 1], y - np.polyval(best, x))
+
+    at, edge = artists(ax, PolyCollection)[0].get_paths()[0].vertices.T
+    spread = np.std(y - np.polyval(best, x), ddof=2) * np.sqrt((1 + (at - x.mean()) ** 2 / x.var()) / 8)
+    np.testing.assert_allclose(np.abs(edge - np.polyval(best, at)), stats.t.ppf(0.975, 6) * spread)
+
+
+def test_sigma_becomes_error_bars(blog):
+    sigma = np.linspace(60, 90, 8)
+    bars = artists(jaxgd.fit(LINE, *blog, sigma=sigma).plot(), LineCollection)[0].get_segments()
+    np.testing.assert_allclose(np.ptp(np.array(bars)[:, :, 1], axis=1), 2 * sigma)
+
+
+def test_discounted_rows_are_marked_even_after_a_gap(random):
+    y = 2 * X + random.uniform(-0.1, 0.1, len(X))
+    y[[2, 9, 20]] += [np.nan, 5, -5]
+    with pytest.warns(jaxgd.FitWarning):
+        ax = jaxgd.fit(LINE, X, y, loss="huber", init={"a": 2, "b": 0}).plot()
+    np.testing.assert_array_equal(dots(ax, 1)[:, 0], X[[9, 20]])
+
+
+def test_a_million_rows_are_thinned_without_losing_a_single_spike(line, random):
+    x, y = np.linspace(0, 3000, 10**6), random.normal(size=10**6)
+    y[123_457] = 50
+    shown = dots(line.plot(data=x, y=y, residuals=False))
+    assert len(shown) < 100_000 and shown[:, 1].max() == 50
+
+
+def test_several_inputs_give_observed_against_predicted_and_array_entries_have_names(random):
+    x = random.normal(size=(30, 2))
+    y = x @ [1, 2] + random.normal(0, 0.1, 30)
+    fit, best = jaxgd.fit(lambda x, w: x @ w, x, y, init={"w": np.zeros(2)}), np.linalg.lstsq(x, y)[0]
+    np.testing.assert_allclose(dots(fit.plot()), np.column_stack([x @ best, y]))
+    along, heights = plot.section(fit, "w[1]").lines[0].get_data()
+    np.testing.assert_allclose(heights, np.mean((best[0] * x[:, 0] + along[:, None] * x[:, 1] - y) ** 2, axis=1))
+
+
+def test_a_function_that_mixes_rows_is_drawn_at_those_rows_only(blog):
+    x, y = blog
+    curve = jaxgd.fit(lambda x, a: a * jnp.cumsum(x), x, y).plot().lines[0]
+    sums = np.cumsum(x)
+    np.testing.assert_allclose(curve.get_xydata(), np.column_stack([x, sums * (sums @ y) / (sums @ sums)])[x.argsort()])
+
+
+def test_a_diverged_fit_and_one_with_no_error_bars_can_still_be_drawn(blog):
+    with pytest.warns(jaxgd.FitWarning):
+        diverged, bare = jaxgd.fit(LINE, *blog, learning_rate=1e-3, record=True), jaxgd.fit(LINE, [0, 1], [1, 3])
+    render(bare.plot())
+    render(plot.history(diverged))
+    render(ax := diverged.plot())
+    assert "fit (diverged)" in legend(ax) and ax.get_ylim()[1] < 2 * blog[1].max()
+    render(ax := plot.contours(diverged))
+    assert 0 < ax.get_xlim()[0] < np.polyfit(*blog, 1)[0] < ax.get_xlim()[1] < 2
+
+
+def test_a_loaded_fit_asks_for_data_and_takes_it(tmp_path, blog):
+    jaxgd.fit("log(users) ~ a*views + b", BLOG).save(tmp_path / "fit.json")
+    loaded = jaxgd.load(tmp_path / "fit.json")
+    for picture in (plot.fit, plot.contours):
+        with pytest.raises(jaxgd.InputError, match="loaded"):
+            picture(loaded)
+    np.testing.assert_allclose(dots(loaded.plot(data=BLOG))[:, 1], np.log(blog[1]))
+
+
+def test_two_fits_share_one_panel_of_residuals(line):
+    ax = Figure().subplots(1, 2)[0]
+    assert line.plot(ax, label="_first") is line.plot(ax, label="second") is ax
+    assert len(ax.figure.axes) == 3 and legend(ax) == ["_first", "second"]
+
+
+def test_names_are_shown_as_typed(blog):
+    x, y = "$\\nonsense{$ <b>", "=_[red]$x^$"
+    fit = jaxgd.fit(f"`{y}` ~ a*`{x}` + b", dict(zip((x, y), blog, strict=True)))
+    ax = fit.plot(label="_$^$", residuals=False)
+    render(ax)
+    assert (ax.get_xlabel(), ax.get_ylabel(), legend(ax)) == (x, y, ["_$^$"])
+
+
+def test_japanese_names_find_their_glyphs_when_saved_later(blog):
+    if not _families_with(frozenset(map(ord, "閲覧"))):
+        pytest.skip("no Japanese font is installed")
+    fit = jaxgd.fit("利用者 ~ 傾き*閲覧 + b", {"閲覧": blog[0], "利用者": blog[1]})
+    before = matplotlib.rcParams["font.family"].copy()
+    render(fit.plot(label="ブログ"))
+    assert matplotlib.rcParams["font.family"] == before
+
+
+def test_drawing_needs_no_display_whatever_the_backend():
+    code = """
+import sys, jaxgd
+assert "matplotlib" not in sys.modules
+from jaxgd.edges.drawing.canvas import axes_or_new
+import io, matplotlib
+axes_or_new(None).figure.savefig(io.BytesIO())
+assert "matplotlib.pyplot" not in sys.modules and matplotlib.get_backend() == "TkAgg"
+from matplotlib import pyplot
+pyplot.switch_backend("agg")
+assert axes_or_new(None).figure is pyplot.gcf()
+"""
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"MPLBACKEND": "TkAgg", "DISPLAY": ""}, check=True)
+
+
+def test_contours_lie_at_their_levels_and_carry_the_path(line, blog):
+    ax = plot.contours(line, "b", "a", levels=[1e4, 1e5])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("b", "a")
+    assert [text.get_text() for text in ax.texts] == ["10000", "1e5"]
+    for level, points in contour_lines(ax):
+        np.testing.assert_allclose(line_mse(points[:, ::-1], *blog), level, rtol=0.01)
+    np.testing.assert_allclose(ax.lines[0].get_xydata()[[0, -1]], [[1, 1], np.polyfit(*blog, 1)[::-1]])
+
+
+def test_changing_units_changes_only_the_units_of_the_view(blog):
+    plain, scaled = (plot.contours(jaxgd.fit(LINE, blog[0] * kx, blog[1] * ky)) for kx, ky in [(1, 1), (1e9, 1e-12)])
+    np.testing.assert_allclose(scaled.get_xlim(), np.multiply(plain.get_xlim(), 1e-21), rtol=1e-6)
+    np.testing.assert_allclose(scaled.get_ylim(), np.multiply(plain.get_ylim(), 1e-12), rtol=1e-6)
+
+
+def test_contours_of_large_data_are_those_of_all_its_rows(random):
+    x = random.uniform(0, 1, 10_000)
+    y = 3 * x + random.normal(size=len(x))
+    for level, points in contour_lines(plot.contours(jaxgd.fit(LINE, x, y))):
+        np.testing.assert_allclose(line_mse(points[::20], x, y), level, rtol=0.01)
+
+
+def test_a_path_on_the_surface_is_at_the_height_of_the_mse(line, blog):
+    render(ax := plot.surface(line))
+    a, b, height = ax.lines[0].get_data_3d()
+    np.testing.assert_allclose(height, line_mse(np.column_stack([a, b]), *blog))
+
+
+def test_the_runs_of_a_vmap_are_drawn_one_by_one_up_to_their_own_last_step(float64):
+    starts = {"a": np.array([0.0, 3.0]), "b": np.array([0.1, -2.0])}
+    runs = jax.vmap(lambda w: jaxgd.descend(straight, w, X, WAVE, optax.sgd(0.1), gtol=0.1, max_steps=99, record=True))(
+        starts
+    )
+    histories = plot.history(runs).lines
+    paths = plot.contours((straight, {"a": 0, "b": 0}, X, WAVE), paths=runs).lines[:4:2]
+    for history, path, steps in zip(histories, paths, runs.steps, strict=True):
+        assert len(history.get_ydata()) == steps + 1 < 100
+        np.testing.assert_allclose(history.get_ydata(), line_mse(path.get_xydata(), X, WAVE))
+
+
+def test_each_minimum_is_a_curve_and_has_its_own_basin():
+    fit = jaxgd.fit("a*sin(w*x)", X, WAVE, init=[{"a": 1, "w": 3}, {"a": 1, "w": 7}], starts=2)
+    for curve, minimum in zip(plot.minima(fit).lines, fit.minima, strict=True):
+        x, y = curve.get_data()
+        np.testing.assert_allclose(y, minimum.params["a"] * np.sin(minimum.params["w"] * x), atol=1e-12)
+    ax = plot.basins(fit, "w", "a", ranges={"w": (3, 7), "a": (0.8, 1)}, side=2)
+    np.testing.assert_array_equal(artists(ax, QuadMesh)[0].get_array(), [[0, 1], [0, 1]])
+
+
+def test_basins_of_the_core_count_starts_that_diverged_apart(float64):
+    def root(params, x):
+        return jnp.sqrt(params["a"]) * x + params["b"]
+
+    starts = {"a": np.array([-1.0, 1, 2, 3, -2]), "b": np.arange(5.0)}
+    run = jax.vmap(lambda w: jaxgd.descend(root, w, X, X + WAVE))(starts)
+    lowest = f"MSE {line_mse(np.polyfit(X, X + WAVE, 1)[None], X, X + WAVE)[0]:.3g}"
+    assert legend(plot.basins(run, starts=starts))[:2] == [f"{lowest}: 3 starts", "not converged: 2 starts"]
+    ax = plot.basins((root, {"a": 1, "b": 0}, X, X + WAVE), ranges={"a": (-1, 3)}, side=4)
+    assert legend(ax)[:2] == [f"{lowest}: 12 starts", "not converged: 4 starts"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: plot.contours(fit, "c"), "not among the free parameters, a and b"),
+        (lambda fit: plot.contours(fit, "a", "a"), "each once"),
+        (lambda fit: plot.contours(fit, ranges={"a": (1, 0)}), "in that order"),
+        (lambda fit: plot.contours(fit, levels=5), "list of MSEs"),
+        (lambda fit: plot.surface(fit, ax=Figure().subplots()), "3-D axes"),
+        (lambda fit: plot.basins(fit, starts={"a": [1]}), "Run from vmap"),
+        (lambda fit: plot.history(jaxgd.fit(LINE, X, X + WAVE)), "record=True"),
+        (lambda fit: plot.fit([fit]), "takes a Fit"),
+        (lambda fit: fit.plot(data=X), "y="),
+    ],
+)
+def test_a_request_that_cannot_be_drawn_gets_a_reason(line, call, message):
+    with pytest.raises(jaxgd.InputError, match=message):
+        call(line)
