@@ -200,6 +200,12 @@ def test_predictions_have_the_textbook_intervals_and_keep_gaps(cli, blog, option
     assert Path("out.csv").read_text() == out
 
 
+@pytest.mark.parametrize("gap", ["", '""', "NA"])
+def test_a_gap_in_a_single_column_keeps_its_place(cli, gap):
+    Path("new.csv").write_text(f"views\n1\n{gap}\n3\n\n")
+    np.testing.assert_equal(column(rows_of(cli("predict", "blog.json", "new.csv")[1]), "views"), [1, np.nan, 3])
+
+
 def test_groups_are_fitted_saved_drawn_and_predicted_with_their_names_as_text(cli):
     slopes = {"=1+1": -2.0, "-5": 3.0, "@$a$ [red]": 4.0}
     lines = [f"{name},{x},{slope * x + 1}" for name, slope in slopes.items() for x in range(5)]

@@ -58,7 +58,7 @@ def _object(fields: dict[str, Any], between: str, opening: str, closing: str) ->
 
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist() if np.isfinite(value).all() else _plain(value.tolist())
+        return value.tolist() if np.isfinite(np.asarray(value)).all() else _plain(value.tolist())
     if isinstance(value, float):
         return _SPELLINGS.get(repr(value), value)
     if hasattr(value, "_asdict"):

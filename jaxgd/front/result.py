@@ -109,8 +109,9 @@ class Fit:
     def model_for(self, columns: tuple[np.ndarray, ...]) -> Model:
         """The model as it was fitted, if it can take these columns, and otherwise traced for them."""
         layout, widths = self.record.layout, tuple(column.shape[1:] for column in columns)
-        if self.problem and self.rows and widths == tuple(column.shape[1:] for column in self.rows.columns):
-            if self.problem.model.row_wise or len(columns[0]) == len(self.rows.y):
+        if self.problem and self.rows:
+            same_widths = widths == tuple(column.shape[1:] for column in self.rows.columns)
+            if same_widths and (self.problem.model.row_wise or len(columns[0]) == len(self.rows.y)):
                 return self.problem.model
         return self._make(tuple(layout.shapes.values()), layout.fixed, len(columns[0]), widths)
 

@@ -89,8 +89,11 @@ class Delimited(Grid):
         tail = (row.cells for line in reversed(records.last_lines) for row in split([line], separator) if row.width)
         self.tail = list(itertools.islice(tail, min(TAIL_ROWS, self.length)))[::-1] or [[]]
 
+    def positions(self) -> np.ndarray:
+        return np.arange(self._records.total)[self._rows]
+
     def place(self, row: int) -> str:
-        return self._records.place(self._records.starts[np.arange(self._records.total)[self._rows][row]])
+        return self._records.place(self._records.starts[self.positions()[row]])
 
     def cells(self, index: int) -> list[str]:
         if index not in self._texts:

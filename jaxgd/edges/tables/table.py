@@ -48,6 +48,10 @@ class Table(ABC):
     def cell(self, row: int, index: int) -> str:
         return f'{self.place(row)}, column "{self.names[index]}"'
 
+    def positions(self) -> np.ndarray | None:
+        """Each row's number in a file whose empty rows were skipped, counting those too."""
+        return None
+
     def header_place(self) -> str:
         return self.source
 

@@ -96,6 +96,9 @@ class Sheet(Grid):
         self.sample = [[cell for cell in row if isinstance(cell, str)] for row in self._rows[:HEAD_LINES]]
         self.tail = [list(map(_text, row)) for row in self._rows[-TAIL_ROWS:]]
 
+    def positions(self) -> np.ndarray:
+        return np.array(self._lines) - self.layout.start
+
     def place(self, row: int) -> str:
         return f"{self.source}, row {self._lines[row] + 1}"
 

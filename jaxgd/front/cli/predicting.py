@@ -38,6 +38,8 @@ def predict_file(
 
     table = open_table(file, [*input_names(description), *([by] if by else []), *noise.values()], **reading)
     inputs = dict(zip(description.inputs.values(), inputs_for(description, table)[0], strict=True))
+    if len(table.names) == 1 and not (noise or by) and (positions := table.positions()) is not None:
+        inputs = {name: _spaced(column, positions) for name, column in inputs.items()}
     spreads = {what: table.numbers(column_named(table, column)) for what, column in noise.items()}
     columns = list(inputs.items())
     if any(column.ndim != 1 for _, column in columns):
@@ -59,6 +61,13 @@ def predict_file(
     if len(parse(description.text).target) > 1:
         console.tell("Note", f"The predictions are of {description.target}, the formula's left side.")
     console.emit(csv_output.blocks(csv_output.distinct([*columns, *results.items()])), output)
+
+
+def _spaced(column: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """In a file of one column, an empty row is how a gap is written."""
+    whole = np.full(positions[-1] + 1, np.nan)
+    whole[positions] = column
+    return whole
 
 
 def _at(columns: Named, rows: Any) -> Named:
