@@ -194,6 +194,17 @@ def test_changing_units_changes_only_the_units_of_the_view(blog):
     np.testing.assert_allclose(scaled.get_ylim(), np.multiply(plain.get_ylim(), 1e-12), rtol=1e-6)
 
 
+def test_an_axis_far_from_zero_keeps_every_digit_of_its_offset(line):
+    render(ax := plot.section(line, "b", ranges={"b": (1.7e9 + 0.300, 1.7e9 + 0.301)}))
+    assert ax.xaxis.get_offset_text().get_text().endswith("+1700000000.3")
+
+
+def test_a_descent_in_float32_is_drawn_without_warnings():
+    run = jaxgd.descend(straight, {"a": 1, "b": 1}, X, WAVE, optax.sgd(0.1), max_steps=5, record=True)
+    ax = plot.contours((straight, run, X, WAVE))
+    np.testing.assert_allclose(line_mse(ax.lines[0].get_xydata(), X, WAVE), run.path.mse, rtol=1e-5)
+
+
 def test_contours_of_large_data_are_those_of_all_its_rows(random):
     x = random.uniform(0, 1, 10_000)
     y = 3 * x + random.normal(size=len(x))

@@ -127,7 +127,8 @@ class _Scene:
         usable = x[x > 0 if self.log_x else np.isfinite(x)]
         if not len(usable):
             return usable
-        even = (np.geomspace if self.log_x else np.linspace)(usable.min(), usable.max(), SMOOTH)
+        low, high = usable.min(), usable.max()
+        even = np.geomspace(low, high, SMOOTH) if self.log_x else np.linspace(low, high, SMOOTH)
         return np.union1d(even, x[curves.visible(x, self.predicted, self.log_x)])
 
     def curve(self, values: np.ndarray) -> np.ndarray:

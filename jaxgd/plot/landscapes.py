@@ -114,8 +114,8 @@ def basins(
     ranks, leaders = basins_of(ends)
     ready: Axes = axes_or_new(ax)
     drawn = terrain.draw_basins(ready, points, ranks, ends.mse[leaders])
-    terrain.frame(ready, limits)
     name_axes(ready, x=f"starting {shown[0]}", y=f"starting {shown[1]}")
+    terrain.frame(ready, limits)
     best = ends.params[ranks == 0][:, chosen]
     best = best[_within(limits, best)]
     # The best curve may have several forms, such as with a phase plus 2π. The most central one is marked.
@@ -166,6 +166,6 @@ class _Cut:
         return np.column_stack([points, np.where(_within(self.ranges, points), heights, np.nan)])
 
     def framed(self, ax: Any) -> Any:
-        terrain.frame(ax, self.ranges)
         name_axes(ax, **dict(zip("xy", self.names, strict=False)))
+        terrain.frame(ax, self.ranges)
         return ax

@@ -22,6 +22,7 @@ def colour(index: int) -> str:
 
 def drawable(values: Any) -> np.ndarray:
     """`values`, with NaN for those that no axis can hold."""
+    values = np.asarray(values, float)
     return np.where(np.abs(values) < LARGEST, values, np.nan)
 
 

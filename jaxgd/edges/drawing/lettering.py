@@ -9,6 +9,14 @@ from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
+from matplotlib.ticker import ScalarFormatter
+
+
+class _WholeOffset(ScalarFormatter):
+    """Matplotlib rounds an axis's offset to ten digits, which would drop a timestamp's fraction of a second."""
+
+    def format_data(self, value: float) -> str:
+        return super().format_data(value) if f"{value:.10g}" == f"{value:.15g}" else self.fix_minus(f"{value:.15g}")
 
 
 def as_typed(text: Text, words: str) -> None:
@@ -22,8 +30,10 @@ def as_typed(text: Text, words: str) -> None:
 
 def name_axes(ax: Any, **names: str) -> None:
     """Label the axes given as ``x=``, ``y=`` and ``z=``."""
-    for axis, name in names.items():
-        as_typed(getattr(ax, f"{axis}axis").label, name)
+    for letter, name in names.items():
+        as_typed((axis := getattr(ax, f"{letter}axis")).label, name)
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            axis.set_major_formatter(_WholeOffset())
 
 
 def add_to_legend(ax: Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None:

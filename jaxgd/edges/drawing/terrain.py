@@ -51,8 +51,10 @@ def distinct_words(values: Sequence[float] | np.ndarray, least: int = 3) -> list
 def frame(ax: Any, ranges: np.ndarray) -> None:
     """Fix the view. Few ticks leave room for the long numbers that parameters have."""
     ax.set(**dict(zip(("xlim", "ylim"), ranges, strict=False)))
-    ax.locator_params(nbins=6)
-    ax.ticklabel_format(scilimits=(-3, 5))
+    for letter in "xy":
+        if getattr(ax, f"get_{letter}scale")() == "linear":
+            ax.locator_params(letter, nbins=6)
+            ax.ticklabel_format(axis=letter, scilimits=(-3, 5))
 
 
 def draw_contours(ax: Axes, grid: Grid, levels: np.ndarray) -> None:
@@ -107,6 +109,7 @@ def draw_surface(ax: Any, grid: Grid, reached: float) -> tuple[float, float]:
     ax.plot_surface(grid.x, grid.y, heights, cmap=shades, rstride=1, cstride=1, edgecolor=GREY, linewidth=0.1)
     if high > low:
         ax.set_zlim(low, high)
+    ax.ticklabel_format(scilimits=(-2, 4))
     for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
         axis.set_major_locator(MaxNLocator(4))
         # In three dimensions a common factor or offset is printed over the label, so it joins the label instead.
@@ -117,7 +120,7 @@ def draw_surface(ax: Any, grid: Grid, reached: float) -> tuple[float, float]:
     ax.zaxis.set_rotate_label(False)
     ax.zaxis.label.set_rotation(90)
     ax.view_init(elev=30, azim=-60)
-    ax.set_box_aspect(None, zoom=0.88)
+    ax.set_box_aspect(None, zoom=0.82)
     ax.tick_params(labelsize="small")
     return low, high
 

@@ -40,7 +40,8 @@ def draw_path(ax: Any, points: np.ndarray, shown: np.ndarray) -> Any:
 def draw_histories(ax: Axes, histories: Sequence[np.ndarray]) -> list[Any]:
     """The MSE is logarithmic, and so are the steps if there are many, or one descent has far more than another."""
     ax.set_yscale("log")
-    shown = np.concatenate([part for mse in histories for part in (mse[before_blowing_up(mse)], drawable(mse[:2]))])
+    all_rise = not any(mse[-1] < mse[0] for mse in histories)  # then the rise is what there is to see
+    shown = drawable(np.concatenate([mse if all_rise else mse[before_blowing_up(mse)] for mse in histories]))
     shown = shown[shown > 0]
     low, high = (shown.min(), shown.max()) if len(shown) else (1.0, 1.0)
     if ax.lines:
