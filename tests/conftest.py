@@ -41,3 +41,39 @@ def float64():
 
     with jax.enable_x64(True):
         yield
+
+
+_COMPILED = []
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one whenever JAX compiles."""
+    import jax
+
+    if not _COMPILED:
+        _COMPILED.append([])
+        jax.monitoring.register_event_duration_secs_listener(
+            lambda event, seconds, **_: event.endswith("backend_compile_duration") and _COMPILED[0].append(seconds)
+        )
+    _COMPILED[0].clear()
+    return _COMPILED[0]
+
+
+# Models that many tests share, since each new one takes a second or two to compile.
+LINE, DECAY, PEAK, WAVE = "a*x + b", "a*exp(-x/tau) + c", "a*exp(-(x - m)**2/(2*s**2)) + c", "a*sin(w*x + phi) + c"
+
+
+def decay(x, a, tau, c):
+    return a * np.exp(-x / tau) + c
+
+
+def peak(x, a, m, s, c):
+    return a * np.exp(-((x - m) ** 2) / (2 * s**2)) + c
+
+
+@pytest.fixture
+def decaying(random):
+    """A noisy decay with a = 3, tau = 2 and c = 1."""
+    x = np.linspace(0, 10, 50)
+    return x, decay(x, 3, 2, 1) + 0.05 * random.normal(size=50)

@@ -69,6 +69,10 @@ FAMILIES = {
     "two peaks": (summed(GAUSSIAN, 2), True, "even", lambda f: f.peaks(2)),
     "three peaks": (summed(GAUSSIAN, 3), True, "even", lambda f: f.peaks(3)),
     "three Lorentzians": (summed(LORENTZIAN, 3), True, "even", lambda f: f.peaks(3)),
+    "overlapping peaks on a decay": (
+        summed(GAUSSIAN, 3).replace(" c", " c*exp(-k*x)"), False, "even",
+        lambda f: f.peaks(3) | {f"s{k}": f.length(0.05, 0.13) for k in (1, 2, 3)} | {"c": 2 * f.size(False), "k": 1 / f.length(0.1, 0.5)},
+    ),
     "peak on a slope": ("b*x + " + summed(GAUSSIAN, 1), True, "even", lambda f: f.peaks(1) | {"b": f.size() / f.span}),
     "decay": ("a*exp(-x/tau) + c", False, "even", lambda f: {"a": f.size(), "tau": f.length(0.03, 1), "c": f.level()}),
     "growth from an offset": (

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.edges import derived
 from jaxgd.edges.rounding import MOST_DIGITS, full, with_error
 from jaxgd.edges.terminal import aligned, printable, visible
 from jaxgd.errors import counted, listed
@@ -150,7 +149,7 @@ def _quality(record: Record) -> str:
     figures = {"n": f"{record.n:,}", "R²": f"{record.r2:.{decimals}g}", "RMSE": f"{record.rmse:.4g}"}
     if record.weighting == "sigma":
         figures["reduced χ²"] = f"{record.reduced_chi2:.4g}"
-    figures |= {name.upper(): f"{value:.6g}" for name, value in derived.criteria(record).items()}
+    figures |= {name.upper(): f"{value:.6g}" for name, value in record.criteria.items()}
     return "   ".join(f"{name} = {figure.replace('nan', 'undefined')}" for name, figure in figures.items())
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.edges import derived
 from jaxgd.edges.writing import FilePath, atomic
 from jaxgd.errors import InputError, listed
 from jaxgd.fitting.loss import LOSSES
@@ -89,12 +88,12 @@ def _fields(record: Record) -> dict[str, Any]:
         "message": record.message,
         "warnings": record.doubts,
         **attributes("n", "dof", "rss", "mse", "rmse", "r2", "reduced_chi2"),
-        **derived.criteria(record),
+        **record.criteria,
         **attributes("covariance", "correlation", "steps"),
-        "gradient": derived.gradient(record),
+        "gradient": record.named_gradient,
         **attributes("minima", "search", "rule", "device", "weighting", "loss", "loss_scale", "discounted"),
         **attributes(*_SCALARS, "factor", "undetermined"),
-        "path": derived.path(record),
+        "path": record.named_path,
     }
 
 

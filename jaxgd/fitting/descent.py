@@ -116,7 +116,7 @@ def warmed_up(data: Dataset, start: np.ndarray) -> tuple[np.ndarray, int]:
     sample = Dataset(data.problem, data.rows.map(lambda array: array[chosen]), room_of=data)
     end = stage(sample, start, 200, 1e-8)
     # A feature that the sample barely sees explains little of it, and may have led the descent astray.
-    trusted = end.is_sound() and end.flat_rss > (end.count + 1000) * end.mse
+    trusted = end.is_sound() and end.flat_rss > (1 + 1000 / end.count) * end.inlier_rss
     return (end.params, int(end.steps)) if trusted else (start, 0)
 
 

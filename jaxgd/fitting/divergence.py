@@ -17,6 +17,14 @@ def diverged(data: Dataset, plan: Plan, start: np.ndarray, steps: int) -> Verdic
     return Verdict(Status.DIVERGED, [Doubt("diverged", cause)], np.zeros((0, size)), np.ones(size, bool))
 
 
+def impossible_rows(data: Dataset) -> np.ndarray:
+    """The rows at which a part of the model that has no parameter is not finite, as log(x) is at zero."""
+    with np.errstate(all="ignore"):
+        features = data.problem.model.graph.features(data.rows.stacked().columns).values()
+    broken = [~np.isfinite(values[0]) for values in features if not np.isnan(values).all()]  # all NaN means unknown
+    return np.flatnonzero(np.any([np.zeros(len(data.rows.y), bool), *broken], axis=0))
+
+
 def _cause(data: Dataset, plan: Plan, start: np.ndarray, steps: int) -> str:
     labels = data.problem.model.layout.labels
     first = stage(data, start, 0, exact=True)

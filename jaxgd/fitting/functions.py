@@ -116,7 +116,7 @@ def _model(recipe: _Recipe) -> Model:
 
 def _explain(error: Exception) -> str:
     errors = jax.errors
-    if isinstance(error, errors.TracerBoolConversionError):
+    if isinstance(error, errors.TracerBoolConversionError) or "truth value" in str(error):
         return (
             "The function branches on its input or on a parameter (if, and, or, min, max), which JAX cannot "
             "differentiate. Write jnp.where(condition, a, b), jnp.minimum or jnp.maximum instead."

@@ -148,6 +148,15 @@ class Graph:
                 chosen.add(place)
         return frozenset(chosen)
 
+    @functools.cached_property
+    def amplitudes(self) -> list[int]:
+        """The linear parameters that scale a term with a nonlinear one in it."""
+        found: set[int] = set()
+        for node in self.nodes:
+            if node.op in ("mul", "div") and node.parameters - self.linear:
+                found |= node.parameters & self.linear
+        return sorted(found)
+
     def features(self, columns: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
         """The value of each node that depends on the data alone, from columns shaped (curves, rows, ...)."""
         values: dict[int, Any] = {}

@@ -42,6 +42,11 @@ def reshaped(loss: str, residuals: Array, scale: Any) -> Array:
     return residuals if loss == "squared" else residuals * jnp.sqrt(ROBUST[loss].shrink((residuals / scale) ** 2))
 
 
+def outlying(loss: str) -> float:
+    """The residual, in units of the scale, from which a row counts as discounted."""
+    return DISCOUNTED_FROM / ROBUST[loss].tuning
+
+
 def spread(residuals: np.ndarray, fitted: int = 0) -> np.ndarray:
     """A standard deviation that outliers barely move, along the last axis and leaving out NaNs.
 

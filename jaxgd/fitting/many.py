@@ -13,7 +13,7 @@ from jaxgd.fitting.divergence import diverged
 from jaxgd.fitting.noise import misses_a_pattern
 from jaxgd.fitting.packing import GAIN, End
 from jaxgd.fitting.problem import Plan, Problem, Rows
-from jaxgd.fitting.projection import MSE, PARAMS
+from jaxgd.fitting.projection import MSE, PARAMS, STEPS
 from jaxgd.fitting.record import Search
 from jaxgd.fitting.robust import fit_with_scale, outliers_of, without_outliers
 from jaxgd.fitting.search.condense import ROWS, condense
@@ -49,12 +49,14 @@ class Many:
         self.scales = np.full(self.count, problem.loss_scale or 1.0) if robust else None
         self.estimates_scale = robust and problem.loss_scale is None
         self.searched, self.reached = np.zeros(self.count, int), np.ones(self.count, int)
+        self.head_start = np.zeros(self.count)  # the steps that the search took
         self.pattern = np.zeros(self.count, bool)
         self._verdicts: dict[int, tuple[End, Verdict]] = {}
 
         self.start = self._given()[:, 0]
         self.whole = plan.init.shape[1] == 1 and (plan.starts or 1) == 1 and not np.isnan(plan.init).any()
         self.end, self.sound = self._studied() if plan.studies_a_method else self._by_default_rule()
+        self.end.steps[:] += self.head_start * (self.searched > 0)
         self.status, self.kinds = self._judged()
 
     def _given(self) -> np.ndarray:
@@ -177,6 +179,7 @@ class Many:
             found, explorer = run(curves)
             self.searched[part] = np.sum(~np.isnan(found[..., PARAMS]) | np.isfinite(found[..., MSE]), axis=1)
             self.reached[part] = np.sum(found[..., MSE] <= found[:, :1, MSE] * (1 + 1e-5), axis=1)
+            self.head_start[part] = np.nan_to_num(found[:, 0, STEPS])
             params = np.where(np.isfinite(found[:, :1, MSE]), found[:, 0, PARAMS:], self.start[part])
             best[start : start + len(part)] = self._forms(part, params, explorer)
             if problem.progress:

@@ -63,7 +63,7 @@ def pack_orders(
 
 _SCALARS = (
     *("mse", "steps", "status", "radius", "count", "noise", "remaining", "condition", "skew"),
-    *("tss", "flat_rss", "raw_rss", "scatter", "mark", "roughness"),
+    *("tss", "flat_rss", "raw_rss", "inlier_rss", "scatter", "mark", "roughness"),
 )
 
 
@@ -85,7 +85,8 @@ class End:
     condition: Any  # of JᵀJ with unit columns
     skew: Any  # how far `bend` is from the identity
     tss: Any  # the raw sum of squares about the mean
-    flat_rss: Any  # what is minimised, for a constant in place of the model
+    flat_rss: Any  # the weighted one, with a limit on each term under a robust loss
+    inlier_rss: Any  # the weighted sum of squared residuals, without the rows that a robust loss discounts
     raw_rss: Any
     scatter: Any  # the MSE, or what stands for it in the covariance under a robust loss
     mark: Any  # tells curves of equal MSE apart
@@ -125,6 +126,11 @@ class End:
     def __getitem__(self, index: Any) -> "End":
         return End(self.packed[index], self.size)
 
+    def is_minimum(self) -> bool:
+        """Whether one end is a proper minimum. Poor ones have large residuals, and are far from `is_sound`."""
+        near = self.remaining <= GAIN * self.mse + self.noise and self.condition < 1e20
+        return bool(near and self.status != Status.DIVERGED and _is_regular(self.bend, 1e-3))
+
     def is_sound(self) -> Any:
         """Whether this is plainly a minimum with usable error bars. If not, the verdict takes a closer look.
 
@@ -139,7 +145,7 @@ class End:
         return sound
 
 
-def _is_regular(bend: np.ndarray) -> np.ndarray:
+def _is_regular(bend: np.ndarray, least: float = 0.1) -> np.ndarray:
     bend = np.where(np.abs(bend) < 1e9, bend, 1e9)
     values = np.linalg.eigvalsh((bend + np.swapaxes(bend, -1, -2)) / 2)
-    return (values[..., 0] > 0.1) & (values[..., -1] < 10)
+    return (values[..., 0] > least) & (values[..., -1] < 1 / least)

@@ -29,11 +29,18 @@ class Lowest(NamedTuple):
     is_saddle: bool = False
 
 
+class Escape(NamedTuple):
+    """A valley that leads to infinity."""
+
+    growing: list[int]
+    shrinking: list[int]
+    is_lower: bool  # whether the MSE is still falling along it
+
+
 class Probes:
     def __init__(self, data: Dataset, end: End) -> None:
         self.data, self.problem, self.end = data, data.problem, end
         self.margin = GAIN * end.mse + 4 * end.noise
-        self.found_lower = False  # by following a valley
         self.norms = np.linalg.norm(end.root, axis=0)
         self.units = 1 / np.where(self.norms > 1e-150, self.norms, 1e150)  # a step that changes the residuals by one
         # A derivative that is only rounding would act as a random column, so it is left out.
@@ -77,8 +84,8 @@ class Probes:
         # One that merely sits near zero has a derivative that holds over a step large enough to be felt.
         size = math.sqrt(max(1e-4 * end.mse / end.count, 1e4 * end.noise))
         steps = np.diag(self.units * size)[slight]
-        rises = np.mean(self.mse_at(np.stack([steps, -steps])) - end.mse, axis=0)
-        slight[slight] = ~((rises > size**2 / 100) & (rises < 100 * size**2)) | (self.norms[slight] == 0)
+        changes = np.abs(np.mean(self.mse_at(np.stack([steps, -steps])) - end.mse, axis=0)) / size**2
+        slight[slight] = ~((changes > 1e-3) & (changes < WILD)) | (self.norms[slight] == 0)
         return slight
 
     def is_idle(self, place: int) -> bool:
@@ -150,23 +157,23 @@ class Probes:
         value, problem = float(self.end.params[place]), self.problem
         return max(value + reach(-1), problem.low[place]), min(value + reach(1), problem.high[place])
 
-    def runs_off(self, place: int) -> bool:
+    def escape(self, place: int) -> Escape | None:
         """Whether the fit, with the others refitted, is as good further out in this parameter, and worse further in."""
         end, problem = self.end, self.problem
         if not end.params[place] or not problem.low[place] <= 3 * end.params[place] <= problem.high[place]:
-            return False
+            return None
         further = self._profile(place, end.params, 3)
         if not further.mse <= end.mse + self.margin:
-            return False
-        if further.mse < end.mse - self.margin:
-            self.found_lower = True
-            return True
+            return None
+        growing = np.flatnonzero(np.abs(further.params) > 1.4 * np.abs(end.params)).tolist()
+        shrinking = np.flatnonzero(np.abs(further.params) < 0.7 * np.abs(end.params)).tolist()
+        found = Escape(growing, shrinking, further.mse < end.mse - self.margin)
         point = end
-        for _ in range(12):
+        for _ in range(12 * (not found.is_lower)):
             point = self._profile(place, point.params, 0.1)
             if not point.mse <= end.mse + self.margin:
-                return bool(np.isfinite(point.mse))
-        return False
+                return found if np.isfinite(point.mse) else None
+        return found if found.is_lower else None
 
     def _profile(self, place: int, start: np.ndarray, factor: float) -> End:
         low, high, start = self.problem.low.copy(), self.problem.high.copy(), start.copy()

@@ -22,7 +22,7 @@ from jaxgd.core.objective import Objective, Point
 from jaxgd.core.optimizers import Optimizer
 from jaxgd.core.path import Log
 from jaxgd.core.rules import Transformation, scale_by_learning_rate, until_still, until_told
-from jaxgd.fitting.loss import reshaped
+from jaxgd.fitting.loss import outlying, reshaped
 from jaxgd.fitting.model import Model
 from jaxgd.fitting.noise import squared_bends
 from jaxgd.fitting.packing import Orders, pack_end
@@ -32,6 +32,8 @@ from jaxgd.fitting.problem import Rows
 HAND_OVER = 1e12
 # The true second derivative is taken by a difference of gradients over this part of a standard error.
 NUDGE = 1e-3
+# Residuals within this many times their rounding error are an exact fit.
+EXACT = 256
 
 
 class Variant(NamedTuple):
@@ -129,7 +131,7 @@ def solve(model: Model, variant: Variant, numbers: Array, rows: Rows, blocks: An
         status=end.status,
         radius=end.rule.radius,
         count=count,
-        noise=noise,
+        noise=noise + (EXACT * residual_noise) ** 2,
         remaining=jnp.sum(times(within, point.grad / 2) ** 2),
         condition=point.curvature.condition(whitener),
         skew=jnp.linalg.norm(bend - jnp.eye(model.size)),
@@ -159,17 +161,20 @@ def _statistics(
 
     def sums(rows: Rows) -> dict[str, Array]:
         raw = model.predict(objective.tree(point.params), orders.fixed, rows.columns) - rows.y
-        flat = reshaped(variant.loss, weighted(rows, weighted_total / total_weight - rows.y), orders.scale)
+        flat = weighted(rows, weighted_total / total_weight - rows.y)
         found = {"tss": jnp.nansum((rows.y - total / count) ** 2), "flat_rss": jnp.sum(flat**2)}
         found["bends"], found["per_variance"] = squared_bends(rows.y, rows.weight, jnp)
         found["mark"] = mark(weighted(rows, raw), count)
         if rows.weight is not None or variant.loss != "squared":
             found["raw_rss"] = jnp.nansum(raw**2)
         if variant.loss != "squared":
+            far = (outlying(variant.loss) * orders.scale) ** 2
+            found["flat_rss"] = jnp.sum(jnp.minimum(flat**2, far))
+            found["inlier_rss"] = jnp.sum(jnp.where(weighted(rows, raw) ** 2 < far, weighted(rows, raw) ** 2, 0))
             found |= _influence(partial(reshaped, variant.loss, scale=orders.scale), weighted(rows, raw), rows)
         return found
 
-    found = {"raw_rss": point.mse * count, "scatter": point.mse} | objective.total(sums)
+    found = {"raw_rss": point.mse * count, "inlier_rss": point.mse * count, "scatter": point.mse} | objective.total(sums)
     found["roughness"] = found.pop("bends") / found.pop("per_variance")
     if variant.loss != "squared":
         # Huber's variance of an M-estimate, for use with the curvature of the reshaped residuals.

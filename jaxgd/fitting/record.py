@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.errors import counted
 from jaxgd.fitting.model import Layout
@@ -91,7 +92,22 @@ class Record:
         opening = [f"Converged after {counted(self.steps, 'step')}."] if self.status == Status.CONVERGED else []
         return " ".join(opening + self.doubts)
 
-    def criterion(self, penalty: float) -> float:
+    @property
+    def criteria(self) -> dict[str, float]:
+        return {"aic": self._criterion(2), "bic": self._criterion(math.log(max(self.n, 1)))}
+
+    @property
+    def named_gradient(self) -> dict[str, Any]:
+        return self.layout.named(np.pad(self.gradient, (0, self.layout.total - self.layout.size)))
+
+    @property
+    def named_path(self) -> Path | None:
+        if self.path is None:
+            return None
+        fixed = np.tile(self.values[self.layout.size :], (len(self.path), 1))
+        return Path(self.layout.named(np.column_stack([self.path[:, :-1], fixed])), self.path[:, -1].copy())
+
+    def _criterion(self, penalty: float) -> float:
         """−2·log-likelihood, up to a constant, plus `penalty` for each free parameter."""
         fit = self.rss if self.weighting == "sigma" else self.n * math.log(self.mse) if self.mse else -math.inf
         return fit + penalty * self.layout.size

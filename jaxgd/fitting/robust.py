@@ -9,7 +9,7 @@ from jaxgd.fitting import programs
 from jaxgd.fitting.batch import Batch
 from jaxgd.fitting.dataset import Dataset, from_all_processes
 from jaxgd.fitting.descent import descend, descend_many
-from jaxgd.fitting.loss import DISCOUNTED_FROM, ROBUST, spread
+from jaxgd.fitting.loss import ROBUST, outlying, spread
 from jaxgd.fitting.packing import pack_orders
 from jaxgd.fitting.problem import Problem, Rows
 from jaxgd.fitting.programs import Variant
@@ -37,7 +37,7 @@ def scale_of(problem: Problem, residuals: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 def is_outlier(problem: Problem, residuals: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
-    return np.abs(residuals) > DISCOUNTED_FROM / ROBUST[problem.loss].tuning * np.asarray(scale)[..., None]
+    return np.abs(residuals) > outlying(problem.loss) * np.asarray(scale)[..., None]
 
 
 def fit_with_scale(

@@ -58,14 +58,16 @@ def _by_default_rule(data: Dataset, plan: Plan, estimates_scale: bool) -> Outcom
     local = _from_one_start(data, plan, plan.init[0], estimates_scale, Search("local"))
     verdict = local.verdict
     cut_short = verdict.status == Status.OUT_OF_STEPS and plan.max_steps is not None
-    if cut_short or (plan.gtol is not None and verdict.status == Status.STUCK and verdict.undetermined is None):
+    if cut_short or (plan.gtol is not None and verdict.status == Status.STUCK and not np.any(verdict.undetermined)):
         return local
     stuck = verdict.needs_rescue
     poor = not stuck and problem.loss == "squared" and not data.shared and misses_a_pattern(local.end, data.rows)
     if plan.starts == 1:
         return _with_doubt(local, pattern_doubt(local.end)) if poor and not verdict.doubts else local
     # A long way from a start that explains nothing, the valley was reached by chance and not by the user's choice.
-    by_chance = not stuck and local.end.steps > WANDERED and stage(data, plan.init[0], 0).mse * data.count > local.end.flat_rss
+    by_chance = (
+        not stuck and local.end.steps > WANDERED and stage(data, plan.init[0], 0).mse * data.count > local.end.flat_rss
+    )
     if not (stuck or poor or by_chance):
         return local
 
@@ -124,7 +126,7 @@ def _searched(data: Dataset, plan: Plan, estimates_scale: bool, how: str) -> Out
     end = descend(data, best.params, plan.max_steps, gtol=plan.gtol, record=plan.record)
     end.steps += 0 if plan.record else best.steps
     verdict = diverged(data, plan, best.params, 0) if end.status == Status.DIVERGED else judge(data, end)
-    others = [valley for valley in others if valley.end and valley.end.is_sound() and valley.mse > end.mse - end.noise]
+    others = [valley for valley in others if valley.end and valley.end.is_minimum() and valley.mse > end.mse - end.noise]
     reached = best.count if verdict.status == Status.CONVERGED else 0
     search = Search(how, starts, starts - reached - unlisted - sum(valley.count for valley in others), unlisted)
     outcome = Outcome(end, verdict, search, tuple(others))

@@ -30,6 +30,9 @@ class Verdict(NamedTuple):
 
 
 ON_BOUND, NO_FREEDOM, EMPTY, MISFIT = "on a bound", "no rows to spare", "explains nothing", "χ² too large"
+UNDETERMINED = "undetermined"
+# How many suspect parameters are followed up one by one, which takes several descents each.
+MOST_FOLLOWED = 8
 
 
 def explains_nothing(misfit: Any, flat_misfit: Any, rows: Any, parameters: int) -> Any:
@@ -39,7 +42,7 @@ def explains_nothing(misfit: Any, flat_misfit: Any, rows: Any, parameters: int) 
 
 def plain_doubts(problem: Problem, end: End) -> dict[str, Any]:
     """Which of the doubts that need no closer look apply: a flag of each kind, or for many ends an array of them."""
-    size, rss = problem.model.size, end.mse * end.count
+    size, rss = problem.model.size, end.inlier_rss
     freedom = end.count - size
     flags = {NO_FREEDOM: (freedom == 0) & (not problem.absolute)}
     if problem.bounded:
@@ -62,13 +65,13 @@ def _worded(problem: Problem, end: End, kind: str) -> Doubt:
     if kind == EMPTY:
         return Doubt(
             kind,
-            f"The model explains no more than the mean does (R² = {1 - end.mse * end.count / end.flat_rss:.3g}), so the "
+            f"The model explains no more than the mean does (R² = {1 - end.raw_rss / end.tss:.3g}), so the "
             f"values of {listed(labels[: problem.model.size])} mean little. Check the formula against a plot of the data.",
         )
     if kind == MISFIT:
         return Doubt(
             kind,
-            f"χ² is far too large for the given sigma: {end.mse * end.count:.4g} on {counted(freedom, 'degree')} of "
+            f"χ² is far too large for the given sigma: {end.inlier_rss:.4g} on {counted(freedom, 'degree')} of "
             "freedom. The model does not describe the data or sigma is too small, so the standard errors are too small. "
             "If sigma is only relative, pass weights=1/sigma**2 instead.",
         )
@@ -89,77 +92,83 @@ def judge(data: Dataset, end: End, start: np.ndarray | None = None) -> Verdict:
 
 
 def _closer_look(data: Dataset, end: End, start: np.ndarray | None) -> Verdict:
-    labels = data.problem.model.layout.labels
-    probes = Probes(data, end)
+    """Ask in turn: is it a plateau, a valley to infinity, short of the minimum, or a minimum that is not a point?"""
+    labels, probes = data.problem.model.layout.labels, Probes(data, end)
     whitener, suspects = probes.determined_part()
-    lowest = probes.lowest_nearby()
-
-    def named(places: Any) -> str:
-        return listed(labels[at] for at in places)
-
-    def valued(places: Any) -> str:
-        return listed(f"{labels[at]} = {end.params[at]:.4g}" for at in places)
+    idle = [at for at in suspects if probes.is_idle(at)]
+    stopped = Status.OUT_OF_STEPS if end.status == Status.OUT_OF_STEPS else Status.STUCK
 
     def verdict(status: Status, *doubts: Doubt) -> Verdict:
-        undetermined = np.isin(np.arange(len(end.params)), suspects)
-        return Verdict(status, list(doubts), whitener, undetermined if len(suspects) else None)
+        return Verdict(status, list(doubts), whitener, np.isin(np.arange(len(end.params)), suspects))
 
-    def is_are(places: Any) -> str:
-        return "is" if len(places) == 1 else "are"
+    if plateau := _on_plateau(probes, idle):
+        return verdict(Status.STUCK, _plateau(labels, end, plateau, start))
 
-    stopped = Status.OUT_OF_STEPS if end.status == Status.OUT_OF_STEPS else Status.STUCK
-    idle = [at for at in suspects if probes.is_idle(at)]
-    # A descent that was cut short says nothing about where a valley leads, unless it has been going for long.
-    cut_short = stopped == Status.OUT_OF_STEPS and end.steps < 1000
-    fleeing = [] if cut_short and lowest.is_lower else [at for at in suspects[:8] if probes.runs_off(at)]
-    elsewhere = probes.lowest_across(idle)
+    lowest = probes.lowest_nearby()
+    # A descent that was cut short says nothing about where its valley leads.
+    cut_short = lowest.is_lower and stopped == Status.OUT_OF_STEPS and end.steps < 1000
+    escapes = [] if cut_short else list(filter(None, map(probes.escape, suspects[:MOST_FOLLOWED])))
+    if escapes:
+        growing = sorted({at for escape in escapes for at in escape.growing})
+        suspects = [*suspects, *growing, *(at for escape in escapes for at in escape.shrinking)]
+        falling = lowest.is_lower or any(escape.is_lower for escape in escapes)
+        return verdict(stopped if falling else Status.CONVERGED, _running_off(labels, end, growing))
+    if lowest.is_lower:
+        movers = listed(labels[at] for at in lowest.movers)
+        return verdict(stopped, _not_there_yet(end, stopped, lowest.mse, movers, lowest.is_saddle))
 
-    doubts = []
-    unmoved = [] if start is None else [at for at in idle if end.params[at] == start[at]]
-    blind = [at for at in idle if probes.flat_range(at) == (-math.inf, math.inf) and end.mse > end.noise]
-    if (
-        plateau := idle
-        if elsewhere.is_lower or (idle and end.mse * end.count >= end.flat_rss * (1 - 1e-9) > 0)
-        else blind
-    ):
-        never = f" {named(unmoved)} never moved from the start." if unmoved else ""
-        way_out = "Start nearer the answer, or leave out init and starts to have jaxgd search."
-        text = (
-            f"Stuck on a plateau: around {valued(plateau)}, changing {named(plateau)} has no effect on the fit.{never}"
-        )
-        return verdict(Status.STUCK, Doubt("stuck", f"{text} {way_out}"))
-    if fleeing:
-        doubts.append(
-            Doubt(
-                "runs off",
-                f"{named(fleeing)} {is_are(fleeing)} running off to infinity ({valued(fleeing)}): the fit is as good or "
-                "better still further out, so the data set no limit. Set a bound, or use a simpler model.",
-            )
-        )
-    if lowest.is_lower and not fleeing:
-        return verdict(stopped, _not_there_yet(end, stopped, lowest.mse, named(lowest.movers), lowest.is_saddle))
-    for at in idle:
-        if at not in fleeing:
-            low, high = probes.flat_range(at)
-            reach = (
-                "no value fits better than another"
-                if high - low == math.inf
-                else f"any value from {low:.4g} to {high:.4g} fits equally"
-            )
-            reach = reach if high > low else "the fit has no slope in it there"
-            doubts.append(
-                Doubt("undetermined", f"{labels[at]} is not determined by the data: {reach}. Fix it, or add data.")
-            )
-    if (tangled := [at for at in suspects if at not in idle]) and not set(tangled) <= set(fleeing):
-        if len(tangled) == 1:
-            text = f"{named(tangled)} is not determined by the data, so its standard error is infinite. Fix it, or add data."
-        else:
-            text = (
-                f"{named(tangled)} cannot be told apart by the data: a change in one is made up for by the "
-                f"other{'s' * (len(tangled) > 2)}, so their standard errors are infinite. Fix one, or simplify the model."
-            )
-        doubts.append(Doubt("undetermined", text))
-    return verdict(stopped if lowest.is_lower or probes.found_lower else Status.CONVERGED, *doubts)
+    doubts = [_flat(labels[at], *probes.flat_range(at)) for at in idle[:MOST_FOLLOWED]]
+    if tangled := [labels[at] for at in suspects if at not in idle]:
+        doubts.append(_tangled(tangled))
+    return verdict(Status.CONVERGED, *doubts)
+
+
+def _on_plateau(probes: Probes, idle: list[int]) -> list[int]:
+    """Those of the parameters without effect that show the fit to be stuck, and not merely undetermined."""
+    end = probes.end
+    if idle and (end.inlier_rss >= end.flat_rss * (1 - 1e-9) > 0 or probes.lowest_across(idle).is_lower):
+        return idle if end.mse > end.noise else []
+    return [at for at in idle[:MOST_FOLLOWED] if end.mse > end.noise and probes.flat_range(at) == (-math.inf, math.inf)]
+
+
+def _values(labels: list[str], end: End, places: list[int]) -> str:
+    return listed(f"{labels[at]} = {end.params[at]:.4g}" for at in places)
+
+
+def _plateau(labels: list[str], end: End, places: list[int], start: np.ndarray | None) -> Doubt:
+    unmoved = listed(labels[at] for at in places if start is not None and end.params[at] == start[at])
+    return Doubt(
+        "stuck",
+        f"Stuck on a plateau: around {_values(labels, end, places)}, changing {listed(labels[at] for at in places)} has "
+        f"no effect on the fit{unmoved and f', and {unmoved} never moved from the start'}. "
+        "Start nearer the answer, or leave out init and starts to have jaxgd search.",
+    )
+
+
+def _running_off(labels: list[str], end: End, places: list[int]) -> Doubt:
+    return Doubt(
+        "running off",
+        f"{listed(labels[at] for at in places)} {'is' if len(places) == 1 else 'are'} running off to infinity "
+        f"({_values(labels, end, places)}): the fit is as good or better still further out, so the data do not "
+        "determine the parameters involved. Set a bound, or use a simpler model.",
+    )
+
+
+def _flat(name: str, low: float, high: float) -> Doubt:
+    reach = f"any value from {low:.4g} to {high:.4g} fits equally" if high > low else "the fit has no slope in it there"
+    reach = "no value fits better than another" if (low, high) == (-math.inf, math.inf) else reach
+    return Doubt(UNDETERMINED, f"{name} is not determined by the data: {reach}. Fix it, or add data.")
+
+
+def _tangled(names: list[str]) -> Doubt:
+    if len(names) == 1:
+        text = "is not determined by the data, so its standard error is infinite. Fix it, or add data."
+        return Doubt(UNDETERMINED, f"{names[0]} {text}")
+    return Doubt(
+        UNDETERMINED,
+        f"{listed(names)} cannot be told apart by the data: a change in one is made up for by the "
+        f"other{'s' * (len(names) > 2)}, so their standard errors are infinite. Fix one, or simplify the model.",
+    )
 
 
 def _not_there_yet(end: End, status: Status, lower: float, movers: str, saddle: bool) -> Doubt:

@@ -101,6 +101,17 @@ def dropped_rows(count: int, total: int, names: Any, first: str) -> str:
     )
 
 
+def refuse_rows(source: Source, rows: Rows, kept: np.ndarray | None, impossible: np.ndarray) -> None:
+    """Raise if there are rows at which no parameters can make the model finite."""
+    if len(impossible):
+        row, names = int(impossible[0]), source.description.inputs.values()
+        inputs = listed(f"{name} = {column[row]}" for name, column in zip(names, rows.columns, strict=False))
+        raise InputError(
+            f"{source.place(row if kept is None else int(kept[row]))}: the model is not finite where {inputs} "
+            f"({counted(len(impossible), 'row')} in all). Remove such rows, or change the model."
+        )
+
+
 def require_rows(rows: int, parameters: int, doubts: tuple[str, ...]) -> None:
     if rows < max(parameters, 1):
         cause = f"There are fewer rows ({rows}) than parameters ({parameters}). Add data, or fix some parameters."

@@ -1,5 +1,6 @@
 """`fit`: one model, one data set."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from jaxgd.edges.progress import ProgressBar
 from jaxgd.errors import FitWarning
 from jaxgd.fitting.dataset import Dataset, processes
+from jaxgd.fitting.divergence import impossible_rows
 from jaxgd.fitting.results import record_of
 from jaxgd.fitting.single import fit_rows
-from jaxgd.front.cleaning import clean, noise_column, require_rows
+from jaxgd.front.cleaning import clean, noise_column, refuse_rows, require_rows
 from jaxgd.front.options import Options
 from jaxgd.front.result import Fit
 from jaxgd.front.source import read
@@ -84,6 +86,8 @@ def fit(
     with ProgressBar() as problem.progress:
         outcome = fit_rows(dataset, plan)
     problem.progress = None
+    if outcome.end.mse == math.inf:
+        refuse_rows(source, rows, kept, impossible_rows(dataset))
 
     result = record_of(source.description, dataset, plan, outcome, kept)
     result.doubts[:0] = *source.doubts, *gaps

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxgd.core.path import Path
 from jaxgd.core.status import Status
-from jaxgd.edges import derived
 from jaxgd.edges.tables import as_numbers, open_table
 from jaxgd.errors import InputError
 from jaxgd.fitting.model import Model
@@ -76,7 +75,7 @@ class Fit:
     @property
     def gradient(self) -> dict[str, Any]:
         """The last gradient of the MSE that was evaluated. Zero for a fixed parameter."""
-        return derived.gradient(self.record)
+        return self.record.named_gradient
 
     @property
     def converged(self) -> bool:
@@ -95,16 +94,16 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        return derived.criteria(self.record)["aic"]
+        return self.record.criteria["aic"]
 
     @property
     def bic(self) -> float:
-        return derived.criteria(self.record)["bic"]
+        return self.record.criteria["bic"]
 
     @functools.cached_property
     def path(self) -> Path | None:
         """With ``record=True``, `params` and `mse` from the start to the last step."""
-        return derived.path(self.record)
+        return self.record.named_path
 
     def model_for(self, columns: tuple[np.ndarray, ...]) -> Model:
         """The model as it was fitted, if it can take these columns, and otherwise traced for them."""

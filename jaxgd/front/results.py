@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.edges.csv_output import distinct
+from jaxgd.edges.terminal import printable
 from jaxgd.errors import counted, listed
 from jaxgd.fitting.many import Many
 from jaxgd.fitting.problem import Plan, Problem
@@ -128,4 +129,5 @@ class Fits:
     def __repr__(self) -> str:
         noun = "curve" if self.groups is None else "group"
         head = f"{self._source.description.text}: {int(self.converged.sum()):,} of {counted(len(self), noun)} converged"
-        return "\n".join([head, self.to_frame().to_string(max_rows=14), *self.warnings])
+        lines = [head, *self.to_frame().to_string(max_rows=14).split("\n"), *self.warnings]
+        return "\n".join(map(printable, lines))

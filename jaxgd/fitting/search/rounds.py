@@ -21,15 +21,19 @@ class Round(NamedTuple):
     drawn: int  # candidates that are scored
     tried: int  # the best of those, which get a few steps
     descents: int  # the best of those, which go on to the end
+    unpicked: int = 0  # further descents from candidates taken as they come, which show the poorer minima
 
 
 def thorough_rounds(starts: int | None, cost: float) -> list[Round]:
     """For one fit. `cost` is a candidate's, in rows, and makes the rounds smaller for a long function that mixes rows."""
     if starts is None:
         shrink = int(np.clip(cost / 2048, 1, 16))
-        return [Round(2048 // shrink, 256 // shrink, 64 // min(shrink, 8))] * 14
-    parts = [starts] if starts < 16 else [starts - 2 * (starts // 4), starts // 4, starts // 4]
-    return [Round(max(2048, 4 * part), max(256, part), part) for part in parts]
+        usual = Round(2048 // shrink, 256 // shrink, 64 // min(shrink, 8))
+        return [usual._replace(unpicked=usual.descents), *[usual] * 13]
+    if starts < 16:
+        return [Round(2048, 256, starts - starts // 2, starts // 2)]
+    usual = Round(max(2048, starts), max(256, starts // 4), starts // 5)
+    return [usual._replace(unpicked=starts - 3 * usual.descents), usual, usual]
 
 
 def escalating_rounds(starts: int | None, nonlinear: int) -> list[Round]:
@@ -60,7 +64,7 @@ def search(
     which, calm = np.arange(curves), np.zeros(curves, int)
     for number, effort in enumerate(rounds):
         seeds = given if len(given) == 1 else given[which]
-        new = np.full((curves, effort.descents, PARAMS + size), np.nan)
+        new = np.full((curves, effort.descents + effort.unpicked, PARAMS + size), np.nan)
         new[..., MSE] = np.inf
         new[which] = _descend(
             survey, explorer, which, _starts(survey, which, found[which], seeds, random, effort), effort
@@ -68,7 +72,7 @@ def search(
         if number:
             gained = new[..., MSE].min(axis=1) < found[:, 0, MSE] * (1 - 100 * SAME) - survey.floor
             calm = np.where(gained, 0, calm + 1)
-        found = best_of(np.concatenate([found, new], axis=1), found.shape[1] + effort.descents)
+        found = best_of(np.concatenate([found, new], axis=1), found.shape[1] + new.shape[1])
         if patience is not None:
             which = which[calm[which] < _rounds_to_wait(survey, found, patience, nonlinear)[which]]
             if not len(which):
@@ -96,12 +100,14 @@ def _starts(
     if found.shape[1]:
         signal = survey.residuals(which, found[:, 0, PARAMS:])
         signal = np.where(signal.any(axis=1, keepdims=True), signal, survey.deviation[which])
-        # The rank of each distinct minimum, so that one that many descents reached does not crowd out the next.
+        # One of each minimum, so that one that many descents reached does not crowd out the next.
         with np.errstate(invalid="ignore"):
             repeats = np.diff(found[..., MSE], axis=1, prepend=-np.inf) <= 1e-3 * found[..., MSE]
-        distinct = np.argsort(repeats | np.isinf(found[..., MSE]), axis=1, kind="stable")
-        rank = np.minimum(random.geometric(0.4, shape[:2]) - 1, found.shape[1] - 1)
-        parents = np.take_along_axis(found, np.take_along_axis(distinct, rank, 1)[..., None], 1)[..., PARAMS:]
+        distinct = found.copy()
+        distinct[..., MSE] = np.where(repeats, np.inf, found[..., MSE])
+        distinct = _promising(survey, distinct, min(16, found.shape[1]))
+        rank = np.minimum(random.geometric(0.25, shape[:2]) - 1, distinct.shape[1] - 1)
+        parents = np.take_along_axis(distinct, rank[..., None], 1)[..., PARAMS:]
         kept = vary(survey, parents, random)
         kept[:, : effort.drawn // 4] = np.nan
     if not np.isnan(seeds).all():
@@ -111,17 +117,36 @@ def _starts(
     return Draws(survey, which, effort.drawn, random, signal).draw(kept)
 
 
+def _promising(survey: Survey, found: np.ndarray, count: int) -> np.ndarray:
+    """By turns the lowest, and the lowest whose amplitudes all have one sign.
+
+    Terms that cancel each other lower the MSE fastest, but seldom lead to the best minimum of a sum of peaks or decays.
+    """
+    amplitudes = survey.graph.amplitudes
+    if len(amplitudes) < 2:
+        return best_of(found, count)
+    mse = found[..., MSE]
+    mixed = np.abs(np.sign(found[..., PARAMS:][..., amplitudes]).sum(axis=-1)) != len(amplitudes)
+    ranks = [np.argsort(np.argsort(key, axis=1), axis=1) for key in (mse, np.where(mixed, np.inf, mse))]
+    turn = np.where(np.isinf(mse), np.inf, np.where(mixed, ranks[0], np.minimum(ranks[0], ranks[1] + 0.5)))
+    return np.take_along_axis(found, np.argsort(turn, axis=1)[:, :count, None], 1)
+
+
 def _descend(survey: Survey, explorer: Explorer, which: np.ndarray, starts: np.ndarray, effort: Round) -> np.ndarray:
     """Successive halving: each stage takes more steps from fewer starts."""
     scored = explorer.descend(which, starts, 0)
-    # Variations start lower than fresh candidates and would crowd them out, so each part of the draw has its share.
-    parts = 4 if effort.tried >= 8 else 1
-    shares = np.diff(np.linspace(0, effort.tried, parts + 1).astype(int))
-    found = np.concatenate(list(map(best_of, np.array_split(scored, parts, axis=1), shares)), axis=1)
-    found = best_of(explorer.descend(which, found[..., PARAMS:], 7), effort.descents)
+    # Variations start lower than fresh candidates and would crowd them out, so each quarter of the draw has its share.
+    quarters = np.array_split(scored, 4 if effort.tried >= 8 else 1, axis=1)
+    shares = np.diff(np.linspace(0, effort.tried, len(quarters) + 1).astype(int))
+    found = np.concatenate([_promising(survey, *part) for part in zip(quarters, shares, strict=True)], axis=1)
+    found = _promising(survey, explorer.descend(which, found[..., PARAMS:], 7), effort.descents)
+    if effort.unpicked:
+        usable = np.argsort(np.isinf(scored[:, ::-1, MSE]), axis=1, kind="stable")[:, : effort.unpicked, None]
+        found = np.concatenate([found, np.take_along_axis(scored[:, ::-1], usable, 1)], axis=1)
     explorer.resume(which, found, 16)
-    for limit, reach in ((48, 30.0), (150, 1.5)):  # a slow valley is followed only while it could still win
-        hopeful = found[..., MSE] <= reach * found[..., MSE].min(axis=1, keepdims=True)
+    # A slow valley is followed only while it could still win.
+    for limit, reach in ((32, np.inf if effort.unpicked else 30.0), (150, 1.5)):
+        hopeful = np.nan_to_num(found[..., MSE]) / reach <= found[..., MSE].min(axis=1, keepdims=True)
         explorer.resume(which, found, limit, hopeful & (found[..., STATUS] == Status.OUT_OF_STEPS))
     lowest = lowest_aliases(survey, which, found[..., PARAMS:])
     moved = np.any(lowest != found[..., PARAMS:], axis=-1) & np.isfinite(found[..., MSE])

@@ -1,0 +1,64 @@
+"""Certified and published answers, with default settings."""
+
+import warnings
+
+import numpy as np
+import pytest
+from conftest import reference_cases
+
+import jaxgd
+
+
+def digits(found, certified):
+    errors = [abs(found[name] - value) / (abs(value) or 1) for name, value in certified.items()]
+    return -np.log10(max(*errors, 1e-11))
+
+
+def solved(fit, case):
+    return fit.rss <= 1.0001 * case["rss"] + 1e-20 * (case["name"] == "Lanczos1")
+
+
+@pytest.mark.parametrize("case", reference_cases("nist_nonlinear"))
+def test_nist_nonlinear_from_both_starts_and_from_none(case):
+    for start in case["starts"]:
+        fit = jaxgd.fit(case["formula"], case["path"], init=start, starts=1)
+        assert digits(fit.params, case["params"]) >= 8
+        assert case["name"] == "Lanczos1" or digits(fit.stderr, case["stderr"]) >= 6
+    for seed in range(5):
+        assert solved(jaxgd.fit(case["formula"], case["path"], seed=seed), case)
+    with warnings.catch_warnings(record=True) as doubts:
+        warnings.simplefilter("always")
+        from_ones = jaxgd.fit(case["formula"], case["path"], init=dict.fromkeys(case["params"], 1))
+    assert solved(from_ones, case) or doubts
+
+
+@pytest.mark.parametrize("case", reference_cases("nist_linear"))
+def test_nist_linear(case):
+    for init in (None, dict.fromkeys(case["params"], 0)):
+        fit = jaxgd.fit(case["formula"], case["path"], init=init)
+        assert digits(fit.params, case["params"]) >= (5.5 if case["name"] == "Wampler5" else 7)
+
+
+EXPECTED = {
+    "hard_step": "x0 is not determined by the data: any value from 62 to 64",
+    "active_bound": "b is on its upper bound",
+    "jennrich_sampson": "b1 and b2 cannot be told apart",
+}
+
+
+@pytest.mark.parametrize("case", reference_cases("hard", "real"))
+def test_hard_and_real_problems_with_no_guess(case):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jaxgd.FitWarning)
+        fit = jaxgd.fit(case["formula"], case["path"], bounds=case.get("bounds"), sigma=case.get("sigma"))
+    assert solved(fit, case) and fit.converged
+    assert len(fit.warnings) == (case["name"] in EXPECTED) and EXPECTED.get(case["name"], "") in fit.message
+    if case["name"] == "mauna_loa_co2":
+        assert fit.params["period"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("case", reference_cases("grouped"))
+def test_groups_match_and_share_one_form(case):
+    fits = jaxgd.fit_many(case["formula"], case["path"], by=case["by"])
+    assert fits.rss == pytest.approx([case["groups"][str(group)]["rss"] for group in fits.groups], rel=1e-6)
+    assert (fits.params["lKe"] < fits.params["lKa"]).all()
