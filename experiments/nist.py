@@ -44,7 +44,9 @@ def by_lmfit(case, table, start):
     import lmfit
 
     curve, y = in_numpy(case, table)
-    return lmfit.minimize(lambda params: curve(params.valuesdict()) - y, lmfit.create_params(**start)).params.valuesdict()
+    return lmfit.minimize(
+        lambda params: curve(params.valuesdict()) - y, lmfit.create_params(**start)
+    ).params.valuesdict()
 
 
 def peer_digits(peer, case, table, start):
@@ -67,7 +69,10 @@ def nonlinear(only):
     for case, table in cases("nist_nonlinear", only):
         for number, start in enumerate(case["starts"], 1):
             fit = jaxgd.fit(case["formula"], table, init=start, starts=1)
-            row = [digits(fit.params, case["params"]), *(peer_digits(peer, case, table, start) for peer in peers.values())]
+            row = [
+                digits(fit.params, case["params"]),
+                *(peer_digits(peer, case, table, start) for peer in peers.values()),
+            ]
             for column, score in zip(scores.values(), row, strict=True):
                 column.append(score)
             row.append(digits(fit.stderr, case["stderr"]))

@@ -1,5 +1,6 @@
 """Refuses a request that cannot fit in memory, before any of it is allocated."""
 
+import functools
 import os
 
 from jaxgd.errors import InputError
@@ -8,12 +9,17 @@ from jaxgd.errors import InputError
 ASSUMED_BYTES = 16 * 2**30
 
 
+@functools.cache
+def _total() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else ASSUMED_BYTES
+
+
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Raise `InputError` if `what`, of `size` bytes, would take over half the machine's memory.
 
     Half, because a result exists twice while it is handed over.
     """
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else ASSUMED_BYTES
+    total = _total()
     if 2 * size > total:
         raise InputError(
             f"{what} would need {2 * size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f} GB. {remedy}"

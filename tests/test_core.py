@@ -102,7 +102,9 @@ def test_it_computes_in_the_callers_precision_and_promotes_integers(blog):
 def test_the_default_rule_keeps_its_digits_on_timestamps():
     x = 1.7e9 + np.arange(8.0)
     run = jaxgd.descend(line, ONES, x, 3 * (x - x[0]) + np.resize([0.1, -0.1], 8))
-    assert run.params["a"] == pytest.approx(np.polyfit(x - x[0], 3 * (x - x[0]) + np.resize([0.1, -0.1], 8), 1)[0], 1e-6)
+    assert run.params["a"] == pytest.approx(
+        np.polyfit(x - x[0], 3 * (x - x[0]) + np.resize([0.1, -0.1], 8), 1)[0], 1e-6
+    )
 
 
 def test_a_changed_global_gives_the_new_answer(blog):
@@ -114,7 +116,9 @@ def test_a_changed_global_gives_the_new_answer(blog):
 
 def test_a_fresh_lambda_or_rate_does_not_compile_again(blog, compilations):
     def run(rate):
-        return jaxgd.descend(lambda p, x: p["a"] * x + p["b"], {"a": rate, "b": 0.0}, *blog, optax.sgd(rate), max_steps=3)
+        return jaxgd.descend(
+            lambda p, x: p["a"] * x + p["b"], {"a": rate, "b": 0.0}, *blog, optax.sgd(rate), max_steps=3
+        )
 
     slow = run(1e-9)
     compilations.clear()

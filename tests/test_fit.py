@@ -162,6 +162,23 @@ def test_a_changed_global_gives_the_new_answer_and_leaves_the_old_fit_alone(blog
     assert first.predict(100.0) == pytest.approx(second.predict(100.0))
 
 
+GAIN = 1.0
+
+
+def gained(x):
+    return GAIN * x
+
+
+def test_a_number_changed_behind_a_helper_or_in_a_closure_gives_the_new_answer(blog, monkeypatch):
+    def model(x, a, b):
+        return a * gained(x) + b + offset
+
+    slope, intercept = np.polyfit(*blog, 1)
+    for gain, offset in ((1.0, 0.0), (2.0, 0.0), (2.0, 5.0), (1.0, 0.0)):
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        assert values(jaxgd.fit(model, *blog).params) == pytest.approx([slope / gain, intercept - offset])
+
+
 def test_a_closed_over_array_keeps_its_precision_whichever_way_it_was_traced_first(blog):
     gains = np.linspace(1, 2, 8) / 3
 
@@ -199,7 +216,9 @@ def test_a_fit_is_not_changed_by_later_changes_to_its_arrays(blog):
 def test_new_data_starts_and_rates_compile_only_a_few_times(random, compilations):
     for rows in range(20, 1020, 10):
         x = np.linspace(0, 10, rows)
-        jaxgd.fit(DECAY, x, decay(x, 3, 2, 1) + 0.05 * random.normal(size=rows), init=START | {"a": rows / 300 + 1}, starts=1)
+        jaxgd.fit(
+            DECAY, x, decay(x, 3, 2, 1) + 0.05 * random.normal(size=rows), init=START | {"a": rows / 300 + 1}, starts=1
+        )
     assert len(compilations) <= 3
     x = np.linspace(-1, 1, 8)
     jaxgd.fit(LINE, x, 2 * x, learning_rate=0.1)

@@ -34,7 +34,9 @@ def test_every_function_is_the_same_in_jax_and_numpy(float64):
 
     for name, (_, operands) in FUNCTIONS.items():
         body = parse(f"{name}({', '.join(['x', '0.5', '0.7'][:operands])})").body
-        np.testing.assert_allclose(evaluate(body, {"x": jnp.asarray(X)}, jnp), evaluate(body, {"x": X}, np), err_msg=name)
+        np.testing.assert_allclose(
+            evaluate(body, {"x": jnp.asarray(X)}, jnp), evaluate(body, {"x": X}, np), err_msg=name
+        )
 
 
 @pytest.mark.parametrize(

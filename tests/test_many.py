@@ -49,7 +49,11 @@ def test_bad_curves_spoil_nothing_and_get_one_warning(random):
     y[0], y[1, 3:], y[2, 5], y[3], y[4, ::5] = np.nan, np.nan, np.inf, 1.0, np.nan
     with pytest.warns(FitWarning, match="4 of 1,000 curves cannot be trusted") as caught:
         fits = jaxgd.fit_many(PEAK, X, y)
-    assert len(caught) == 1 and fits.status[:3].tolist() == [Status.UNUSABLE] * 3 and fits.doubtful[:5].tolist() == [1, 1, 1, 1, 0]
+    assert (
+        len(caught) == 1
+        and fits.status[:3].tolist() == [Status.UNUSABLE] * 3
+        and fits.doubtful[:5].tolist() == [1, 1, 1, 1, 0]
+    )
     assert np.isnan(fits.params["a"][:3]).all() and "3 usable points" in fits[1].message and "infinite" in str(fits[2])
     assert fits.n[4] == 51 and np.isinf(fits.stderr["m"][3])
     assert fits.rss[5:] == pytest.approx(clean.rss[5:], rel=1e-6)
@@ -92,7 +96,11 @@ def test_a_learning_rate_is_run_as_asked_on_each_curve():
 
 @pytest.mark.parametrize(
     ("arguments", "options", "words"),
-    [((X, X), {}, "use fit"), ((X, np.ones((64, 3))), {}, "Y.T"), ((X, np.ones((3, 64))), {"record": True}, "no paths")],
+    [
+        ((X, X), {}, "use fit"),
+        ((X, np.ones((64, 3))), {}, "Y.T"),
+        ((X, np.ones((3, 64))), {"record": True}, "no paths"),
+    ],
 )
 def test_bad_input(arguments, options, words):
     with pytest.raises(InputError, match=words):

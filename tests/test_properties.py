@@ -12,7 +12,9 @@ import jaxgd
 from jaxgd.fitting.binding import MissingColumn, bind
 from jaxgd.fitting.formula import parse
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck))
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck)
+)
 seeds = st.integers(0, 10**6)
 
 
@@ -64,8 +66,10 @@ def test_any_string_binds_or_is_refused(text):
 
 expressions = st.recursive(
     st.sampled_from(["x", "a", "b", "0", "2", "1e999"]),
-    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from([*"+-*/^<"]), inner)
-    | st.builds("{}({})".format, st.sampled_from(["exp", "log", "sqrt", "sin", "floor", "-"]), inner),
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from([*"+-*/^<"]), inner)
+        | st.builds("{}({})".format, st.sampled_from(["exp", "log", "sqrt", "sin", "floor", "-"]), inner)
+    ),
     max_leaves=4,
 )
 

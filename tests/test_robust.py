@@ -21,7 +21,9 @@ def spoiled(y, random):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_with_the_scale_set_it_matches_scipy(random, loss):
     y, _ = spoiled(decay(X, 3, 2, 1), random)
-    theirs = least_squares(lambda p: decay(X, *p) - y, [3, 2, 1], loss=loss, f_scale=0.05, xtol=1e-15, ftol=1e-15, gtol=1e-15)
+    theirs = least_squares(
+        lambda p: decay(X, *p) - y, [3, 2, 1], loss=loss, f_scale=0.05, xtol=1e-15, ftol=1e-15, gtol=1e-15
+    )
     fit = jaxgd.fit(DECAY, X, y, loss=loss, loss_scale=0.05, init={"a": 2, "tau": 1, "c": 0})
     assert list(fit.params.values()) == pytest.approx(theirs.x, rel=1e-6)
     assert fit.rss == pytest.approx(2 * theirs.cost)

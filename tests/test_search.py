@@ -18,7 +18,9 @@ def bumps(random):
     return peak(X, 3, 2, 0.5, 0) + peak(X, 2, 7, 0.5, 0) + 0.02 * random.normal(size=60)
 
 
-@pytest.mark.parametrize(("unit", "origin", "height"), [(1e-9, 0, 1e9), (1e9, 0, 1e-9), (5, 1950, 1), (3600, 1.7e9, 1e4)])
+@pytest.mark.parametrize(
+    ("unit", "origin", "height"), [(1e-9, 0, 1e9), (1e9, 0, 1e-9), (5, 1950, 1), (3600, 1.7e9, 1e4)]
+)
 def test_a_peak_is_found_in_any_units(unit, origin, height):
     fit = jaxgd.fit(PEAK, origin + unit * X, height * peak(X, -2, 8, 0.2, 5))
     expected = {"a": -2 * height, "m": origin + 8 * unit, "s": 0.2 * unit, "c": 5 * height}
@@ -107,4 +109,6 @@ def test_a_narrow_feature_of_large_data_is_found(random, height, width):
 
 def test_a_fast_wave_in_large_data_is_found(random):
     x = np.linspace(0, 10, 100_000)
-    assert jaxgd.fit(WAVE, x, np.sin(4321 * x) + random.normal(size=len(x))).params["w"] == pytest.approx(4321, abs=0.02)
+    assert jaxgd.fit(WAVE, x, np.sin(4321 * x) + random.normal(size=len(x))).params["w"] == pytest.approx(
+        4321, abs=0.02
+    )

@@ -42,7 +42,13 @@ def with_no_guess(curves=20_000):
     fits, first, ours = clock(lambda: jaxgd.fit_many(formula, x, y), 2)
     right = np.mean(fits.mse <= np.mean(noise**2, axis=1))
     each = looped("Gaussian peak", x, y[:LOOPED], truth[:LOOPED])[1]
-    report(f"{curves:,} scattered peaks, no guess, {right:.2%} right", first, ours, "curve_fit from the truth", each * curves)
+    report(
+        f"{curves:,} scattered peaks, no guess, {right:.2%} right",
+        first,
+        ours,
+        "curve_fit from the truth",
+        each * curves,
+    )
 
 
 def main():

@@ -46,7 +46,14 @@ def from_many_starts(count=1024, steps=5950):
     with jax.enable_x64(True):
         compiled = [jax.jit(jax.vmap(descent)) for descent in (ours, theirs)]
         (mse, first, took), (peer_mse, _, peer_took) = (clock(lambda f=f: np.asarray(f(starts)), 5) for f in compiled)
-    report(f"{steps:,} plain steps from {count:,} starts", first, took, "optimistix vmap", peer_took, np.max(mse / peer_mse))
+    report(
+        f"{steps:,} plain steps from {count:,} starts",
+        first,
+        took,
+        "optimistix vmap",
+        peer_took,
+        np.max(mse / peer_mse),
+    )
 
 
 def main():

@@ -27,7 +27,9 @@ class Frame:
         self.origin = 0.0
         if shifted and random.random() < 0.5:
             years, timestamps = (1950.0, random.uniform(20, 70)), (1.7e9, 10 ** random.uniform(3, 7))
-            self.origin, self.span = [years, timestamps, (self.span * random.uniform(-3, 30), self.span)][random.integers(3)]
+            self.origin, self.span = [years, timestamps, (self.span * random.uniform(-3, 30), self.span)][
+                random.integers(3)
+            ]
 
     def between(self, low, high):
         return float(np.exp(self.random.uniform(np.log(low), np.log(high))))
@@ -139,6 +141,15 @@ def generate(family, seed):
         y = clean + noise * random.normal(size=count)
         # Each parameter in units of the change that moves the curve by the noise.
         nudges = np.diag(np.abs(start) * 1e-11)
-        units = np.array([n.sum() * noise / (np.std(curve(start + n) - clean) + np.abs(np.mean(curve(start + n) - clean)) + 1e-300) for n in nudges])
-        best = least_squares(lambda z: (curve(start + (z - 1) * units) - y) / noise, np.ones(len(start)), diff_step=1e-3)
+        units = np.array(
+            [
+                n.sum()
+                * noise
+                / (np.std(curve(start + n) - clean) + np.abs(np.mean(curve(start + n) - clean)) + 1e-300)
+                for n in nudges
+            ]
+        )
+        best = least_squares(
+            lambda z: (curve(start + (z - 1) * units) - y) / noise, np.ones(len(start)), diff_step=1e-3
+        )
     return Problem(formula, x, y, truth, 2 * best.cost * noise**2)

@@ -21,7 +21,11 @@ def main(count=20, first_seed=1000):
             times.append(took)
             failures += [seed] * (not fit.rss <= 1.0001 * problem.rss)
         missed += len(failures)
-        print(f"{family}: {count - len(failures)} of {count}, median {seconds(statistics.median(times))}", *failures, flush=True)
+        print(
+            f"{family}: {count - len(failures)} of {count}, median {seconds(statistics.median(times))}",
+            *failures,
+            flush=True,
+        )
     total = count * len(FAMILIES)
     print(f"Solved {total - missed} of {total}: {1 - missed / total:.1%}")
 

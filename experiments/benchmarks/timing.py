@@ -52,7 +52,9 @@ def seconds(value):
 def report(work, first, ours, peer, theirs, excess=None):
     """`excess` is our MSE over the peer's, at worst."""
     check = "" if excess is None else f"; our MSE over theirs is at most {excess:.7f}"
-    print(f"{work}: {seconds(ours)} (first call {seconds(first)}); {peer} {seconds(theirs)}; {theirs / ours:.1f}×{check}")
+    print(
+        f"{work}: {seconds(ours)} (first call {seconds(first)}); {peer} {seconds(theirs)}; {theirs / ours:.1f}×{check}"
+    )
 
 
 def optimistix_fit(name):

@@ -11,9 +11,10 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxgd.core.factors import UNROLLED, diagonal, inverse_cholesky, orthonormalise, symmetric, times, triangle
+from jaxgd.core.factors import UNROLLED, diagonal, inverse_cholesky, orthonormalise, symmetric, times, total, triangle
 
 
 def jacobian(function: Callable[[Any], Array], params: Any) -> list[Array]:
@@ -29,7 +30,7 @@ def jacobian(function: Callable[[Any], Array], params: Any) -> list[Array]:
 
         leaf = leaves[index]
         if leaf.ndim == 0:
-            return jax.jvp(of_leaf, (leaf,), (jnp.ones_like(leaf),))[1]
+            return jax.jvp(of_leaf, (leaf,), (np.ones((), leaf.dtype),))[1]
         return jax.jacfwd(of_leaf)(leaf).reshape(-1, leaf.size)
 
     return [derivative(index) for index in range(len(leaves))]
@@ -73,7 +74,7 @@ class Curvature(abc.ABC):
 
     def condition(self, whitener: Array) -> Array:
         """About the condition number of JᵀJ with unit columns, given its undamped whitener."""
-        return jnp.sum(whitener**2 * self.squared_norms())
+        return total(times(whitener**2, self.squared_norms()))
 
 
 @jax.tree_util.register_dataclass
@@ -97,7 +98,7 @@ class Gram(Curvature):
         return diagonal(self.matrix)
 
     def along(self, step: Array) -> Array:
-        return jnp.maximum(jnp.sum(self.matrix * step * step[:, None]), 0)
+        return jnp.maximum(total(times(self.matrix, step) * step), 0)
 
     def _whitener(self, scale: Array, ridge: Array) -> Array:
         # Rounding can push a singular matrix's smallest eigenvalue below zero, by about this much.
@@ -121,10 +122,10 @@ class Root(Curvature):
         return type(self)(triangle(lax.all_gather(self.matrix, axis, tiled=True).T))
 
     def squared_norms(self) -> Array:
-        return jnp.sum(self.matrix**2, axis=0)
+        return total(self.matrix.T**2)
 
     def along(self, step: Array) -> Array:
-        return jnp.sum(times(self.matrix, step) ** 2)
+        return total(times(self.matrix, step) ** 2)
 
     def _whitener(self, scale: Array, ridge: Array) -> Array:
         return orthonormalise(jnp.concatenate([self.matrix * scale, jnp.diag(jnp.sqrt(ridge))]).T)[1]

@@ -1,5 +1,6 @@
 """Factorisations of small matrices, written in array operations so that `vmap` vectorises them across lanes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,12 +31,23 @@ def inverse_cholesky(matrix: Array) -> Array:
     return inverse / jnp.sqrt(diagonal(matrix))[:, None]
 
 
+def total(array: Array) -> Array:
+    """The sum along the last axis. A short one is written out, which fuses where a reduction is a kernel of its own."""
+    if not 0 < array.shape[-1] <= UNROLLED:
+        return jnp.sum(array, axis=-1)
+    return functools.reduce(jnp.add, [array[..., at] for at in range(array.shape[-1])])
+
+
+def norm(vector: Array) -> Array:
+    return jnp.sqrt(total(vector**2))
+
+
 def diagonal(matrix: Array) -> Array:
-    return jnp.sum(jnp.where(jnp.eye(len(matrix), dtype=bool), matrix, 0), axis=1)  # fuses, where a gather would not
+    return total(jnp.where(jnp.eye(len(matrix), dtype=bool), matrix, 0))
 
 
 def times(matrix: Array, vector: Array) -> Array:
-    return jnp.sum(matrix * vector, axis=1)  # fuses, where a tiny matrix product would not
+    return total(matrix * vector)
 
 
 def flat_below(dtype: Any) -> float:
@@ -54,7 +66,7 @@ def triangle(vectors: Array) -> Array:
 
 def orthonormalise(vectors: Array) -> tuple[Array, Array]:
     """Orthonormal rows Q and the matrix W with Q = W·vectors. A row that adds nothing but rounding becomes zeros."""
-    return _gram_schmidt(vectors, flat_below(vectors.dtype) ** 2 * jnp.sum(vectors**2, axis=1))[:2]
+    return _gram_schmidt(vectors, flat_below(vectors.dtype) ** 2 * total(vectors**2))[:2]
 
 
 def _gram_schmidt(vectors: Array, floors: Any) -> tuple[Array, Array, Array]:

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxgd.core.bounds import Box
 from jaxgd.core.curvature import Curvature
-from jaxgd.core.factors import times
+from jaxgd.core.factors import norm, times, total
 from jaxgd.core.lanes import any_lane, where
 from jaxgd.core.objective import Point
 from jaxgd.core.rules import Rule, Transformation
@@ -57,7 +57,7 @@ def scale_by_inverse_curvature(
         eps = jnp.finfo(params.dtype).eps
         scale = jnp.maximum(state.scale, jnp.sqrt(curvature.squared_norms()))
         # At first the parameters may change by their own size, or by a little if they are all zero.
-        first = jnp.maximum(jnp.linalg.norm(scale * params), jnp.sqrt(value) / 100)
+        first = jnp.maximum(norm(scale * params), jnp.sqrt(value) / 100)
         radius = jnp.where(state.radius < 0, first, state.radius)
         found = _step_within(radius, scale, Point(params, value, grad, curvature), box)
         arrived = found.remaining <= (eps**1.5 / 4 if tolerance is None else tolerance) * value
@@ -86,21 +86,7 @@ def _step_within(radius: Array, scale: Array, point: Point, box: Box | None) -> 
     """The least damped step within the trust radius that takes no parameter on a bound through it."""
 
     def refine(carry: tuple[_Found, Array]) -> tuple[_Found, Array]:
-        old, rounds = carry
-        whitener = point.curvature.whitener(old.damping * scale**2, old.free)
-        white = times(whitener, point.grad / 2)
-        step = -times(whitener.T, white)
-        length = jnp.linalg.norm(scale * step)
-        long = length > SLACK * radius
-        slope = jnp.sum(times(whitener, scale**2 * step / length) ** 2)
-        damping = old.damping + jnp.where(long, (length / radius - 1) / slope, 0)
-        free, done = old.free, ~long
-        if box is not None:
-            blocked = ~long & box.blocks(point.params, step) & free
-            free, done = free & ~blocked, done & ~jnp.any(blocked)
-        measures = where(rounds == 0, (jnp.sum(white**2), point.curvature.condition(whitener)), old[2:4])
-        new = _Found(step, length, *measures, ~long & (old.damping == 0), damping, free, done)
-        return new, rounds + 1  # a lane that is done computes the same again
+        return _refine(*carry, radius, scale, point, box), carry[1] + 1
 
     def unfinished(carry: tuple[_Found, Array]) -> Array:
         return any_lane(~carry[0].done) & (carry[1] < DAMPING_ROUNDS)
@@ -111,10 +97,27 @@ def _step_within(radius: Array, scale: Array, point: Point, box: Box | None) -> 
     return lax.while_loop(unfinished, refine, (start, jnp.int32(0)))[0]
 
 
+def _refine(old: _Found, rounds: Array, radius: Array, scale: Array, point: Point, box: Box | None) -> _Found:
+    """The step for the current damping, and the next damping to try. A lane that is done computes the same again."""
+    whitener = point.curvature.whitener(old.damping * scale**2, old.free)
+    white = times(whitener, point.grad / 2)
+    step = -times(whitener.T, white)
+    length = norm(scale * step)
+    long = length > SLACK * radius
+    slope = total(times(whitener, scale**2 * step / length) ** 2)
+    damping = old.damping + jnp.where(long, (length / radius - 1) / slope, 0)
+    free, done = old.free, ~long
+    if box is not None:
+        blocked = ~long & box.blocks(point.params, step) & free
+        free, done = free & ~blocked, done & ~jnp.any(blocked)
+    measures = where(rounds == 0, (total(white**2), point.curvature.condition(whitener)), old[2:4])
+    return _Found(step, length, *measures, ~long & (old.damping == 0), damping, free, done)
+
+
 def rounding(point: Point, size: Any) -> tuple[Array, Array]:
     """The rounding error of a residual and of the MSE. Terms that cancel count at their full size."""
     eps = jnp.finfo(point.mse.dtype).eps
-    of_residual = eps * (size + jnp.sum(jnp.sqrt(point.curvature.squared_norms()) * jnp.abs(point.params)))
+    of_residual = eps * (size + total(jnp.sqrt(point.curvature.squared_norms()) * jnp.abs(point.params)))
     return of_residual, of_residual * (2 * jnp.sqrt(point.mse) + of_residual) + 8 * eps * point.mse
 
 
@@ -122,16 +125,16 @@ def _judge(size: Any, state: Trust, kept: Point, trial: Point) -> tuple[Trust, A
     """Compare the trial step's gain with the predicted one, and set the radius by it."""
     step = trial.params - kept.params
     change = kept.curvature.along(step)
-    predicted = -jnp.sum(kept.grad * step) - change
+    predicted = -total(kept.grad * step) - change
     residual_noise, noise = rounding(kept, size)
     gained = kept.mse - trial.mse
     # A gain that the MSE is too coarse to show still shows in the gradient. This gives the last digits.
     too_fine = (predicted < 16 * noise) & (gained >= -noise)
-    gained = jnp.where(too_fine, -jnp.sum((kept.grad + trial.grad) * step) / 2, gained)
+    gained = jnp.where(too_fine, -total((kept.grad + trial.grad) * step) / 2, gained)
     ratio = jnp.where(predicted > 0, gained / predicted, -1)
     accepted = ratio > 1e-4
 
-    length = jnp.minimum(jnp.linalg.norm(state.scale * step), SLACK * state.radius)
+    length = jnp.minimum(norm(state.scale * step), SLACK * state.radius)
     longer = jnp.maximum(state.radius, length * jnp.where(jnp.abs(ratio - 1) < 0.01, 8, 2))
     radius = jnp.where(ratio > 0.75, longer, jnp.where(ratio >= 0.25, state.radius, length / 2))
     # A short step is no sign of arrival if only the damping or a bound made it short, unless even that one failed.

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgd.core.curvature import Curvature, jacobian
+from jaxgd.core.interpreter import without_repeats
 from jaxgd.errors import InputError
 
 Params = Any  # a pytree of arrays
@@ -79,7 +80,7 @@ class Objective:
             columns = jacobian(partial(residuals, self.model, x=x, y=self.y), self.tree(params))
             return value, grad, kind.of(columns, self.share)
 
-        return Point(params, *self.total(on_block))
+        return Point(params, *self.total(partial(without_repeats, on_block)))
 
     def total(self, on_block: Callable[[Inputs], Any]) -> Any:
         """The sum of `on_block` over all blocks and devices."""

@@ -107,13 +107,16 @@ def _structure(jaxpr: Any) -> tuple[Hashable, ...]:
         return contents(atom.val) if isinstance(atom, core.Literal) else numbers.setdefault(atom, len(numbers))
 
     def equation(eqn: Any) -> Hashable:
-        # A custom derivative is held as a fresh closure each time, so it is known by the function that it is for.
-        custom = eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call")
-        options = eqn.params["call_jaxpr"] if custom else tuple(eqn.params.items())
-        return eqn.primitive, _option(options), *map(name, eqn.invars), *map(name, eqn.outvars)
+        return eqn.primitive, options_of(eqn), *map(name, eqn.invars), *map(name, eqn.outvars)
 
     inputs = [(name(var), var.aval) for var in [*jaxpr.constvars, *jaxpr.invars]]
     return *inputs, *map(equation, jaxpr.eqns), *map(name, jaxpr.outvars)
+
+
+def options_of(eqn: Any) -> Hashable:
+    """A custom derivative is held as a fresh closure each time, so it is known by the function that it is for."""
+    custom = eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call")
+    return _option(eqn.params["call_jaxpr"] if custom else tuple(eqn.params.items()))
 
 
 def _option(value: Any) -> Hashable:

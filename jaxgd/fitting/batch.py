@@ -1,7 +1,6 @@
 """Many descents at once: `vmap` over blocks of lanes, fed to the devices by a few threads."""
 
 import math
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,17 +8,18 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgd.fitting import devices
 from jaxgd.fitting.dataset import padded, standard_length
-from jaxgd.fitting.devices import SPLIT, WHOLE
+from jaxgd.fitting.devices import CORES, SPLIT, WHOLE
+from jaxgd.fitting.misfit import Variant
 from jaxgd.fitting.problem import Problem, Rows
-from jaxgd.fitting.programs import Variant
 
 # Lanes × rows in a block. A CPU's block stays in cache and waits for few stragglers. A GPU's fills the card.
 CPU_POINTS, GPU_POINTS = 2**14, 2**23
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+IN_TURN_ROWS = 1024
 
 
 class Batch:
@@ -30,13 +30,17 @@ class Batch:
         self.problem, self.curves, self.place = problem, curves, devices.choose(problem.device)
         rows = curves.y.shape[1]
         self.length = (length or standard_length(rows, 16)) if problem.model.row_wise else rows
-        most = max(
-            1,
-            (CPU_POINTS if self.place.on_cpu else GPU_POINTS) // max(self.length, 64) // (1 + problem.model.size // 12),
-        )
+        # `vmap` vectorises across lanes. For small models on a CPU, one kernel that vectorises along the rows and takes
+        # the lanes in turn is faster, compiles sooner, and never waits for a slow lane.
         count = len(self.place.devices)
-        self.width = count * min(2 ** int(math.log2(most)), standard_length(math.ceil(lanes / count), 16))
+        self.in_turn = problem.model.simple and self.place.on_cpu and count == 1 and self.length <= IN_TURN_ROWS
+        points = CPU_POINTS if self.place.on_cpu else GPU_POINTS
+        most = 2 ** int(math.log2(max(1, points // max(self.length, 64) // (1 + problem.model.size // 12))))
+        self.width = count * (
+            most if self.place.on_cpu else min(most, standard_length(math.ceil(lanes / count), 256, 8))
+        )
         self._shared = padded(curves, self.length, axis=1).map(lambda a: a[0]) if len(curves.y) == 1 else None
+        self._axes = curves.map(lambda array: None if len(array) == 1 else 0)
         self.stopped = threading.Event()
 
     def rows_of(self, which: np.ndarray | None) -> Rows:
@@ -47,15 +51,23 @@ class Batch:
         return jax.tree.map(lambda own, source: own[0] if len(source) == 1 else own, block, self.curves)
 
     def call(self, program: Callable[..., Any], variant: Variant, numbers: np.ndarray, rows: Rows, *more: Any) -> Any:
-        """One block. `more` is nothing, or a method that all lanes share and a state for each."""
-        model, axes = self.problem.model, self.curves.map(lambda array: None if len(array) == 1 else 0)
-        key = program, variant, self.place, axes
+        """One block under `vmap`. `more` is nothing, or a method that all lanes share and a state for each."""
+        model, key = self.problem.model, (program, variant, self.place, self._axes)
         if key not in model.derived:
-            in_axes = (0, axes, None, None, 0)[: 3 + len(more)]
+            in_axes = (0, self._axes, None, None, 0)[: 3 + len(more)]
             splits = jax.tree.map(lambda axis: WHOLE if axis is None else SPLIT, in_axes, is_leaf=lambda a: a is None)
             function = jax.vmap(partial(program, model, variant), in_axes)
             model.derived[key] = devices.compile_for(self.place, function, splits, SPLIT)
         return devices.call(model.derived[key], numbers, rows, None, *more)
+
+    def _call_in_turn(
+        self, program: Callable[..., Any], variant: Variant, numbers: np.ndarray, rows: Rows, used: int
+    ) -> Any:
+        model, key = self.problem.model, (program, variant, self.place, self._axes, "in turn")
+        if key not in model.derived:
+            function = partial(_in_turn, jax.jit(partial(program, model, variant)), self._axes)
+            model.derived[key] = devices.compile_for(self.place, function, one_kernel=True)
+        return devices.call(model.derived[key], numbers, rows, np.int32(used))
 
     def run(
         self, program: Callable[..., Any], variant: Variant, numbers: Any, which: np.ndarray, label: str | None = None
@@ -63,7 +75,9 @@ class Batch:
         """A row of results for each lane. Lane i takes ``numbers(i)`` and the curve ``which[i]``."""
 
         def block(lanes: np.ndarray) -> np.ndarray:
-            return np.asarray(self.call(program, variant, numbers(lanes), self.rows_of(which[lanes])))
+            arguments = program, variant, numbers(lanes), self.rows_of(which[lanes])
+            used = lanes[-1] - lanes[0] + 1
+            return np.asarray(self._call_in_turn(*arguments, used) if self.in_turn else self.call(*arguments))
 
         return self.each_block(block, len(which), label)
 
@@ -101,3 +115,20 @@ class Batch:
                 self.stopped.set()
                 raise
         return results
+
+
+def _in_turn(program: Any, axes: Rows, numbers: Any, rows: Rows, used: Any) -> Any:
+    """What `vmap` of `program` gives for the first `used` lanes."""
+
+    def lane(at: Any) -> Any:
+        own = jax.tree.map(lambda array, axis: array if axis is None else array[at], rows, axes)
+        return program(numbers[at], own, None)
+
+    shape = jax.eval_shape(lane, used)
+    results = jnp.zeros((len(numbers), *shape.shape), shape.dtype)
+    return jax.lax.fori_loop(
+        jnp.zeros_like(used),
+        used,
+        lambda at, found: jax.lax.dynamic_update_index_in_dim(found, lane(at), at, 0),
+        results,
+    )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,16 @@ from jax.sharding import NamedSharding
 
 from jaxgd.fitting import devices
 from jaxgd.fitting.devices import AXIS, SPLIT, WHOLE, Place
+from jaxgd.fitting.misfit import Variant
 from jaxgd.fitting.problem import Problem, Rows
-from jaxgd.fitting.programs import Variant
 
 # Rows in a block. On a CPU a block's Jacobian stays in cache, and on a GPU it keeps every core busy.
-CPU_BLOCK, GPU_BLOCK = 4096, 2**20
-# Up to this many rows, launching operations costs more than doing them.
-ONE_KERNEL = 1024
+CPU_BLOCK, GPU_BLOCK = 2**14, 2**20
+# On few rows, launching operations costs more than doing them. There a CPU runs the whole descent as one kernel, over
+# small blocks in one of two sizes of room, so that all such lengths share two programs.
+SMALL_BLOCK, SMALL_ROOMS = 64, (16, 256)
+# From this many rows, a pass is long enough to share among the cores.
+ALL_CORES = 2**16
 
 
 def standard_length(rows: int, least: int = 64, factor: int = 4) -> int:
@@ -61,15 +65,23 @@ class Dataset:
     ) -> None:
         """It is padded to at `least` that many rows. With the `room_of` a larger one, it shares that one's code."""
         self.problem, self.rows, self.shared = problem, rows, shared and processes() > 1
-        self.count = len(rows.y)
-        self.place = devices.choose(problem.device)
-        self.home, self.blocks = self.place.devices[0], None
-        block = CPU_BLOCK if self.place.on_cpu else GPU_BLOCK
-        if self.shared or (problem.model.row_wise and self.count > block):
+        self.count, model = len(rows.y), problem.model
+        self.place = place = devices.choose(problem.device)
+        self.home, self.blocks = place.devices[0], None
+        self.one_kernel = (
+            model.simple and place.on_cpu and self.count <= SMALL_ROOMS[1] * SMALL_BLOCK and not self.shared
+        )
+        block = CPU_BLOCK if place.on_cpu else GPU_BLOCK
+        self.is_large = self.shared or (model.row_wise and self.count > block and not self.one_kernel)
+        if self.is_large:
+            self.place = room_of.place if room_of else place.by_core if self.count > ALL_CORES else place
             self._split(block, room_of.room if room_of else 1)
             return
-        self.place = self.place.first
-        self.arrays = padded(rows, standard_length(self.count, least)) if problem.model.row_wise else rows
+        self.place = place.first
+        if self.one_kernel and (least >= 64 or self.count > 32):
+            self.arrays, self.blocks = _in_small_blocks(rows), np.array([-(-self.count // SMALL_BLOCK)], np.int32)
+        else:
+            self.arrays = padded(rows, standard_length(self.count, least)) if model.row_wise else rows
 
     def _split(self, block: int, least: int) -> None:
         local = len(self.place.devices)
@@ -85,7 +97,11 @@ class Dataset:
         counts = np.array([math.ceil(len(self.rows.y[part]) / block) for part in parts], np.int32)
 
         def laid_out(array: np.ndarray, absent: bool = False) -> Any:
-            return self._put([_in_blocks(array[part], self.room, block, absent) for part in parts])
+            def one(part: slice) -> np.ndarray:
+                return _in_blocks(array[part], _aligned((self.room * block, *array.shape[1:])), block, absent)
+
+            with ThreadPoolExecutor(local) as pool:
+                return self._put(list((pool.map if local > 1 else map)(one, parts)))
 
         columns, y, weight = self.rows
         self.arrays = Rows(
@@ -107,22 +123,35 @@ class Dataset:
     ) -> Any:
         """Call one of `programs` on this data. `plain` says that `more` brings in nothing but arithmetic."""
         model, place = self.problem.model, self.place
-        tiny = plain and self.blocks is None and len(self.arrays.y) <= ONE_KERNEL
+        tiny = plain and self.one_kernel
         key = program, variant, place, tiny
         if key not in model.derived:
             function = partial(program, model, variant._replace(axis=AXIS if len(place.devices) > 1 else None))
-            if tiny and model.simple and place.on_cpu:
-                function = devices.as_one_kernel(function)
-            model.derived[key] = devices.compile_for(place, function, (WHOLE, SPLIT, SPLIT, *[WHOLE] * len(more)))
+            splits = WHOLE, SPLIT, SPLIT, *[WHOLE] * len(more)
+            model.derived[key] = devices.compile_for(place, function, splits, one_kernel=tiny)
         return devices.call(model.derived[key], numbers, self.arrays, self.blocks, *more)
 
 
-def _in_blocks(array: np.ndarray, room: int, block: int, absent: bool) -> np.ndarray:
-    """`array` at the start of `room` blocks, aligned so that JAX takes the memory as it is and makes no second copy."""
-    size = room * block * math.prod(array.shape[1:])
-    memory = np.empty(size + 8)
-    aligned = memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(room * block, *array.shape[1:])
-    aligned[: len(array)] = array
-    if len(array) % block:
-        aligned[len(array) : math.ceil(len(array) / block) * block] = np.nan if absent else array[0]
-    return aligned.reshape(room, block, *array.shape[1:])
+def _in_small_blocks(rows: Rows) -> Rows:
+    room = SMALL_ROOMS[len(rows.y) > SMALL_ROOMS[0] * SMALL_BLOCK]
+
+    def laid_out(array: np.ndarray, absent: bool = False) -> np.ndarray:
+        return _in_blocks(array, np.empty((room * SMALL_BLOCK, *array.shape[1:])), SMALL_BLOCK, absent)
+
+    weight = None if rows.weight is None else laid_out(rows.weight)
+    return Rows(tuple(map(laid_out, rows.columns)), laid_out(rows.y, True), weight)
+
+
+def _aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty array that JAX takes as it is, with no second copy."""
+    memory = np.empty(math.prod(shape) + 8)
+    return memory[-memory.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+
+
+def _in_blocks(array: np.ndarray, room: np.ndarray, block: int, absent: bool) -> np.ndarray:
+    """`room`, cut into blocks, with `array` at its start and the last block that this touches filled up."""
+    count = len(array)
+    room[:count] = array
+    if count % block:
+        room[count : count + -count % block] = np.nan if absent else array[0]
+    return room.reshape(-1, block, *array.shape[1:])

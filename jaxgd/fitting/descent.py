@@ -9,9 +9,9 @@ from jaxgd.core.status import Status
 from jaxgd.fitting import programs
 from jaxgd.fitting.batch import Batch
 from jaxgd.fitting.dataset import Dataset
+from jaxgd.fitting.misfit import Variant
 from jaxgd.fitting.packing import End, pack_orders
 from jaxgd.fitting.problem import Problem
-from jaxgd.fitting.programs import Variant
 
 # The predicted gain, over the MSE, at which a single fit stops. The step left is then 1e-12 of the residuals.
 POLISHED = 1e-24
@@ -83,7 +83,9 @@ def stage(
     """Up to `limit` steps with one factorisation. `problem` can put other bounds in place of the data set's."""
     problem = problem or data.problem
     size = problem.model.size
-    variant = Variant(problem.bounded or exact, problem.loss, exact, gtol is not None, RECORDED_PER_CALL * record)
+    variant = Variant(
+        problem.bounded or exact, problem.loss, exact, gtol is not None, RECORDED_PER_CALL * record, data.is_large
+    )
     per_call = RECORDED_PER_CALL if record else max(8, int(WORK_PER_CALL / (data.count * size * (1 + size / 16))))
     end, taken, radius = None, 0, None
     while True:
@@ -109,7 +111,7 @@ def _joined(first: End, second: End) -> End:
 
 def warmed_up(data: Dataset, start: np.ndarray) -> tuple[np.ndarray, int]:
     """Where a descent on a sample of a large data set ends, and in how many steps. Or `start`, if that is in doubt."""
-    if data.count < 8 * WARM_UP_ROWS or data.blocks is None or data.shared or data.problem.model.is_linear:
+    if data.count < 8 * WARM_UP_ROWS or not data.is_large or data.shared or data.problem.model.is_linear:
         return start, 0
     stride = data.count // WARM_UP_ROWS
     chosen = np.arange(WARM_UP_ROWS) * stride + np.random.default_rng(0).integers(stride, size=WARM_UP_ROWS)
@@ -134,7 +136,7 @@ def descend_many(
     """A descent with one factorisation from each of `starts`, on the curve that `which` gives for it."""
     problem = batch.problem
     limit = DEFAULT_RULE_STEPS if limit is None else limit
-    variant = variant_of(problem, exact=exact, gtol=gtol is not None)
+    variant = variant_of(problem, exact=exact, gtol=gtol is not None, glance=True)
 
     def run(lanes: Any, points: np.ndarray, steps: int, label: str | None) -> np.ndarray:
         own = None if scales is None else scales[lanes]
@@ -145,11 +147,11 @@ def descend_many(
 
         return batch.run(programs.solve, variant, numbers, which[lanes], label)
 
-    # A block waits for its slowest lane, so the few that need many steps are gathered into blocks of their own.
-    taken = min(limit, 12)
+    # Under `vmap` a block waits for its slowest lane, so the few that need many steps are gathered into blocks of their own.
+    taken = min(limit, 300 if batch.in_turn else 12)
     end = End(run(slice(None), starts, taken, label), problem.model.size)
     while taken < limit and len(slow := np.flatnonzero(end.status == Status.OUT_OF_STEPS)):
-        more = min(limit - taken, 4 * taken, 1000)
+        more = min(limit - taken, 3 * taken + 1, 1000)
         end.packed[slow] = run(slow, end.params[slow], more, label and "slow " + label)
         end.steps[slow] += taken
         taken += more

@@ -1,16 +1,20 @@
 """Where work runs, and how it is compiled for that place."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxlib import xla_client
 
 from jaxgd.errors import InputError, counted, listed
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 AXIS = "devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
@@ -32,11 +36,28 @@ class Place(NamedTuple):
     def mesh(self) -> Mesh:
         return Mesh(np.array(self.devices), (AXIS,))
 
+    @property
+    def by_core(self) -> "Place":
+        """For work that is worth spreading over the cores of a CPU."""
+        return Place(_cores()) if self.devices == _cores()[:1] else self
+
+    @functools.lru_cache(maxsize=16)  # noqa: B019
     def __str__(self) -> str:
+        if self.devices[0] in _cores():
+            return "CPU"
         kind = "CPU" if self.on_cpu else self.devices[0].device_kind
         processes = len({device.process_index for device in self.devices})
         spread = f"{kind} × {len(self.devices)}" if len(self.devices) > 1 else kind
         return spread + (f" in {processes} processes" if processes > 1 else "")
+
+
+@functools.cache
+def _cores() -> tuple[Any, ...]:
+    """A device for each core, from a CPU client of our own, which needs no global setting.
+
+    It also runs a program in the calling thread. JAX's own hands it to another, which takes longer than a small fit.
+    """
+    return tuple(xla_client.make_cpu_client(asynchronous=False, num_devices=min(CORES, 8)).devices())
 
 
 def choose(device: Any) -> Place:
@@ -51,6 +72,8 @@ def _choose(device: Any) -> Place:
     platform, _, number = str(device or "").lower().partition(":")
     try:
         devices = jax.local_devices(backend=platform or None)
+        if len(devices) == 1 and devices[0].platform == "cpu" and not number and not jax.distributed.is_initialized():
+            return Place(_cores()[:1])
         return Place((devices[int(number)],) if number else tuple(devices))
     except (RuntimeError, ValueError, IndexError):
         found = jax.local_devices()
@@ -60,25 +83,33 @@ def _choose(device: Any) -> Place:
         ) from None
 
 
-def compile_for(place: Place, function: Callable[..., Any], splits: Any = WHOLE, result: Any = WHOLE) -> Any:
-    """`jax.jit` for a place. On several devices each runs `function` on its own part of the `SPLIT` arguments."""
+def compile_for(
+    place: Place, function: Callable[..., Any], splits: Any = WHOLE, result: Any = WHOLE, one_kernel: bool = False
+) -> Any:
+    """`jax.jit` for a place. On several devices each runs `function` on its own part of the `SPLIT` arguments.
+
+    With `one_kernel`, a CPU gets it as one native function, loops and all. That is only for plain arithmetic on a few
+    rows, where launching each operation costs several times more than doing it.
+    """
     # XLA stops at 256 bits unless asked, and ignores this where the processor has no wider vectors.
-    options = {"xla_cpu_prefer_vector_width": 512} if place.on_cpu else None
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if place.on_cpu else {}
     if len(place.devices) > 1:
         function = jax.shard_map(function, mesh=place.mesh, in_specs=splits, out_specs=result, check_vma=False)
-    return jax.jit(function, out_shardings=NamedSharding(place.mesh, result if len(place.devices) > 1 else WHOLE), compiler_options=options)
+    elif one_kernel and place.on_cpu:
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
+        function = functools.partial(_as_one_kernel, function)
+    placed = NamedSharding(place.mesh, result if len(place.devices) > 1 else WHOLE)
+    return jax.jit(function, out_shardings=placed, compiler_options=options)
 
 
-def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have XLA's CPU backend emit `function`, loops and all, as one native function.
+def _as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+    def reading_all(*arguments: Any) -> Any:
+        # JAX 0.10's XLA aborts on such a function if an argument turns out unused, so a test that never holds reads each.
+        read = sum(leaf.ravel()[0].astype(float) for leaf in jax.tree.leaves(arguments))
+        (first, *others), structure = jax.tree.flatten(function(*arguments))
+        return structure.unflatten([jnp.where(read == -1.234567e-301, jnp.nan, first), *others])
 
-    On a few rows, launching each operation costs several times more than doing it. Only for plain arithmetic.
-    """
-
-    def call(*arguments: Any) -> Any:
-        return set_xla_metadata(jax.jit(function)(*arguments), xla_cpu_small_call="true", inlineable="false")
-
-    return call
+    return set_xla_metadata(jax.jit(reading_all)(*arguments), xla_cpu_small_call="true", inlineable="false")
 
 
 def call(program: Any, *arguments: Any) -> Any:

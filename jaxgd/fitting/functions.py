@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxgd.core.tracing import Traced, contents, trace, unjitted
 from jaxgd.errors import InputError
+from jaxgd.fitting.fingerprint import fingerprint
 from jaxgd.fitting.jaxprs import works_row_by_row
 from jaxgd.fitting.model import Layout, Model, Shape, placeholder
 
@@ -75,6 +76,18 @@ class Function:
 
     def model(self, rows: int, widths: tuple[Shape, ...]) -> Model:
         """The model as the function is now, for columns of shape ``(rows, *width)``."""
+        if (known := fingerprint(self.function)) is not None:
+            key = known, self.names, self.shapes, self.fixed, self.keys, widths
+            model = _remembered(_Recipe(key, lambda: self._traced_model(rows, widths)))
+            if model.row_wise:
+                return model
+        return self._traced_model(rows, widths)
+
+    def _traced_model(self, rows: int, widths: tuple[Shape, ...]) -> Model:
+        def make() -> Model:
+            layout = Layout(self.names, self.shapes, self.fixed)
+            return Model(self._trace(1, widths) if row_wise else traced, layout, row_wise)
+
         try:
             symbolic = self._trace(_any_rows(), widths)
             row_wise = _row_wise(symbolic.program)
@@ -83,7 +96,7 @@ class Function:
         try:
             traced = symbolic if row_wise else self._trace(rows, widths)
             key = traced.program, *map(contents, traced.constants), self.names, self.fixed, row_wise
-            return _model(_Recipe(key, lambda: self._trace(1, widths) if row_wise else traced, self, row_wise))
+            return _remembered(_Recipe(key, make))
         except InputError:
             raise
         except Exception as error:
@@ -103,15 +116,12 @@ def _row_wise(program: Any) -> bool:
 @dataclasses.dataclass(frozen=True)
 class _Recipe:
     key: Hashable
-    trace: Callable[[], Traced] = dataclasses.field(compare=False)
-    function: Function = dataclasses.field(compare=False)
-    row_wise: bool
+    make: Callable[[], Model] = dataclasses.field(compare=False)
 
 
-@functools.lru_cache(maxsize=64)
-def _model(recipe: _Recipe) -> Model:
-    function = recipe.function
-    return Model(recipe.trace(), Layout(function.names, function.shapes, function.fixed), recipe.row_wise)
+@functools.lru_cache(maxsize=128)
+def _remembered(recipe: _Recipe) -> Model:
+    return recipe.make()
 
 
 def _explain(error: Exception) -> str:

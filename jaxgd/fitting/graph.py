@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.fitting.jaxprs import walk
+from jaxgd.core.interpreter import walk
 
 
 def _special(name: str) -> Callable[[Any], Any]:

@@ -1,12 +1,13 @@
 """Walks a traced model: to run it with usable derivatives, and to see whether it treats each row alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend import core
+
+from jaxgd.core.interpreter import bind, inner_jaxpr, walk
 
 # Where these are finite, their derivative can still be infinite or NaN: sqrt(0), 0**n, 1/(1 + exp(800)).
 STEEP = frozenset(
@@ -17,32 +18,6 @@ ELEMENTWISE = STEEP | frozenset(
     "cosh asinh atanh lgamma digamma igamma igammac erf_inv bessel_i0e bessel_i1e lt le gt ge eq ne and or not xor "
     "is_finite convert_element_type stop_gradient copy copy_p real imag complex conj".split()
 )
-
-
-def inner_jaxpr(eqn: Any, custom: bool = True) -> Any:
-    """The jaxpr that an equation merely calls, if any. Looking inside a `custom` one loses its derivative rule."""
-    if eqn.primitive.name in ("jit", "pjit"):
-        return eqn.params["jaxpr"]
-    return eqn.params["call_jaxpr"] if custom and eqn.primitive.name == "custom_jvp_call" else None
-
-
-def walk(
-    jaxpr: Any, arguments: Sequence[Any], apply: Callable[..., list[Any]], constant: Callable[[Any], Any], custom: bool
-) -> list[Any]:
-    """Interpret `jaxpr`, with calls inlined. ``apply(eqn, *inputs)`` gives an equation's outputs."""
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
-
-    def read(atom: Any) -> Any:
-        return constant(atom.val) if isinstance(atom, core.Literal) else values[atom]
-
-    for eqn in jaxpr.eqns:
-        inputs, inner = [*map(read, eqn.invars)], inner_jaxpr(eqn, custom)
-        if inner is None:
-            outputs = apply(eqn, *inputs)
-        else:
-            outputs = walk(inner.jaxpr, [*map(constant, inner.consts), *inputs], apply, constant, custom)
-        values.update(zip(eqn.outvars, outputs, strict=True))
-    return [*map(read, jaxpr.outvars)]
 
 
 def primitives(jaxpr: Any) -> set[str]:
@@ -68,11 +43,8 @@ def run_tamed(jaxpr: Any, arguments: Sequence[Any]) -> Array:
     """Evaluate `jaxpr`, taming each steep operation by itself, so that the terms beside it keep their derivatives."""
 
     def apply(eqn: Any, *inputs: Any) -> list[Any]:
-        result = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
-        if eqn.primitive.multiple_results:
-            return result
         steep = eqn.primitive.name in STEEP or eqn.params.get("y", 0) < 0  # a negative integer power
-        return [tamed(result) if steep and jnp.issubdtype(result.dtype, jnp.floating) else result]
+        return [tamed(out) if steep and jnp.issubdtype(out.dtype, jnp.floating) else out for out in bind(eqn, *inputs)]
 
     return tamed(walk(jaxpr, arguments, apply, lambda value: value, custom=False)[0])
 

@@ -73,7 +73,7 @@ class Model:
         # Nothing but arithmetic on a few numbers a row, which XLA can compile into one function, loop and all.
         self.simple = self.scalar and self.size <= UNROLLED and row_wise
         self.simple &= used <= ELEMENTWISE | {"broadcast_in_dim", "squeeze", "slice", "reshape"}
-        self._tame = self.scalar and not used.isdisjoint(STEEP | {"integer_pow"})
+        self._steep = not used.isdisjoint(STEEP | {"integer_pow"})
 
     @functools.cached_property
     def graph(self) -> Graph:
@@ -120,27 +120,40 @@ class Model:
 
     @functools.cached_property
     def predict(self) -> Callable[..., Array]:
-        """``predict(leaves, fixed, columns)``, a value for each row. Where it is finite, so are its derivatives."""
-        plain = functools.partial(self._evaluate, lambda jaxpr, values: jax.core.eval_jaxpr(jaxpr, [], *values)[0])
-        if not self._tame:
-            return plain
+        """``predict(leaves, fixed, columns)``, a value for each row."""
+        return functools.partial(self.followed_by(lambda values, _: values), rest=None)
+
+    def followed_by(self, then: Callable[[Array, Any], Array]) -> Callable[..., Array]:
+        """``f(leaves, fixed, columns, rest)``, which is ``then(predictions, rest)``. `then` works row by row.
+
+        Where it is finite, so are its derivatives by the leaves. Each is found in forward mode, once, so that the
+        gradient and the curvature are sums over the same columns.
+        """
+
+        def run(tame: bool, leaves: tuple[Array, ...], fixed: Array, columns: Any, rest: Any) -> Array:
+            interpret = run_tamed if tame else lambda jaxpr, values: jax.core.eval_jaxpr(jaxpr, [], *values)[0]
+            return then(self._evaluate(interpret, leaves, fixed, columns), rest)
+
+        if not self.scalar:
+            return functools.partial(run, False)
 
         @functools.partial(jax.jit, static_argnums=0)
-        def slope(index: int, leaves: tuple[Array, ...], fixed: Array, columns: Any) -> Array:
+        def slope(index: int, leaves: tuple[Array, ...], *others: Any) -> Array:
             def of_leaf(leaf: Array) -> Array:
-                return self._evaluate(run_tamed, (*leaves[:index], leaf, *leaves[index + 1 :]), fixed, columns)
+                return run(self._steep, (*leaves[:index], leaf, *leaves[index + 1 :]), *others)
 
             return jax.jvp(of_leaf, (leaves[index],), (jnp.ones_like(leaves[index]),))[1]
 
         def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
             moved = [(index, dw) for index, dw in enumerate(tangents[0]) if not isinstance(dw, SymbolicZero)]
-            value = predict(*primals)
+            value = function(*primals)
             parts = [slope(index, *primals) * dw for index, dw in moved]
             return value, functools.reduce(jnp.add, parts) if parts else jnp.zeros_like(value)
 
-        predict = jax.custom_jvp(jax.jit(plain))
-        predict.defjvp(derivative, symbolic_zeros=True)
-        return predict
+        plain = jax.jit(functools.partial(run, False))
+        function = jax.custom_jvp(lambda leaves, fixed, columns, rest: plain(leaves, fixed, columns, rest))
+        function.defjvp(derivative, symbolic_zeros=True)
+        return function
 
 
 def placeholder(shape: Any) -> jax.ShapeDtypeStruct:

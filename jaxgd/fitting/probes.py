@@ -11,8 +11,8 @@ from jaxgd.core.factors import flat_below
 from jaxgd.fitting import programs
 from jaxgd.fitting.dataset import Dataset
 from jaxgd.fitting.descent import stage
+from jaxgd.fitting.misfit import Variant
 from jaxgd.fitting.packing import GAIN, End, pack_orders
-from jaxgd.fitting.programs import Variant
 
 POINTS_PER_CALL = 16
 # A direction is undetermined if, over this part of a standard error, the MSE rises WILD times more than its linear

@@ -18,10 +18,11 @@ from jaxgd.core.levenberg import levenberg_marquardt
 from jaxgd.core.loop import State, advance, begin
 from jaxgd.core.objective import Objective
 from jaxgd.core.rules import Rule
+from jaxgd.fitting.measurements import mark
+from jaxgd.fitting.misfit import Variant, objective_of
 from jaxgd.fitting.model import Model
 from jaxgd.fitting.packing import Orders
 from jaxgd.fitting.problem import Rows
-from jaxgd.fitting.programs import Variant, mark, objective_of
 
 # What `explore` returns before the parameters.
 MSE, STEPS, STATUS, MARK, PARAMS = range(5)

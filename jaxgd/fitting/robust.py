@@ -10,9 +10,9 @@ from jaxgd.fitting.batch import Batch
 from jaxgd.fitting.dataset import Dataset, from_all_processes
 from jaxgd.fitting.descent import descend, descend_many
 from jaxgd.fitting.loss import ROBUST, outlying, spread
+from jaxgd.fitting.misfit import Variant
 from jaxgd.fitting.packing import pack_orders
 from jaxgd.fitting.problem import Problem, Rows
-from jaxgd.fitting.programs import Variant
 
 # The scale and the fit are found in turn, and usually agree within a few rounds.
 SCALE_ROUNDS = 40

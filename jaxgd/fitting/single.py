@@ -126,7 +126,9 @@ def _searched(data: Dataset, plan: Plan, estimates_scale: bool, how: str) -> Out
     end = descend(data, best.params, plan.max_steps, gtol=plan.gtol, record=plan.record)
     end.steps += 0 if plan.record else best.steps
     verdict = diverged(data, plan, best.params, 0) if end.status == Status.DIVERGED else judge(data, end)
-    others = [valley for valley in others if valley.end and valley.end.is_minimum() and valley.mse > end.mse - end.noise]
+    others = [
+        valley for valley in others if valley.end and valley.end.is_minimum() and valley.mse > end.mse - end.noise
+    ]
     reached = best.count if verdict.status == Status.CONVERGED else 0
     search = Search(how, starts, starts - reached - unlisted - sum(valley.count for valley in others), unlisted)
     outcome = Outcome(end, verdict, search, tuple(others))

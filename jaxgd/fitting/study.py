@@ -17,10 +17,10 @@ from jaxgd.fitting.batch import Batch
 from jaxgd.fitting.dataset import Dataset
 from jaxgd.fitting.descent import WORK_PER_CALL, variant_of
 from jaxgd.fitting.devices import AXIS
+from jaxgd.fitting.misfit import Misfit, Variant
 from jaxgd.fitting.model import Layout, placeholder
 from jaxgd.fitting.packing import pack_orders
 from jaxgd.fitting.problem import Plan, Problem, Rows
-from jaxgd.fitting.programs import Variant
 
 # Numbers of a path that one call can hold.
 RECORDED_PER_CALL = 2**15
@@ -105,7 +105,7 @@ def _method(problem: Problem, plan: Plan, rows: Rows, split: bool = False, devic
         return plan.rates
     model, number = problem.model, placeholder(())
     part = rows.map(lambda array: placeholder((len(array) // devices, *array.shape[1:])))
-    misfit = programs.Misfit(problem.fixed, number, model, problem.loss)
+    misfit = Misfit(problem.fixed, number, model, problem.loss)
     axis = AXIS if devices > 1 else None
     objective = Objective(misfit, part, 0.0, number, number, np.int32(0) if split else None, axis, model.split)
     optimizer = _by_name(with_extra_args(plan.optimizer), model.layout)

@@ -79,7 +79,9 @@ def fit_many(
     problem = problem_for(curves.pieces[0])
     plan = options.plan(problem, each or 1)
     if plan.studies_a_method and loss != "squared" and loss_scale is None:
-        raise InputError("With a learning rate or an optimizer, a robust loss needs loss_scale: it cannot be estimated.")
+        raise InputError(
+            "With a learning rate or an optimizer, a robust loss needs loss_scale: it cannot be estimated."
+        )
     size = problem.model.size
     for index in np.flatnonzero(curves.counts < size).tolist():
         cause = f"it has {counted(int(curves.counts[index]), 'usable point')} for {counted(size, 'parameter')}"

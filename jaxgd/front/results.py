@@ -94,13 +94,19 @@ class Fits:
             if own < len(piece.index) and piece.index[own] == index:
                 return self._fit(piece, many, own)
         cause = f"This curve cannot be fitted: {self._faults[index]}."
-        return Fit(unusable_record(self._source.description, self._problem, int(self.n[index]), cause), self._source.model)
+        return Fit(
+            unusable_record(self._source.description, self._problem, int(self.n[index]), cause), self._source.model
+        )
 
     def _fit(self, piece: Piece, many: Many, own: int) -> Fit:
         data, outcome = many.outcome(own)
         kept = np.flatnonzero(~np.isnan(piece.curves.y[own]))
         record = record_of(
-            self._source.description, data, self._plan, outcome, kept if piece.origin is None else piece.origin[own, kept]
+            self._source.description,
+            data,
+            self._plan,
+            outcome,
+            kept if piece.origin is None else piece.origin[own, kept],
         )
         table = self._source.table
         return Fit(record, self._source.model, data.problem, data.rows, table.path if table else None)

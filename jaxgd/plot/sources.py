@@ -12,7 +12,7 @@ from jaxgd.core.descend import Run, as_floats, descend
 from jaxgd.core.objective import mse, residuals
 from jaxgd.errors import InputError, listed
 from jaxgd.fitting.landscape import BASIN_STEPS, Ends, Landscape, of_fit
-from jaxgd.fitting.programs import mark
+from jaxgd.fitting.measurements import mark
 from jaxgd.front.result import Fit
 from jaxgd.names import suggestion
 

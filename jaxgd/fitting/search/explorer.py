@@ -4,9 +4,9 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.fitting.batch import Batch
+from jaxgd.fitting.misfit import Variant
 from jaxgd.fitting.packing import pack_orders
 from jaxgd.fitting.problem import Problem, Rows
-from jaxgd.fitting.programs import Variant
 from jaxgd.fitting.projection import MSE, PARAMS, STATUS, STEPS, explore
 
 # Close enough to tell minima apart. The one that wins is polished afterwards.
