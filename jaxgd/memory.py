@@ -22,5 +22,6 @@ def require_memory(size: float, what: str, remedy: str) -> None:
     total = _total()
     if 2 * size > total:
         raise InputError(
-            f"{what} would need {2 * size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f} GB. {remedy}"
+            f"{what} would need {2 * size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f} GB. "
+            + remedy
         )

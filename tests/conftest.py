@@ -13,7 +13,7 @@ BLOG = ROOT / "experiments" / "data" / "blog.csv"
 
 
 def reference_cases(*folders):
-    """Pytest parameters for the reference problems, each with the `path` of its table, or one skip if they are absent."""
+    """Pytest parameters for the reference problems, each with its table's `path`, or a skip if they are absent."""
     if not REFERENCE.is_dir():
         reason = f"no reference problems in {REFERENCE}: set JAXGD_REFERENCE to their folder"
         return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]

@@ -18,7 +18,8 @@ import json, sys
 import jax, numpy as np
 if len(sys.argv) > 1:
     address, rank = f"127.0.0.1:{sys.argv[1]}", int(sys.argv[2])
-    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
+    options = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
+    jax.distributed.initialize(address, 2, rank, **options)
 import jaxgd
 random = np.random.default_rng(0)
 x = np.linspace(0, 10, 20_001)

@@ -1,5 +1,6 @@
 """What `fit` computes, against SciPy, closed forms and simulation."""
 
+import pickle
 import subprocess
 import sys
 
@@ -202,6 +203,18 @@ fit = jaxgd.fit("a*x + b", x, y)
 assert dict(jax.config.values) == before and type(fit.params["a"]) is float and type(fit.predict(x)) is np.ndarray
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_fit_of_a_formula_can_be_pickled(blog):
+    fit = jaxgd.fit(LINE, *blog)
+    assert pickle.loads(pickle.dumps(fit)).interval(100.0) == fit.interval(100.0)
+
+
+def test_strict_promotion_settings_are_no_obstacle(blog):
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        fit = jaxgd.fit(LINE, *blog)
+        run = jaxgd.descend(lambda w, x: w[0] * x + w[1], np.ones(2), *blog)
+    assert values(fit.params) == pytest.approx(run.params, rel=1e-4)
 
 
 def test_a_fit_is_not_changed_by_later_changes_to_its_arrays(blog):

@@ -75,6 +75,10 @@ def test_sigma_far_too_small(decaying):
     assert jaxgd.fit(DECAY, *decaying, sigma=0.05).reduced_chi2 == pytest.approx(1, abs=0.4)
 
 
+def test_nothing_but_zeros_leaves_the_rate_undetermined():
+    assert doubted("tau is not determined", DECAY, X, 0 * X).converged
+
+
 def test_no_rows_to_spare():
     assert doubted("as many parameters as rows", LINE, [0, 1], [1, 3]).stderr["a"] == np.inf
 

@@ -72,53 +72,100 @@ FAMILIES = {
     "three peaks": (summed(GAUSSIAN, 3), True, "even", lambda f: f.peaks(3)),
     "three Lorentzians": (summed(LORENTZIAN, 3), True, "even", lambda f: f.peaks(3)),
     "overlapping peaks on a decay": (
-        summed(GAUSSIAN, 3).replace(" c", " c*exp(-k*x)"), False, "even",
-        lambda f: f.peaks(3) | {f"s{k}": f.length(0.05, 0.13) for k in (1, 2, 3)} | {"c": 2 * f.size(False), "k": 1 / f.length(0.1, 0.5)},
+        summed(GAUSSIAN, 3).replace(" c", " c*exp(-k*x)"),
+        False,
+        "even",
+        lambda f: (
+            f.peaks(3)
+            | {f"s{k}": f.length(0.05, 0.13) for k in (1, 2, 3)}
+            | {"c": 2 * f.size(False), "k": 1 / f.length(0.1, 0.5)}
+        ),
     ),
     "peak on a slope": ("b*x + " + summed(GAUSSIAN, 1), True, "even", lambda f: f.peaks(1) | {"b": f.size() / f.span}),
     "decay": ("a*exp(-x/tau) + c", False, "even", lambda f: {"a": f.size(), "tau": f.length(0.03, 1), "c": f.level()}),
     "growth from an offset": (
-        "a*exp(k*x) + c", True, "even",
-        lambda f: {"k": (k := min(f.between(1, 4) / f.span, 200 / max(abs(f.origin), f.span))), "a": f.size() * np.exp(-k * f.place(1, 1)), "c": f.level()},
+        "a*exp(k*x) + c",
+        True,
+        "even",
+        lambda f: {
+            "k": (k := min(f.between(1, 4) / f.span, 200 / max(abs(f.origin), f.span))),
+            "a": f.size() * np.exp(-k * f.place(1, 1)),
+            "c": f.level(),
+        },
     ),
     "two decays": (
-        "a*exp(-k1*x) + b*exp(-k2*x)", False, "even",
+        "a*exp(-k1*x) + b*exp(-k2*x)",
+        False,
+        "even",
         lambda f: {"a": f.size(False), "k1": 1 / f.length(0.02, 0.08), "b": f.size(False), "k2": 1 / f.length(0.3, 1)},
     ),
-    "stretched decay": ("a*exp(-(x/tau)**b)", False, "even", lambda f: {"a": f.size(), "tau": f.length(0.1, 0.5), "b": f.between(0.4, 3)}),
+    "stretched decay": (
+        "a*exp(-(x/tau)**b)",
+        False,
+        "even",
+        lambda f: {"a": f.size(), "tau": f.length(0.1, 0.5), "b": f.between(0.4, 3)},
+    ),
     "logistic": (
-        "a/(1 + exp(-k*(x - x0))) + c", True, "even",
+        "a/(1 + exp(-k*(x - x0))) + c",
+        True,
+        "even",
         lambda f: {"a": f.size(), "k": 1 / f.length(0.015, 0.12), "x0": f.place(0.25, 0.75), "c": f.level()},
     ),
     "Gompertz": (
-        "a*exp(-exp(-(x - x0)/w))", True, "even", lambda f: {"a": f.size(), "x0": f.place(0.2, 0.6), "w": f.length(0.03, 0.2)}
+        "a*exp(-exp(-(x - x0)/w))",
+        True,
+        "even",
+        lambda f: {"a": f.size(), "x0": f.place(0.2, 0.6), "w": f.length(0.03, 0.2)},
     ),
     "dose-response": (
-        "lo + (hi - lo)/(1 + (x/k)**n)", False, "logarithmic",
+        "lo + (hi - lo)/(1 + (x/k)**n)",
+        False,
+        "logarithmic",
         lambda f: {"lo": (lo := f.level()), "hi": lo + f.size(), "k": f.length(0.003, 0.1), "n": f.between(0.7, 3)},
     ),
-    "Hill": ("v*x**n/(k**n + x**n)", False, "even", lambda f: {"v": f.size(), "n": f.between(0.8, 4), "k": f.length(0.05, 0.5)}),
+    "Hill": (
+        "v*x**n/(k**n + x**n)",
+        False,
+        "even",
+        lambda f: {"v": f.size(), "n": f.between(0.8, 4), "k": f.length(0.05, 0.5)},
+    ),
     "power law": (
-        "a*x**b + c", False, "logarithmic",
-        lambda f: {"b": (b := f.between(0.3, 3) * f.random.choice([-0.3, 1])), "a": f.size() / f.span**b, "c": f.level()},
+        "a*x**b + c",
+        False,
+        "logarithmic",
+        lambda f: {
+            "b": (b := f.between(0.3, 3) * f.random.choice([-0.3, 1])),
+            "a": f.size() / f.span**b,
+            "c": f.level(),
+        },
     ),
     "sine": ("a*sin(w*x + phi) + c", True, "even", wave),
     "sine by period": (
-        "a*cos(2*pi*(x - x0)/T) + c", True, "even", lambda f: {"a": f.size(), "x0": f.place(), "T": f.length(0.06, 0.7), "c": f.level()}
+        "a*cos(2*pi*(x - x0)/T) + c",
+        True,
+        "even",
+        lambda f: {"a": f.size(), "x0": f.place(), "T": f.length(0.06, 0.7), "c": f.level()},
     ),
     "damped sine": ("a*exp(-x/tau)*cos(w*x + phi) + c", False, "even", lambda f: wave(f) | {"tau": f.length(0.15, 2)}),
     "two sines": (
-        "a*sin(w*x + phi) + b*sin(v*x + psi) + c", False, "even",
+        "a*sin(w*x + phi) + b*sin(v*x + psi) + c",
+        False,
+        "even",
         lambda f: wave(f) | {"b": f.size(), "v": 2 * np.pi / f.length(0.06, 0.7), "psi": f.random.uniform(-3, 3)},
     ),
     "breakpoint": (
-        "c + b*(x - x0) + d*maximum(x - x0, 0)", True, "even",
+        "c + b*(x - x0) + d*maximum(x - x0, 0)",
+        True,
+        "even",
         lambda f: {"c": f.level(), "b": f.size() / f.span, "x0": f.place(), "d": 3 * f.size() / f.span},
     ),
     "ramp to a plateau": (
-        "where(x < x0, c + b*(x - x0), c)", True, "even", lambda f: {"x0": f.place(0.25, 0.8), "c": f.level(), "b": f.size() / f.span}
+        "where(x < x0, c + b*(x - x0), c)",
+        True,
+        "even",
+        lambda f: {"x0": f.place(0.25, 0.8), "c": f.level(), "b": f.size() / f.span},
     ),
-}  # fmt: skip
+}
 
 
 def generate(family, seed):

@@ -22,7 +22,7 @@ from jaxgd.core.optimizers import Optimizer, trace_optimizer, with_extra_args
 from jaxgd.core.path import Log, Path
 from jaxgd.core.rules import until_still, until_told
 from jaxgd.core.status import Status
-from jaxgd.core.tracing import trace
+from jaxgd.core.tracing import trace, usual_promotion
 from jaxgd.errors import InputError
 
 # The step limits of an optimizer and of the default rule, which takes tens of steps where the others take thousands.
@@ -181,6 +181,7 @@ def _compiled(structure: Any, rule: str, record: int | None) -> Any:
     return jax.jit(run)
 
 
+@usual_promotion
 def _run(arguments: _Arguments, record: int | None) -> tuple[State, Path | None, Point]:
     """The last state, and the path and the last point in the shape of the caller's parameters."""
     whole, batch, optimizer, params, resumed, max_steps, gtol, key = arguments

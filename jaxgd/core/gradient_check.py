@@ -45,7 +45,8 @@ def check_gradient(
     centre, unravel = ravel_pytree(params)
     random = np.random.default_rng(0)
 
-    by_hand, by_autodiff = [], []
+    by_hand: list[Any] = []
+    by_autodiff: list[Any] = []
     for attempt in range(4 * POINTS):
         shift = random.uniform(-0.5, 0.5, centre.shape) * np.where(centre == 0, 1, centre) * (attempt > 0)
         point = unravel((centre + shift).astype(centre.dtype))
@@ -76,7 +77,7 @@ def check_gradient(
 
 
 def _leaves_like(given: Any, exact: list[Any], structure: Any, order: list[Any] | None) -> list[np.ndarray]:
-    if order and not isinstance(given, dict) and np.iterable(given) and len(given) == len(order):
+    if order and not isinstance(given, dict) and np.iterable(given) and len(list(given)) == len(order):
         given = dict(zip(order, given, strict=True))
     leaves = [given] if structure.num_nodes == 1 else jax.tree.leaves(given)
     if len(leaves) == 1 < len(exact) and np.ndim(leaves[0]) == 1:

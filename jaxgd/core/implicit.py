@@ -11,6 +11,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jaxgd.core.objective import Objective, Params
+from jaxgd.core.tracing import usual_promotion
 
 # Beyond this many parameters H is not formed, and conjugate gradients solve the system.
 DENSE = 500
@@ -23,6 +24,7 @@ def at_minimum(objective: Objective, params: Params, value: Array) -> tuple[Para
 
 
 @at_minimum.defjvp
+@usual_promotion
 def _at_minimum_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     objective, moved = primals[0], tangents[0]
     params, value = at_minimum(*primals)

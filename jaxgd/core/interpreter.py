@@ -72,7 +72,7 @@ def without_repeats(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _apart(eqn: Any, inputs: Sequence[Any]) -> list[Any]:
-    """XLA's CPU backend takes a sine for cheap, and would compute it again in every sum. A call of its own stops that."""
+    """On a CPU, XLA takes a sine for cheap and computes it again in every sum. A call of its own stops that."""
     if eqn.primitive.name not in ("sin", "cos") or not eqn.outvars[0].aval.shape or jax.default_backend() != "cpu":
         return bind(eqn, *inputs)
     return [

@@ -13,7 +13,7 @@ from jaxgd.memory import require_memory
 Tree = TypeVar("Tree")
 
 # Enough lanes to fill the vector units and hide the cost of launching each kernel.
-BLOCK = 128
+BLOCK = 256
 
 
 @custom_vmap
@@ -44,10 +44,12 @@ def in_blocks(function: Callable[[Any], Tree]) -> Callable[[Any], Tree]:
         varies = jax.tree.leaves(batched)
 
         def one(own: list[Any]) -> Tree:
-            return function(structure.unflatten([b if a is None else a for a, b in zip(own, leaves, strict=True)]))
+            return function(
+                jax.tree.unflatten(structure, [b if a is None else a for a, b in zip(own, leaves, strict=True)])
+            )
 
         own = [leaf if flag else None for leaf, flag in zip(leaves, varies, strict=True)]
-        if lanes <= 2 * BLOCK or jax.default_backend() != "cpu":
+        if lanes <= BLOCK or jax.default_backend() != "cpu":
             result = jax.vmap(one)(own)
         else:
             jax.eval_shape(jax.vmap(one), own)  # lets `within_memory` see all the lanes

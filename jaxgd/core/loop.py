@@ -42,7 +42,9 @@ def step(objective: Objective, rule: Rule, state: State, gtol: Any = None, box: 
     """Take one step. Measuring comes first, so that it is compiled once and serves the start as well."""
     kept, started = state.point, state.steps >= 0
     trial = jax.tree.map(lambda new, old: new.astype(old.dtype), objective.measure(state.trial, rule.curvature), kept)
-    finite = everywhere(jnp.isfinite, trial)
+    # With no judge a broken gradient shows in the next point, and checking less makes a wide `vmap` a third faster.
+    checked = jax.tree.leaves(trial if rule.judge else trial[:2])
+    finite = ~jnp.isnan(sum(jnp.sum(leaf - leaf) for leaf in checked))
 
     rule_state, accepted, diverged = state.rule, finite, ~finite
     if rule.judge is not None:

@@ -5,6 +5,7 @@ changed silently keeps the old value. Tracing on every call and keying on the tr
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -53,15 +54,27 @@ def trace(function: Callable[..., Any], *args: Any, hoist: bool = False, axes: A
     variables = list(jaxpr.constvars)
 
     def hoisted(atom: Any) -> Any:
-        if not (isinstance(atom, core.Literal) and jnp.issubdtype(atom.aval.dtype, jnp.floating)):
+        dtype = atom.aval.dtype
+        if not (isinstance(atom, core.Literal) and jnp.issubdtype(dtype, jnp.floating)):
             return atom
-        constants.append(np.array(atom.val, atom.aval.dtype))
+        constants.append(np.array(atom.val, dtype))
         variables.append(core.Var(atom.aval))
         return variables[-1]
 
     equations = [eqn.replace(invars=[*map(hoisted, eqn.invars)]) for eqn in jaxpr.eqns] if hoist else jaxpr.eqns
     jaxpr = jaxpr.replace(constvars=[], invars=[*variables, *jaxpr.invars], eqns=equations)
     return Traced(constants, Program(_Key(_structure(jaxpr)), jax.tree.structure(shapes), jaxpr))
+
+
+def usual_promotion(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, traced with NumPy's rules for broadcasting and types even where the caller has made them strict."""
+
+    @functools.wraps(function)
+    def relaxed(*args: Any, **options: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+            return function(*args, **options)
+
+    return relaxed
 
 
 def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -152,8 +152,8 @@ def _linear_model(formula: Formula, columns: dict[str, str]) -> Binding:
     terms = _terms(formula.body)
     if not all(map(_is_term, terms)):
         raise InputError(
-            f'"{formula.source(formula.body)}" has no parameter, and is not a plain sum of columns, so R and arithmetic '
-            f"would read it differently. Write the coefficients out, as in {_explicit(formula, terms)}"
+            f'"{formula.source(formula.body)}" has no parameter, and is not a plain sum of columns, so R and '
+            f"arithmetic would read it differently. Write the coefficients out, as in {_explicit(formula, terms)}"
         )
     named = {term[0].value if len(term) == 1 else formula.source(term): term for term in terms}
     if "intercept" in named:

@@ -147,7 +147,7 @@ def descend_many(
 
         return batch.run(programs.solve, variant, numbers, which[lanes], label)
 
-    # Under `vmap` a block waits for its slowest lane, so the few that need many steps are gathered into blocks of their own.
+    # Under `vmap` a block waits for its slowest lane, so the few slow ones are gathered into blocks of their own.
     taken = min(limit, 300 if batch.in_turn else 12)
     end = End(run(slice(None), starts, taken, label), problem.model.size)
     while taken < limit and len(slow := np.flatnonzero(end.status == Status.OUT_OF_STEPS)):

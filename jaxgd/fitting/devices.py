@@ -12,6 +12,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
 
+from jaxgd.core.tracing import usual_promotion
 from jaxgd.errors import InputError, counted, listed
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -57,12 +58,13 @@ def _cores() -> tuple[Any, ...]:
 
     It also runs a program in the calling thread. JAX's own hands it to another, which takes longer than a small fit.
     """
-    return tuple(xla_client.make_cpu_client(asynchronous=False, num_devices=min(CORES, 8)).devices())
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=min(CORES, 8))
+    return tuple(client.devices())
 
 
 def choose(device: Any) -> Place:
     """This process's devices for `device`: None, ``"gpu"``, ``"gpu:1"`` or a `jax.Device`."""
-    return _choose(jax.config.jax_default_device if device is None else device)
+    return _choose(jax.config.jax_default_device if device is None else device)  # type: ignore[attr-defined]
 
 
 @functools.lru_cache(maxsize=16)
@@ -99,15 +101,15 @@ def compile_for(
         options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
         function = functools.partial(_as_one_kernel, function)
     placed = NamedSharding(place.mesh, result if len(place.devices) > 1 else WHOLE)
-    return jax.jit(function, out_shardings=placed, compiler_options=options)
+    return jax.jit(usual_promotion(function), out_shardings=placed, compiler_options=options)
 
 
 def _as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
     def reading_all(*arguments: Any) -> Any:
-        # JAX 0.10's XLA aborts on such a function if an argument turns out unused, so a test that never holds reads each.
+        # JAX 0.10's XLA aborts if an argument turns out unused, so a test that never holds reads each one.
         read = sum(leaf.ravel()[0].astype(float) for leaf in jax.tree.leaves(arguments))
         (first, *others), structure = jax.tree.flatten(function(*arguments))
-        return structure.unflatten([jnp.where(read == -1.234567e-301, jnp.nan, first), *others])
+        return jax.tree.unflatten(structure, [jnp.where(read == -1.234567e-301, jnp.nan, first), *others])
 
     return set_xla_metadata(jax.jit(reading_all)(*arguments), xla_cpu_small_call="true", inlineable="false")
 

@@ -30,7 +30,7 @@ def fingerprint(function: Any) -> Hashable | None:
         return None
 
 
-def _of(value: Any, depth: int) -> Hashable:
+def _of(value: Any, depth: int) -> Any:
     kind = type(value)
     if isinstance(value, float):
         return kind, value.hex()

@@ -25,19 +25,13 @@ def _special(name: str) -> Callable[[Any], Any]:
 
 _SAME_NAME = "add abs sign square sqrt cbrt exp exp2 expm1 log log1p sin cos tan sinh cosh tanh floor ceil pow"
 _SAME_NAME += " asin acos atan atan2 asinh acosh atanh"
+_RENAMED = "sub:subtract mul:multiply div:divide neg:negative rem:fmod max:maximum min:minimum and:logical_and"
+_RENAMED += " or:logical_or not:logical_not lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal"
 NUMPY: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _SAME_NAME.split()},
-    **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "rem": np.fmod},
-    **{"max": np.maximum, "min": np.minimum, "and": np.logical_and, "or": np.logical_or, "not": np.logical_not},
-    **{
-        "lt": np.less,
-        "le": np.less_equal,
-        "gt": np.greater,
-        "ge": np.greater_equal,
-        "eq": np.equal,
-        "ne": np.not_equal,
-    },
-    **{"erf": _special("erf"), "erfc": _special("erfc"), "lgamma": _special("gammaln")},
+    **{name.split(":")[0]: getattr(np, name.split(":")[-1]) for name in f"{_SAME_NAME} {_RENAMED}".split()},
+    "erf": _special("erf"),
+    "erfc": _special("erfc"),
+    "lgamma": _special("gammaln"),
     "logistic": lambda value: 1 / (1 + np.exp(-value)),
     "rsqrt": lambda value: value**-0.5,
     "select_n": lambda which, no, yes, *more: np.where(which, yes, no),
@@ -98,9 +92,9 @@ class Graph:
         rounds = op == "convert_element_type" and source and source.parameters and eqn.params["new_dtype"].kind in "iu"
         if op in _UNCHANGED and not rounds:
             return [inputs[0]]
-        if source and source.op in ("parameter", "column") and op in ("slice", "unstack"):
-            if picked := self._pick(source, shape, eqn):
-                return picked
+        picks = source is not None and source.op in ("parameter", "column") and op in ("slice", "unstack")
+        if source and picks and (picked := self._pick(source, shape, eqn)):
+            return picked
         if op == "integer_pow":
             return [self._add(op, inputs, eqn.params["y"])]
         plain = op in NUMPY or (op in _OVER_ROWS and len(shape) == 1)
@@ -182,7 +176,7 @@ class Graph:
         }
 
     def value(self, index: int, params: Any, features: Mapping[int, Any], at: Callable[[Any], Any]) -> Any:
-        """A node's value, or NaN if NumPy cannot tell. `params` is indexed by place, and `at` picks a feature's rows."""
+        """A node's value, or NaN if NumPy cannot tell. `params` goes by place, and `at` picks a feature's rows."""
         values: dict[int, Any] = {}
         pending = [index]
         while pending:

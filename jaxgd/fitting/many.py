@@ -26,7 +26,7 @@ from jaxgd.fitting.starts import more_starts
 from jaxgd.fitting.study import study_many
 from jaxgd.fitting.verdict import EMPTY, Verdict, judge, plain_doubts
 
-# The step that is left, in standard errors, at which a curve stops. Steps shrink fast, so the rest adds up to under 1e-3.
+# The next step, in standard errors, at which a curve stops. Steps shrink fast, so all that is left is under 1e-3.
 STEP_LEFT = 5e-4
 # Curves searched together. It bounds the memory that their candidates take.
 SEARCHED_AT_ONCE = 2048

@@ -20,14 +20,14 @@ from jaxgd.fitting.problem import Rows
 
 # The true second derivative is taken by a difference of gradients over this part of a standard error.
 NUDGE = 1e-3
-# A direction that curves downward changes the gradient along the glance by about 1/√p or more. This share of that passes.
+# A direction that curves downward changes the gradient along the glance by about 1/√p. This share of that passes.
 GLANCE = 0.3
 
 
 def mark(residuals: Array, count: Any) -> Array:
     """A sum of the residuals with scrambled signs, about as large as one of them. Different curves differ in it."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], min(len(residuals), 4096))
-    return jnp.sum(residuals * jnp.resize(signs, len(residuals))) / jnp.sqrt(count)
+    return jnp.sum(residuals * jnp.resize(signs, residuals.shape)) / jnp.sqrt(count)
 
 
 def bend(objective: Objective, point: Point, whitener: Array, count: Array, noise: Array, glance: bool) -> Array:

@@ -146,12 +146,12 @@ class Model:
 
         def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
             moved = [(index, dw) for index, dw in enumerate(tangents[0]) if not isinstance(dw, SymbolicZero)]
-            value = function(*primals)
+            value: Any = function(*primals)
             parts = [slope(index, *primals) * dw for index, dw in moved]
             return value, functools.reduce(jnp.add, parts) if parts else jnp.zeros_like(value)
 
         plain = jax.jit(functools.partial(run, False))
-        function = jax.custom_jvp(lambda leaves, fixed, columns, rest: plain(leaves, fixed, columns, rest))
+        function: Any = jax.custom_jvp(lambda leaves, fixed, columns, rest: plain(leaves, fixed, columns, rest))
         function.defjvp(derivative, symbolic_zeros=True)
         return function
 

@@ -14,8 +14,14 @@ _UNARY = (
 _BINARY = "arctan2 hypot minimum maximum power mod logaddexp heaviside"
 _ALIASES = {
     **{"a" + name: "arc" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
-    **{"ln": "log", "min": "minimum", "max": "maximum", "pow": "power", "sigmoid": "expit", "lgamma": "gammaln"},
-    **{"ifelse": "where", "I": "positive"},
+    "ln": "log",
+    "min": "minimum",
+    "max": "maximum",
+    "pow": "power",
+    "sigmoid": "expit",
+    "lgamma": "gammaln",
+    "ifelse": "where",
+    "I": "positive",
 }
 _OPERANDS = {
     **dict.fromkeys([*_UNARY.split(), "positive"], 1),
@@ -28,7 +34,13 @@ _OPERANDS = {
 FUNCTIONS = {name: (_ALIASES.get(name, name), _OPERANDS[_ALIASES.get(name, name)]) for name in [*_OPERANDS, *_ALIASES]}
 CONSTANTS = {"pi": np.pi, "π": np.pi}
 
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "negative": operator.neg}
+_ARITHMETIC: dict[str, Any] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "negative": operator.neg,
+}
 _TESTS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "==": "equal", "!=": "not_equal"}
 _TESTS |= {"&": "logical_and", "|": "logical_or"}
 

@@ -16,7 +16,7 @@ from jaxgd.fitting.packing import GAIN, End, pack_orders
 
 POINTS_PER_CALL = 16
 # A direction is undetermined if, over this part of a standard error, the MSE rises WILD times more than its linear
-# model says. No condition number can tell that: Filip's polynomial is fine at 5e9, and Jennrich–Sampson singular at 8e8.
+# model says. No condition number tells that: Filip's polynomial is fine at 5e9, and Jennrich–Sampson singular at 8e8.
 REACH, WILD = 1e-4, 1e4
 # A parameter takes part in a direction if its share of the unit vector is over this.
 INVOLVED = 1e-3

@@ -183,7 +183,8 @@ def _with_doubt(outcome: Outcome, doubt: Doubt) -> Outcome:
 def pattern_doubt(end: End) -> Doubt:
     return Doubt(
         "misses a pattern",
-        f"The residuals are far larger than the scatter between neighbouring rows (R² = {1 - end.raw_rss / end.tss:.3g}), "
+        "The residuals are far larger than the scatter between neighbouring rows "
+        f"(R² = {1 - end.raw_rss / end.tss:.3g}), "
         "so this is a poor local minimum or the model misses part of the data. Leave out starts to have jaxgd search.",
     )
 
@@ -191,8 +192,8 @@ def pattern_doubt(end: End) -> Doubt:
 def _better_minimum_doubt(local: End, better: End) -> Doubt:
     return Doubt(
         "not the best minimum",
-        f"The minimum nearest init is a poor local one: its MSE is {local.mse:.4g}, and a search finds {better.mse:.4g}. "
-        "Leave out init to get that fit.",
+        f"The minimum nearest init is a poor local one: its MSE is {local.mse:.4g}, and a search finds "
+        f"{better.mse:.4g}. Leave out init to get that fit.",
     )
 
 
@@ -202,5 +203,6 @@ def _rival_doubt(problem: Problem, end: End, rival: Valley) -> Doubt:
     return Doubt(
         "has a rival",
         f"A different curve fits about as well: MSE {rival.mse:.6g} against {end.mse:.6g}, with {labels[place]} = "
-        f"{rival.params[place]:.4g} in place of {end.params[place]:.4g}. See fit.minima, and choose with bounds or init.",
+        f"{rival.params[place]:.4g} in place of {end.params[place]:.4g}. "
+        "See fit.minima, and choose with bounds or init.",
     )

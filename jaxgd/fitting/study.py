@@ -39,7 +39,8 @@ class Studied(NamedTuple):
     @classmethod
     def unpack(cls, summary: np.ndarray, path: np.ndarray | None = None) -> "Studied":
         middle = (summary.shape[-1] + 3) // 2
-        return cls(*summary.T[:3], summary[..., 3:middle], summary[..., middle:], path)
+        mse, steps, status = summary.T[:3]
+        return cls(mse, steps, status, summary[..., 3:middle], summary[..., middle:], path)
 
 
 def step_limit(plan: Plan) -> int:

@@ -66,14 +66,15 @@ def _worded(problem: Problem, end: End, kind: str) -> Doubt:
         return Doubt(
             kind,
             f"The model explains no more than the mean does (R² = {1 - end.raw_rss / end.tss:.3g}), so the "
-            f"values of {listed(labels[: problem.model.size])} mean little. Check the formula against a plot of the data.",
+            f"values of {listed(labels[: problem.model.size])} mean little. "
+            "Check the formula against a plot of the data.",
         )
     if kind == MISFIT:
         return Doubt(
             kind,
             f"χ² is far too large for the given sigma: {end.inlier_rss:.4g} on {counted(freedom, 'degree')} of "
-            "freedom. The model does not describe the data or sigma is too small, so the standard errors are too small. "
-            "If sigma is only relative, pass weights=1/sigma**2 instead.",
+            "freedom. The model does not describe the data or sigma is too small, so the standard errors are too "
+            "small. If sigma is only relative, pass weights=1/sigma**2 instead.",
         )
     return Doubt(
         kind,
@@ -139,8 +140,8 @@ def _plateau(labels: list[str], end: End, places: list[int], start: np.ndarray |
     unmoved = listed(labels[at] for at in places if start is not None and end.params[at] == start[at])
     return Doubt(
         "stuck",
-        f"Stuck on a plateau: around {_values(labels, end, places)}, changing {listed(labels[at] for at in places)} has "
-        f"no effect on the fit{unmoved and f', and {unmoved} never moved from the start'}. "
+        f"Stuck on a plateau: around {_values(labels, end, places)}, changing {listed(labels[at] for at in places)} "
+        f"has no effect on the fit{unmoved and f', and {unmoved} never moved from the start'}. "
         "Start nearer the answer, or leave out init and starts to have jaxgd search.",
     )
 

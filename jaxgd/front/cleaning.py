@@ -35,7 +35,7 @@ def as_column(array: np.ndarray) -> np.ndarray:
 
 
 def aligned(source: Source, noise: tuple[str, np.ndarray] | None) -> tuple[Rows, list[str]]:
-    """The arrays with one row count, and a name for each in the order of `Rows`. The weight is still sigma or weights."""
+    """The arrays with one row count, and their names in the order of `Rows`. The weight is still as given."""
     y, description = as_column(source.y), source.description
     if y.ndim != 1:
         many = " To fit each of its rows, use fit_many." if y.ndim == 2 else ""
@@ -66,8 +66,9 @@ def clean(source: Source, noise: tuple[str, np.ndarray] | None) -> Cleaned:
         cells = array.reshape(len(array), -1)
         if (infinite := np.isinf(cells).any(axis=1)).any():
             raise InputError(
-                f'{source.place(int(np.argmax(infinite)))}: "{name}" is infinite ({counted(int(infinite.sum()), "row")} '
-                "in all). Remove such rows, or mark them as missing with NaN or an empty cell."
+                f'{source.place(int(np.argmax(infinite)))}: "{name}" is infinite '
+                f"({counted(int(infinite.sum()), 'row')} in all). "
+                "Remove such rows, or mark them as missing with NaN or an empty cell."
             )
         if (missing := np.isnan(cells).any(axis=1)).any():
             gaps[name] = missing

@@ -11,14 +11,14 @@ from jaxgd.fitting.problem import Rows
 from jaxgd.front.cleaning import aligned, clean, dropped_rows, weight_from
 from jaxgd.front.source import Source, column_named
 
-# Groups are padded to the longest as long as that makes no more points than this, which saves compiling for each length.
+# Groups are padded to the longest if that makes no more points than this, which saves compiling for each length.
 PADDED_POINTS = 2**20
 
 
 class Piece(NamedTuple):
     """Curves of one length. Arrays are (curves or 1, rows, ...), with a y of NaN for an absent row."""
 
-    index: np.ndarray  # of each curve among all
+    numbers: np.ndarray  # of each curve among all
     curves: Rows
     origin: np.ndarray | None  # each row's place in the data as given, unless that is its own place
 
@@ -47,8 +47,8 @@ def from_arrays(source: Source, noise: tuple[str, np.ndarray] | None) -> Curves:
             return array[None]
         turned = " Curves are the rows of Y, so pass Y.T." if array.shape[:1] == y.shape[:1] else ""
         raise InputError(
-            f"{what} has shape {array.shape} and Y has shape {y.shape}, which are unequal lengths. Give {what} one value "
-            f"for each of the {y.shape[1]:,} points, or a row of them for each curve.{turned}"
+            f"{what} has shape {array.shape} and Y has shape {y.shape}, which are unequal lengths. Give {what} one "
+            f"value for each of the {y.shape[1]:,} points, or a row of them for each curve.{turned}"
         )
 
     columns = [per_curve(column, "x") for column in source.columns]
@@ -125,11 +125,11 @@ def from_groups(source: Source, noise: tuple[str, np.ndarray] | None, by: Any) -
 
 
 def usable_part(piece: Piece, usable: np.ndarray) -> Piece:
-    chosen = usable[piece.index]
+    chosen = usable[piece.numbers]
     if chosen.all():
         return piece
     origin = None if piece.origin is None else piece.origin[chosen]
-    return Piece(piece.index[chosen], piece.curves.curves(chosen), origin)
+    return Piece(piece.numbers[chosen], piece.curves.curves(chosen), origin)
 
 
 def without_gaps(piece: Piece) -> Iterator[Piece]:
@@ -146,4 +146,6 @@ def without_gaps(piece: Piece) -> Iterator[Piece]:
         def pick(array: np.ndarray, chosen: np.ndarray = chosen, places: np.ndarray = places) -> np.ndarray:
             return array[chosen[:, None] * (len(array) > 1), places]
 
-        yield Piece(piece.index[chosen], piece.curves.map(pick), places if piece.origin is None else pick(piece.origin))
+        yield Piece(
+            piece.numbers[chosen], piece.curves.map(pick), places if piece.origin is None else pick(piece.origin)
+        )

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxgd.edges.progress import ProgressBar
 from jaxgd.errors import FitWarning
 from jaxgd.fitting.dataset import Dataset, processes
@@ -83,7 +85,7 @@ def fit(
     dataset = Dataset(problem, rows, shared=not alone, least=8 if plan.studies_a_method else 64)
     require_rows(dataset.count, problem.model.size, gaps)
 
-    with ProgressBar() as problem.progress:
+    with ProgressBar() as problem.progress, np.errstate(all="ignore"):  # wild trial points are part of the work
         outcome = fit_rows(dataset, plan)
     problem.progress = None
     if outcome.end.mse == math.inf:

@@ -89,14 +89,14 @@ def fit_many(
     usable = np.ones(count, bool)
     usable[list(curves.faults)] = False
 
-    pieces = [piece for piece in (usable_part(piece, usable) for piece in curves.pieces) if len(piece.index)]
+    pieces = [piece for piece in (usable_part(piece, usable) for piece in curves.pieces) if len(piece.numbers)]
     if not problem.model.row_wise:
         pieces = [part for piece in pieces for part in without_gaps(piece)]
     done = []
-    with ProgressBar() as progress:
+    with ProgressBar() as progress, np.errstate(all="ignore"):
         for piece in pieces:
             own = dataclasses.replace(problem if problem.model.row_wise else problem_for(piece), progress=progress)
-            starts_of = plan.init if len(plan.init) == 1 else plan.init[piece.index]
+            starts_of = plan.init if len(plan.init) == 1 else plan.init[piece.numbers]
             done.append((piece, Many(own, dataclasses.replace(plan, init=starts_of), piece.curves)))
             own.progress = None
 

@@ -110,8 +110,8 @@ class Options:
             index = np.unravel_index(np.argmax(outside), outside.shape)
             at = index[-1]
             raise InputError(
-                f"The {what} {layout.labels[at]} = {values[index]:g} is outside its bounds ({low[at]:g}, {high[at]:g}). "
-                "Move it inside, or widen them."
+                f"The {what} {layout.labels[at]} = {values[index]:g} is outside its bounds "
+                f"({low[at]:g}, {high[at]:g}). Move it inside, or widen them."
             )
 
     def plan(self, problem: Problem, curves: int | None = None) -> Plan:
@@ -212,9 +212,9 @@ def _positive(value: Any, what: str, or_zero: bool = False) -> float:
 
 
 def _whole(value: Any, what: str, least: int, most: float = math.inf) -> int:
-    if type(value) is int or (isinstance(value, numbers.Real) and float(value).is_integer()):
-        if least <= int(value) <= most:
-            return int(value)
+    number: Any = value
+    if (type(value) is int or (isinstance(value, numbers.Real) and number % 1 == 0)) and least <= number <= most:
+        return int(number)
     raise InputError(
         f"{what} must be a whole number from {least} {'up' if most == math.inf else f'to {most:,}'}, not {value!r}."
     )

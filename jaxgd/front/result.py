@@ -175,6 +175,10 @@ class Fit:
         writing.refuse_overwriting(path, [self._source])
         saved.write(self.record, path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled or copied fit is like a loaded one: compiled code cannot be pickled."""
+        return _restored, (self.record,)
+
     def __str__(self) -> str:
         from jaxgd.edges import report
 
@@ -186,6 +190,10 @@ class Fit:
         from jaxgd.edges import report
 
         return report.html(self.record)
+
+
+def _restored(record: Record) -> Fit:
+    return Fit(record, restored_model(record, None))
 
 
 def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, *, group: Any = None) -> Fit:

@@ -47,7 +47,7 @@ class Fits:
         self.steps, self.status = np.zeros(count, int), np.full(count, Status.UNUSABLE.value)
         self._kinds = {UNUSABLE: np.isin(np.arange(count), list(curves.faults))} if curves.faults else {}
         for piece, many in done:
-            at: Any = slice(None) if len(piece.index) == count else piece.index
+            at: Any = slice(None) if len(piece.numbers) == count else piece.numbers
             end = many.end
             values[at, : layout.size], errors[at, : layout.size] = end.params, many.errors()
             self.mse[at], raw_rss[at], tss[at] = end.mse, end.raw_rss, end.tss
@@ -56,7 +56,7 @@ class Fits:
                 self._kinds.setdefault(kind, np.zeros(count, bool))[at] = flags
         for piece, many in done:
             for own in many.examined:
-                errors[piece.index[own]] = self._fit(piece, many, own).record.errors
+                errors[piece.numbers[own]] = self._fit(piece, many, own).record.errors
 
         self.params, self.stderr = layout.named(values), layout.named(errors)
         self.converged = self.status == Status.CONVERGED
@@ -90,8 +90,8 @@ class Fits:
         """The fit of one curve, by position."""
         index = range(len(self))[operator.index(index)]
         for piece, many in self._done:
-            own = int(np.searchsorted(piece.index, index))
-            if own < len(piece.index) and piece.index[own] == index:
+            own = int(np.searchsorted(piece.numbers, index))
+            if own < len(piece.numbers) and piece.numbers[own] == index:
                 return self._fit(piece, many, own)
         cause = f"This curve cannot be fitted: {self._faults[index]}."
         return Fit(

@@ -64,7 +64,7 @@ def column_named(table: Table, name: str) -> str:
 
 
 def read(model: Any, data: Any, y: Any, declared: frozenset[str], named: tuple[str, ...], many: bool = False) -> Source:
-    """`declared` names are parameters. `named` columns are wanted for something else. With `many`, x may be per curve."""
+    """`declared` names are parameters. `named` columns have another use. With `many`, x may be per curve."""
     if isinstance(model, str):
         return _read_for_formula(parse(model), data, y, declared, named, many)
     return _read_for_function(model, data, y, declared, named)

@@ -66,14 +66,15 @@ def draw_points(ax: Axes, points: Points, shade: str = INK) -> list[tuple[Any, s
 
 def draw_curve(ax: Axes, x: np.ndarray, y: np.ndarray, label: str, **style: Any) -> tuple[Any, str]:
     """A curve in the next colour."""
-    order, style = np.argsort(x), {"color": colour(curves_on(ax)), "linewidth": 1.8, "zorder": 3} | style
+    usual: dict[str, Any] = {"color": colour(curves_on(ax)), "linewidth": 1.8, "zorder": 3}
+    order, style = np.argsort(x), usual | style
     return ax.plot(x[order], drawable(y[order]), gid=_CURVE, **style)[0], label
 
 
 def draw_band(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, shade: str, label: str) -> tuple[Any, str]:
     order = np.argsort(x)
-    edges = (drawable(values[order]) for values in (x, low, high))
-    return ax.fill_between(*edges, color=shade, alpha=0.22, linewidth=0, zorder=1, gid=_CURVE), label
+    x, low, high = (drawable(values[order]) for values in (x, low, high))
+    return ax.fill_between(x, low, high, color=shade, alpha=0.22, linewidth=0, zorder=1, gid=_CURVE), label
 
 
 def draw_residuals(ax: Axes, points: Points, shade: str) -> None:

@@ -43,8 +43,8 @@ def add_to_legend(ax: Axes, entries: Sequence[tuple[Any, str]], **options: Any) 
     handles = {label: handle for handle, label in [*before, *entries] if label}
     if handles:
         # Matplotlib hides a label that begins with an underscore, so the words go in afterwards.
-        options = {"loc": "best", "fontsize": "small", "framealpha": 0.9} | options
-        legend = ax.legend(list(handles.values()), ["-"] * len(handles), **options)
+        usual: dict[str, Any] = {"loc": "best", "fontsize": "small", "framealpha": 0.9}
+        legend = ax.legend(list(handles.values()), ["-"] * len(handles), **usual | options)
         for text, label in zip(legend.get_texts(), handles, strict=True):
             as_typed(text, label)
 

@@ -153,7 +153,9 @@ def draw_basins(ax: Axes, starts: np.ndarray, ranks: np.ndarray, mse: np.ndarray
         cells[row, column] = codes
         ax.pcolormesh(xs, ys, cells, rasterized=True, **style)
     else:
-        ax.scatter(*starts.T, c=codes, s=float(np.clip(6e4 / len(starts), 2, 40)), linewidths=0, **style)
+        ax.scatter(
+            starts[:, 0], starts[:, 1], c=codes, s=float(np.clip(6e4 / len(starts), 2, 40)), linewidths=0, **style
+        )
     totals = np.bincount(codes, minlength=len(shades))
     return [
         (Patch(color=shade), f"{label}: {counted(total, 'start')}")

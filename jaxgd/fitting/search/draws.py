@@ -75,7 +75,7 @@ class Draws:
     @functools.cached_property
     def _landmarks(self) -> np.ndarray:
         odds = [self.survey.present[self.which], self.survey.deviation[self.which] ** 2, self.signal**2]
-        return sum(np.nan_to_num(part / part.sum(axis=1, keepdims=True)) for part in odds)
+        return np.sum([np.nan_to_num(part / part.sum(axis=1, keepdims=True)) for part in odds], axis=0)
 
     def rows(self, site: Site) -> tuple[np.ndarray, np.ndarray]:
         """An anchor row, and a partner at any distance from it. A leader's followers share them."""
@@ -108,6 +108,7 @@ class Draws:
         return lambda index: self.graph.value(index, self.params, self.survey.features, at)
 
     def _exponent(self, site: Site) -> np.ndarray:
+        assert site.other is not None
         anchor, partner = (np.log(np.abs(self._at(rows)(site.other))) for rows in self.rows(site))
         size = np.where(self._chance(0.2), self._spread(0.3, 3) / np.abs(anchor - partner), np.inf)
         return np.where(np.isfinite(size), size, self._spread(0.15, 5)) * self._sign()
@@ -158,6 +159,7 @@ class Draws:
         return self._sized(site, bins * unit[:, None] * (ends[1](site.carrier) - ends[0](site.carrier)), turn)
 
     def _base(self, site: Site) -> np.ndarray:
+        assert site.other is not None
         here, there = (self._at(rows)(site.other) for rows in self.rows(site))
         return np.exp(self._gentle() * self._sign() / (here - there))
 

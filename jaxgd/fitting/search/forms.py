@@ -149,8 +149,8 @@ class _Former:
         a, b = pairs[0]
         gain = self.params[:, a] - self.params[:, b]
         for pair in map(list, reversed(pairs)):
-            distances = [np.nansum((w[:, pair] - self.wanted[:, pair]) ** 2, axis=1) for w in (self.params, moved)]
-            gain = np.where(np.isclose(*distances, rtol=1e-9, atol=0), gain, distances[0] - distances[1])
+            now, then = (np.nansum((w[:, pair] - self.wanted[:, pair]) ** 2, axis=1) for w in (self.params, moved))
+            gain = np.where(np.isclose(now, then, rtol=1e-9, atol=0), gain, now - then)
         self.attempt(moved, gain > 0)
 
 

@@ -25,7 +25,7 @@ class Round(NamedTuple):
 
 
 def thorough_rounds(starts: int | None, cost: float) -> list[Round]:
-    """For one fit. `cost` is a candidate's, in rows, and makes the rounds smaller for a long function that mixes rows."""
+    """For one fit. `cost` is a candidate's, in rows, and shrinks the rounds for a long function that mixes rows."""
     if starts is None:
         shrink = int(np.clip(cost / 2048, 1, 16))
         usual = Round(2048 // shrink, 256 // shrink, 64 // min(shrink, 8))

@@ -106,7 +106,7 @@ def _degree(graph: Graph, below: int, above: int) -> float | None:
 
 def _paths(graph: Graph, start: int) -> Iterator[tuple[int, ...]]:
     """Ways from a node up to the output."""
-    pending = [(start,)]
+    pending: list[tuple[int, ...]] = [(start,)]
     while pending:
         path = pending.pop()
         if path[-1] == graph.output:
