@@ -29,6 +29,11 @@ fit = jaxgd.fit("a*exp(-x/tau) + c", x[own], y[own])
 found = {"numbers": [*fit.params.values(), *fit.stderr.values(), fit.n, fit.r2], "device": fit.device}
 if len(sys.argv) == 1:
     found["many"] = jaxgd.fit_many("a*x + b", x[:10], y[:-1].reshape(-1, 10)).params["a"].tolist()
+else:
+    try:
+        jaxgd.fit(lambda x, a: a * (x - x.mean()), x[own], y[own])
+    except jaxgd.InputError as error:
+        found["refused"] = str(error)
 print("RESULT", json.dumps(found))
 """
 
@@ -67,7 +72,7 @@ def test_two_processes_each_give_their_own_rows(data):
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
     first, second = map(result, [launch(port, "0"), launch(port, "1")])
-    assert first == second and "2 processes" in first["device"]
+    assert first == second and "2 processes" in first["device"] and "mixes rows" in first["refused"]
     assert first["numbers"] == pytest.approx(numbers(data), rel=1e-9)
 
 

@@ -72,6 +72,13 @@ def test_groups_of_unequal_length_with_sigma(random):
         assert [row.a, row.b, row.a_stderr] == pytest.approx([*best, covariance[0, 0] ** 0.5])
 
 
+def test_one_bad_group_spoils_no_other():
+    table = {"g": list("AAABBBCCC"), "x": [1, 2, 3] * 3, "y": [1, 2, 3.1, 1, np.inf, 3, 1, 2, 3], "e": [1] * 8 + [0]}
+    with pytest.warns(FitWarning, match=r"2 unusable data \(B and C\)"):
+        fits = jaxgd.fit_many(LINE, table, by="g", sigma="e")
+    assert fits.params["a"][0] == pytest.approx(1.05) and "row 4" in fits[1].message
+
+
 def test_each_curve_may_have_its_own_x_even_timestamps(random):
     x = 1.7e9 + random.uniform(0, 100, (5, 12))
     x[2, 4] = np.nan

@@ -10,8 +10,9 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding
 
+from jaxgd.errors import InputError
 from jaxgd.fitting import devices
-from jaxgd.fitting.devices import AXIS, SPLIT, WHOLE, Place
+from jaxgd.fitting.devices import AXIS, SPLIT, WHOLE
 from jaxgd.fitting.misfit import Variant
 from jaxgd.fitting.problem import Problem, Rows
 
@@ -20,6 +21,7 @@ CPU_BLOCK, GPU_BLOCK = 2**14, 2**20
 # On few rows, launching operations costs more than doing them. There a CPU runs the whole descent as one kernel, over
 # small blocks in one of two sizes of room, so that all such lengths share two programs.
 SMALL_BLOCK, SMALL_ROOMS = 64, (16, 256)
+_COUNTS = list(np.arange(SMALL_ROOMS[1] + 1, dtype=np.int32)[:, None])
 # From this many rows, a pass is long enough to share among the cores.
 ALL_CORES = 2**16
 
@@ -66,12 +68,14 @@ class Dataset:
         """It is padded to at `least` that many rows. With the `room_of` a larger one, it shares that one's code."""
         self.problem, self.rows, self.shared = problem, rows, shared and processes() > 1
         self.count, model = len(rows.y), problem.model
+        if self.shared and not model.row_wise:
+            raise InputError("The function mixes rows, so its rows cannot be split among processes. Fit it in one.")
         self.place = place = devices.choose(problem.device)
         self.home, self.blocks = place.devices[0], None
         self.one_kernel = (
             model.simple and place.on_cpu and self.count <= SMALL_ROOMS[1] * SMALL_BLOCK and not self.shared
         )
-        block = CPU_BLOCK if place.on_cpu else GPU_BLOCK
+        block = (CPU_BLOCK if place.on_cpu else GPU_BLOCK) // (4 if model.size > 8 else 1)
         self.is_large = self.shared or (model.row_wise and self.count > block and not self.one_kernel)
         if self.is_large:
             self.place = room_of.place if room_of else place.by_core if self.count > ALL_CORES else place
@@ -79,7 +83,7 @@ class Dataset:
             return
         self.place = place.first
         if self.one_kernel and (least >= 64 or self.count > 32):
-            self.arrays, self.blocks = _in_small_blocks(rows), np.array([-(-self.count // SMALL_BLOCK)], np.int32)
+            self.arrays, self.blocks = _in_small_blocks(rows), _COUNTS[-(-self.count // SMALL_BLOCK)]
         else:
             self.arrays = padded(rows, standard_length(self.count, least)) if model.row_wise else rows
 
@@ -90,7 +94,7 @@ class Dataset:
         if self.shared:
             counts = from_all_processes(np.array([self.count, share]))
             self.count, longest = int(counts[:, 0].sum()), int(counts[:, 1].max())
-            self.place = Place(tuple(jax.devices(self.place.devices[0].platform)))
+            self.place = devices.place_of(tuple(jax.devices(self.place.devices[0].platform)))
         # On a CPU, memory that is never touched costs nothing, so the room can grow in few, large steps.
         self.room: int = standard_length(math.ceil(longest / block), least, 16 if self.place.on_cpu else 2)
         parts = [slice(device * share, (device + 1) * share) for device in range(local)]

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,18 +20,15 @@ AXIS = "devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
 
-class Place(NamedTuple):
-    """One or more devices of one kind."""
+class Place:
+    """One or more devices of one kind. `place_of` gives the same object for the same devices."""
 
-    devices: tuple[Any, ...]
+    def __init__(self, devices: tuple[Any, ...]) -> None:
+        self.devices, self.on_cpu = devices, devices[0].platform == "cpu"
 
-    @property
-    def on_cpu(self) -> bool:
-        return bool(self.devices[0].platform == "cpu")
-
-    @property
+    @functools.cached_property
     def first(self) -> "Place":
-        return Place(self.devices[:1])
+        return self if len(self.devices) == 1 else place_of(self.devices[:1])
 
     @property
     def mesh(self) -> Mesh:
@@ -40,16 +37,21 @@ class Place(NamedTuple):
     @property
     def by_core(self) -> "Place":
         """For work that is worth spreading over the cores of a CPU."""
-        return Place(_cores()) if self.devices == _cores()[:1] else self
+        return place_of(_cores()) if self.devices == _cores()[:1] else self
 
-    @functools.lru_cache(maxsize=16)  # noqa: B019
-    def __str__(self) -> str:
+    @functools.cached_property
+    def name(self) -> str:
         if self.devices[0] in _cores():
             return "CPU"
         kind = "CPU" if self.on_cpu else self.devices[0].device_kind
         processes = len({device.process_index for device in self.devices})
         spread = f"{kind} × {len(self.devices)}" if len(self.devices) > 1 else kind
         return spread + (f" in {processes} processes" if processes > 1 else "")
+
+
+@functools.cache
+def place_of(devices: tuple[Any, ...]) -> Place:
+    return Place(devices)
 
 
 @functools.cache
@@ -70,13 +72,13 @@ def choose(device: Any) -> Place:
 @functools.lru_cache(maxsize=16)
 def _choose(device: Any) -> Place:
     if isinstance(device, jax.Device):
-        return Place((device,))
+        return place_of((device,))
     platform, _, number = str(device or "").lower().partition(":")
     try:
         devices = jax.local_devices(backend=platform or None)
         if len(devices) == 1 and devices[0].platform == "cpu" and not number and not jax.distributed.is_initialized():
-            return Place(_cores()[:1])
-        return Place((devices[int(number)],) if number else tuple(devices))
+            return place_of(_cores()[:1])
+        return place_of((devices[int(number)],) if number else tuple(devices))
     except (RuntimeError, ValueError, IndexError):
         found = jax.local_devices()
         raise InputError(

@@ -35,6 +35,7 @@ class Layout:
         self.size = sum(len(self.places[name]) for name in names if name not in fixed)  # of the free part
         self.no_fixed, self.no_low, self.no_high = np.zeros(0), np.full(self.size, -np.inf), np.full(self.size, np.inf)
         self.order = np.array([place for name in names for place in self.places[name]], int)  # as the user wrote them
+        self._plain = not fixed and not any(shapes)
         self.labels = [
             name + (str(list(index)) if index else "")
             for name in self.places
@@ -43,8 +44,8 @@ class Layout:
 
     def named(self, vector: np.ndarray) -> dict[str, Any]:
         """Floats and arrays by name, from the last axis of `vector`."""
-        if vector.ndim == 1 and not any(self.shapes.values()):
-            return dict(zip(self.names, vector[self.order].tolist(), strict=True))
+        if vector.ndim == 1 and self._plain:
+            return dict(zip(self.names, vector.tolist(), strict=True))
         parts = {name: vector[..., self.places[name].start : self.places[name].stop] for name in self.names}
         parts = {name: part.reshape(vector.shape[:-1] + self.shapes[name]) for name, part in parts.items()}
         return {name: part.item() if part.ndim == 0 else part.copy() for name, part in parts.items()}
@@ -64,11 +65,12 @@ class Model:
         self.traced, self.layout, self.row_wise = traced, layout, row_wise
         self.size = layout.size
         self.derived: dict[Any, Any] = {}  # its compiled code and analyses, which go when the model does
+        used = primitives(traced.program.jaxpr)
+        only_products = "dot_general" in used and used.isdisjoint(STEEP | {"sin", "cos", "integer_pow", "slice"})
         self.leaves: list[Leaf] = []
         for places in (places for name, places in layout.places.items() if name not in layout.fixed):
-            whole = len(places) > UNROLLED
+            whole = len(places) > (1 if only_products else UNROLLED)
             self.leaves += [Leaf(places, True)] if whole else [Leaf(range(at, at + 1), False) for at in places]
-        used = primitives(traced.program.jaxpr)
         self.scalar = not any(leaf.whole for leaf in self.leaves)
         # Nothing but arithmetic on a few numbers a row, which XLA can compile into one function, loop and all.
         self.simple = self.scalar and self.size <= UNROLLED and row_wise

@@ -1,7 +1,6 @@
 """A finished fit as plain data: all that reports, plots and saved files need."""
 
 import dataclasses
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -112,14 +111,13 @@ class Record:
         fit = self.rss if self.weighting == "sigma" else self.n * math.log(self.mse) if self.mse else -math.inf
         return fit + penalty * self.layout.size
 
-    @functools.cached_property
+    @property
     def errors(self) -> np.ndarray:
         """Standard errors, zero for a fixed parameter."""
-        errors = np.zeros(self.layout.total)
-        errors[: self.layout.size] = np.hypot.reduce(self.factor, axis=0, initial=0.0)
+        errors = np.hypot.reduce(self.factor, axis=0, initial=0.0)
         if self.undetermined is not None:
-            errors[: self.layout.size][self.undetermined] = np.inf
-        return errors
+            errors[self.undetermined] = np.inf
+        return np.pad(errors, (0, len(self.values) - len(errors))) if self.layout.fixed else errors
 
     def _pairs(self, free: np.ndarray, fixed: float, undetermined: float) -> np.ndarray:
         """A matrix over the free parameters, extended to all of them in the order that the user wrote them."""

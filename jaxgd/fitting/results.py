@@ -31,7 +31,7 @@ def record_of(description: Description, data: Dataset, plan: Plan, outcome: Outc
     return Record(
         description=description,
         layout=problem.model.layout,
-        values=np.concatenate((end.params, problem.fixed)),
+        values=np.concatenate((end.params, problem.fixed)) if len(problem.fixed) else end.params,
         gradient=end.gradient,
         factor=verdict.whitener * math.sqrt(variance / rows) if variance < math.inf else np.zeros((0, size)),
         undetermined=undetermined,
@@ -48,7 +48,7 @@ def record_of(description: Description, data: Dataset, plan: Plan, outcome: Outc
         steps=int(end.steps),
         status=verdict.status,
         rule="optimizer" if plan.optimizer else "Levenberg-Marquardt" if plan.rates is None else "learning rate",
-        device=str(data.place),
+        device=data.place.name,
         search=outcome.search,
         doubts=[doubt.text for doubt in verdict.doubts],
         others=[(np.concatenate((v.params, problem.fixed)), v.mse, v.count) for v in outcome.others],

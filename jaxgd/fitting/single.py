@@ -52,7 +52,7 @@ def _by_default_rule(data: Dataset, plan: Plan, estimates_scale: bool) -> Outcom
         if problem.loss != "squared":  # from least squares, which is cheap and does not depend on units
             start = stage(data, start, 20, 1e-8, problem=dataclasses.replace(problem, loss="squared")).params
         return _from_one_start(data, plan, start, estimates_scale, Search("linear"))
-    if len(plan.init) != 1 or (plan.starts or 1) > 1 or math.isnan(plan.init.sum()):
+    if len(plan.init) != 1 or (plan.starts or 1) > 1 or math.isnan(sum(plan.init[0].tolist())):
         return _searched(data, plan, estimates_scale, "search")
 
     local = _from_one_start(data, plan, plan.init[0], estimates_scale, Search("local"))

@@ -1,6 +1,5 @@
 """Checks the arrays of a fit, and drops the rows that have a gap."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,12 +55,15 @@ def aligned(source: Source, noise: tuple[str, np.ndarray] | None) -> tuple[Rows,
     return Rows(columns, y, None if noise is None else arrays[-1]), names
 
 
-def clean(source: Source, noise: tuple[str, np.ndarray] | None) -> Cleaned:
+def clean(source: Source, noise: tuple[str, np.ndarray] | None, excused: np.ndarray | None = None) -> Cleaned:
+    """Rows that are `excused` are not checked: the caller will not use them."""
     rows, names = aligned(source, noise)
+    if excused is not None and excused.any():
+        rows = rows.map(lambda array: np.where(excused.reshape(-1, *[1] * (array.ndim - 1)), 1.0, array))
     arrays = [*rows.columns, rows.y] if noise is None else [*rows.columns, rows.y, rows.weight]
     gaps: dict[str, np.ndarray] = {}
     for name, array in zip(names, arrays, strict=True):
-        if math.isfinite(np.vdot(array, array)) if array.size < 4096 else np.isfinite(array).all():
+        if np.count_nonzero(np.isfinite(array)) == array.size:
             continue
         cells = array.reshape(len(array), -1)
         if (infinite := np.isinf(cells).any(axis=1)).any():

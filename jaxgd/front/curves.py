@@ -93,13 +93,21 @@ def from_groups(source: Source, noise: tuple[str, np.ndarray] | None, by: Any) -
     if isinstance(by, str) and source.table is None:
         raise InputError(f'by="{by}" names a column, but the data is not a table. Pass the labels themselves.')
     labels = source.table.labels(column_named(source.table, by)) if source.table and isinstance(by, str) else by
-    total = len(aligned(source, noise)[0].y)
+    given = aligned(source, noise)[0]
+    total = len(given.y)
     if np.shape(labels) != (total,):
         raise InputError(f"by must be a column's name, or one label for each of the {total:,} rows.")
     codes, groups = pandas.factorize(labels if isinstance(labels, np.ndarray) else np.asarray(labels, object))
     if not len(groups):
         raise InputError("The data is empty: there is no group to fit.")
-    rows, kept, doubts = clean(source, noise)
+    wrong = np.any([np.isinf(array).reshape(total, -1).any(axis=1) for array in (*given.columns, given.y)], axis=0)
+    if noise is not None:
+        wrong |= weight_from(noise[0], given.weight)[1] & ~np.isnan(given.y)
+    faults = {
+        int(codes[row]): f"{source.place(row)} has an infinity, or an impossible sigma or weight"
+        for row in np.flatnonzero(wrong & (codes >= 0))[::-1].tolist()
+    }
+    rows, kept, doubts = clean(source, noise, None if len(faults) == len(groups) else wrong)
     if (unlabelled := codes < 0).any():
         name = by if isinstance(by, str) else "by"
         doubts += (dropped_rows(int(unlabelled.sum()), total, [name], source.place(int(np.argmax(unlabelled)))),)
@@ -121,7 +129,7 @@ def from_groups(source: Source, noise: tuple[str, np.ndarray] | None, by: Any) -
         taken = order[firsts[index, None] + np.arange(length) * present]
         curves = rows.map(lambda array, taken=taken: array[taken])  # type: ignore[misc]
         pieces.append(Piece(index, curves._replace(y=np.where(present, curves.y, np.nan)), kept[taken]))
-    return Curves(pieces, counts, {}, np.asarray(groups), doubts)
+    return Curves(pieces, counts, faults, np.asarray(groups), doubts)
 
 
 def usable_part(piece: Piece, usable: np.ndarray) -> Piece:

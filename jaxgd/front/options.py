@@ -130,11 +130,9 @@ class Options:
                 raise InputError(
                     f"starts is {plan.starts}, but init lists {len(vectors)}. Raise starts, or leave it out."
                 )
-            require_memory(
-                8 * plan.starts * (layout.size + 8) * 8 * min(curves or 1, 2048),
-                f"{plan.starts:,} starts",
-                "Use fewer.",
-            )
+            if plan.starts > 1:
+                size = 64 * plan.starts * (layout.size + 8) * min(curves or 1, 2048)
+                require_memory(size, f"{plan.starts:,} starts", "Use fewer.")
         if self.learning_rate is not None:
             if self.optimizer is not None:
                 raise InputError("Give learning_rate or optimizer, not both. An optimizer carries its own rate.")

@@ -1,6 +1,7 @@
 """Settings for the whole process, which the command may make and the library may not."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -19,8 +20,12 @@ def prepared() -> Iterator[None]:
     """JAX and matplotlib read these settings when they are first imported."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 75% of a GPU for any fit
     os.environ["MPLBACKEND"] = "agg"
+    gc.set_threshold(500_000)  # importing JAX makes many objects and little garbage
     with _interruptible(), cache.enabled():
-        yield
+        try:
+            yield
+        finally:
+            gc.freeze()  # or Python walks them all once more on its way out
 
 
 @contextlib.contextmanager
