@@ -24,7 +24,7 @@ def test_nist_nonlinear_from_both_starts_and_from_none(case):
         fit = jaxgd.fit(case["formula"], case["path"], init=start, starts=1)
         assert digits(fit.params, case["params"]) >= 8
         assert case["name"] == "Lanczos1" or digits(fit.stderr, case["stderr"]) >= 6
-    for seed in range(5):
+    for seed in range(2):  # experiments/nist.py runs five
         assert solved(jaxgd.fit(case["formula"], case["path"], seed=seed), case)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always")

@@ -39,6 +39,8 @@ class Batch:
         self.width = count * (
             most if self.place.on_cpu else min(most, standard_length(math.ceil(lanes / count), 256, 8))
         )
+        if self.in_turn and lanes >= 64 * self.width:  # longer calls, so that the threads seldom wait for Python
+            self.width *= 4
         self._shared = padded(curves, self.length, axis=1).map(lambda a: a[0]) if len(curves.y) == 1 else None
         self._axes = curves.map(lambda array: None if len(array) == 1 else 0)
         self.stopped = threading.Event()

@@ -127,11 +127,13 @@ class Many:
             if (moved := np.any(forms != end.params[strayed], axis=1)).any():
                 replace(strayed[moved], forms[moved], lambda new, new_sound, old: new_sound)
         self.pattern = sound & misses_a_pattern(end, self.curves, many=True) & (self.scales is None)
+        if plan.starts is not None:
+            return end, sound
         stuck = ~sound & ((end.status != Status.OUT_OF_STEPS) | (plan.max_steps is None)) & (plan.gtol is None)
         failed = np.flatnonzero(
             stuck | (end.status == Status.DIVERGED) | plain_doubts(problem, end)[EMPTY] | self.pattern
         )
-        if plan.starts is None and len(failed):
+        if len(failed):
 
             def better(new: End, new_sound: np.ndarray, old: End) -> np.ndarray:
                 return new.mse < old.mse * (1 + np.where(new_sound & ~sound[failed], GAIN, -GAIN))

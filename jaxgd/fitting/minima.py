@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgd.fitting.dataset import Dataset
 from jaxgd.fitting.descent import stage
-from jaxgd.fitting.packing import End
+from jaxgd.fitting.packing import ILL, End
 
 # Descents stop within about 1e-9 of their minimum's MSE, and slow ones within this.
 SAME_MSE = 1e-5
@@ -62,9 +62,12 @@ def worth_polishing(found: list[Valley], rows: int) -> tuple[list[Valley], int]:
 
 def polished(data: Dataset, found: list[Valley]) -> list[Valley]:
     """The valleys after a few steps on all rows, best first, with those that then coincide merged."""
+    needs_qr = None  # if the best does not, an ill-conditioned poorer one is degenerate and not worth compiling for
     for valley in found:
         valley.end = stage(data, valley.params, 30, 1e-12)
-        if not valley.end.is_sound() and valley.end.condition > 1e8 and valley.end.skew < 1e3:
+        ill = valley.end.condition > ILL
+        needs_qr = ill if needs_qr is None else needs_qr
+        if ill and needs_qr:
             valley.end = stage(data, valley.end.params, 30, 1e-12, exact=True)
         valley.params, valley.mse = valley.end.params, valley.end.mse
         valley.steps += int(valley.end.steps)

@@ -128,7 +128,7 @@ class End:
 
     def is_minimum(self) -> bool:
         """Whether one end is a proper minimum. Poor ones have large residuals, and are far from `is_sound`."""
-        near = self.remaining <= GAIN * self.mse + self.noise and self.condition < 1e20
+        near = self.remaining <= GAIN * self.mse + self.noise and self.condition < (1e20 if self.exact else 1e12)
         return bool(near and self.status != Status.DIVERGED and _is_regular(self.bend, 1e-3))
 
     def is_sound(self) -> Any:
