@@ -107,6 +107,11 @@ def test_the_default_rule_keeps_its_digits_on_timestamps():
     )
 
 
+def test_a_wave_on_a_million_rows():
+    x = np.linspace(0, 3, 10**6)
+    assert jaxgd.descend(lambda w, x: jnp.sin(w * x), 1.1, x, np.sin(x)).params == pytest.approx(1)
+
+
 def test_a_changed_global_gives_the_new_answer(blog):
     x, y = blog
     for offset in (0.0, 100.0):

@@ -43,6 +43,11 @@ def test_it_agrees_with_fit_within_a_thousandth_of_an_error(random):
         assert fits[index].predict(X) == pytest.approx(alone.predict(X), abs=1e-3)
 
 
+def test_very_many_curves_in_wide_blocks(random):
+    y = random.normal(size=(40_000, 64))
+    assert jaxgd.fit_many(LINE, X, y).params["a"] == pytest.approx(np.polyfit(X, y.T, 1)[0], abs=1e-9)
+
+
 def test_bad_curves_spoil_nothing_and_get_one_warning(random):
     _, _, y = scattered(random, 1000)
     clean = jaxgd.fit_many(PEAK, X, y)

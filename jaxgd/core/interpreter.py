@@ -75,8 +75,4 @@ def _apart(eqn: Any, inputs: Sequence[Any]) -> list[Any]:
     """On a CPU, XLA takes a sine for cheap and computes it again in every sum. A call of its own stops that."""
     if eqn.primitive.name not in ("sin", "cos") or not eqn.outvars[0].aval.shape or jax.default_backend() != "cpu":
         return bind(eqn, *inputs)
-    return [
-        set_xla_metadata(
-            jax.jit(lambda angle: bind(eqn, angle)[0])(*inputs), inlineable="false", xla_cpu_small_call="true"
-        )
-    ]
+    return [set_xla_metadata(jax.jit(lambda angle: bind(eqn, angle)[0])(*inputs), inlineable="false")]

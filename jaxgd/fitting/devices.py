@@ -101,7 +101,8 @@ def compile_for(
         function = jax.shard_map(function, mesh=place.mesh, in_specs=splits, out_specs=result, check_vma=False)
     elif one_kernel and place.on_cpu:
         options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
-        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter"  # whose sums are not vectorised
+        # The first makes sums that are not vectorised, and the second would try to split the function among threads.
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
         function = functools.partial(_as_one_kernel, function)
     placed = NamedSharding(place.mesh, result if len(place.devices) > 1 else WHOLE)
     return jax.jit(usual_promotion(function), out_shardings=placed, compiler_options=options)
