@@ -214,7 +214,7 @@ def test_strict_promotion_settings_are_no_obstacle(blog):
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         fit = jaxgd.fit(LINE, *blog)
         run = jaxgd.descend(lambda w, x: w[0] * x + w[1], np.ones(2), *blog)
-    assert values(fit.params) == pytest.approx(run.params, rel=1e-4)
+    assert values(fit.params) == pytest.approx(run.params.tolist(), rel=1e-4)
 
 
 def test_a_fit_is_not_changed_by_later_changes_to_its_arrays(blog):

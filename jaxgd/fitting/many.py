@@ -24,7 +24,7 @@ from jaxgd.fitting.search.survey import Survey
 from jaxgd.fitting.single import Outcome, pattern_doubt
 from jaxgd.fitting.starts import more_starts
 from jaxgd.fitting.study import study_many
-from jaxgd.fitting.verdict import EMPTY, Verdict, judge, plain_doubts
+from jaxgd.fitting.verdict import EMPTY, Verdict, judge, plain_doubts, with_plain_doubts
 
 # The next step, in standard errors, at which a curve stops. Steps shrink fast, so all that is left is under 1e-3.
 STEP_LEFT = 5e-4
@@ -236,8 +236,7 @@ class Many:
             return self._verdicts[index]
         data, end, start = self.dataset(index), self.end[index], self.start[index]
         if self.sound[index]:
-            end.is_sound = lambda: True  # type: ignore[method-assign]
-            verdict = judge(data, end)
+            verdict = with_plain_doubts(data.problem, end, Verdict(Status.CONVERGED, [], end.whitener))
             return end, verdict._replace(doubts=verdict.doubts + [pattern_doubt(end)] * int(self.pattern[index]))
         if end.status == Status.DIVERGED:
             return end, diverged(data, self.plan, start, int(end.steps))

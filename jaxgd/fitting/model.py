@@ -20,6 +20,9 @@ from jaxgd.fitting.operations import evaluate
 
 Shape = tuple[int, ...]
 
+# Operations in a model that is still quick to compile as one function.
+SHORT = 200
+
 
 class Layout:
     """Where each named parameter stands in the flat vector. The free ones come first, and the fixed ones after."""
@@ -73,7 +76,7 @@ class Model:
             self.leaves += [Leaf(places, True)] if whole else [Leaf(range(at, at + 1), False) for at in places]
         self.scalar = not any(leaf.whole for leaf in self.leaves)
         # Nothing but arithmetic on a few numbers a row, which XLA can compile into one function, loop and all.
-        self.simple = self.scalar and self.size <= UNROLLED and row_wise
+        self.simple = self.scalar and self.size <= UNROLLED and row_wise and len(traced.program.jaxpr.eqns) < SHORT
         self.simple &= used <= ELEMENTWISE | {"broadcast_in_dim", "squeeze", "slice", "reshape"}
         self._steep = not used.isdisjoint(STEEP | {"integer_pow"})
 

@@ -84,8 +84,11 @@ def _worded(problem: Problem, end: End, kind: str) -> Doubt:
 
 def judge(data: Dataset, end: End, start: np.ndarray | None = None) -> Verdict:
     """The verdict on a finite `end`, which is sound or else has its `root`."""
-    problem = data.problem
     verdict = Verdict(Status.CONVERGED, [], end.whitener) if end.is_sound() else _closer_look(data, end, start)
+    return with_plain_doubts(data.problem, end, verdict)
+
+
+def with_plain_doubts(problem: Problem, end: End, verdict: Verdict) -> Verdict:
     for kind, applies in plain_doubts(problem, end).items():
         if applies and (verdict.status == Status.CONVERGED or kind == EMPTY):
             verdict.doubts.append(_worded(problem, end, kind))
