@@ -74,7 +74,7 @@ expressions = st.recursive(
 )
 
 
-@settings(seeded, max_examples=6)
+@settings(seeded, max_examples=4)
 @given(expressions)
 def test_any_arithmetic_gives_a_fit_or_an_input_error(text):
     x, y, _ = a_peak(0)

@@ -18,13 +18,19 @@ def solved(fit, case):
     return fit.rss <= 1.0001 * case["rss"] + 1e-20 * (case["name"] == "Lanczos1")
 
 
+# One of each kind of model, since each search takes seconds to compile. experiments/nist.py searches all 27.
+SEARCHED = "Bennett5 BoxBOD Chwirut1 Eckerle4 Gauss3 Hahn1 Lanczos1 MGH09 MGH10 Nelson Rat43".split()
+
+
 @pytest.mark.parametrize("case", reference_cases("nist_nonlinear"))
 def test_nist_nonlinear_from_both_starts_and_from_none(case):
     for start in case["starts"]:
         fit = jaxgd.fit(case["formula"], case["path"], init=start, starts=1)
         assert digits(fit.params, case["params"]) >= 8
         assert case["name"] == "Lanczos1" or digits(fit.stderr, case["stderr"]) >= 6
-    for seed in range(2):  # experiments/nist.py runs five
+    if case["name"] not in SEARCHED:
+        return
+    for seed in range(3):
         assert solved(jaxgd.fit(case["formula"], case["path"], seed=seed), case)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always")
