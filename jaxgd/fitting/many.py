@@ -11,7 +11,7 @@ from jaxgd.fitting.dataset import Dataset, padded, standard_length
 from jaxgd.fitting.descent import descend, descend_many
 from jaxgd.fitting.divergence import diverged
 from jaxgd.fitting.noise import misses_a_pattern
-from jaxgd.fitting.packing import GAIN, End
+from jaxgd.fitting.packing import GAIN, ILL, End
 from jaxgd.fitting.problem import Plan, Problem, Rows
 from jaxgd.fitting.projection import MSE, PARAMS, STEPS
 from jaxgd.fitting.record import Search
@@ -63,7 +63,7 @@ class Many:
         """The starts of each curve, with a plain value for one that is missing."""
         problem, plan = self.problem, self.plan
         filler = 0.0 if problem.model.is_linear and not plan.studies_a_method else 1.0
-        starts = np.clip(np.where(np.isnan(plan.init), filler, plan.init), problem.low, problem.high)
+        starts = problem.filled(plan.init, filler)
         return np.broadcast_to(starts, (self.count, *starts.shape[1:]))
 
     def _wanted(self, which: np.ndarray) -> np.ndarray:
@@ -79,7 +79,7 @@ class Many:
             self.batch, starts, which, 300 if limit is None else limit, self.tolerance, plan.gtol, scales, "curves"
         )
         sound = end.is_sound()
-        if len(ill := np.flatnonzero(~sound & (end.condition > 1e7) & (end.status == Status.CONVERGED))):
+        if len(ill := np.flatnonzero(~sound & (end.condition > ILL) & (end.status == Status.CONVERGED))):
             own = None if scales is None else scales[ill]
             exact = descend_many(
                 self.batch,

@@ -50,6 +50,11 @@ class Problem:
     device: Any = None  # None spreads the work over JAX's default devices
     progress: Progress | None = None
 
+    def filled(self, init: np.ndarray, missing: float) -> np.ndarray:
+        """`init` as starts: with `missing` for each value that was not given, and within the bounds."""
+        starts = np.where(np.isnan(init), missing, init)
+        return np.clip(starts, self.low, self.high) if self.bounded else starts
+
 
 @dataclasses.dataclass
 class Plan:

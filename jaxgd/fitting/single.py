@@ -19,7 +19,7 @@ from jaxgd.fitting.record import Search
 from jaxgd.fitting.robust import find_scale, outliers_of
 from jaxgd.fitting.search.explorer import Explorer
 from jaxgd.fitting.search.forms import may_have_strayed, natural_forms
-from jaxgd.fitting.starts import drawn_starts, linear_start, sample_of, searched_valleys, valleys_from
+from jaxgd.fitting.starts import drawn_starts, sample_of, searched_valleys, valleys_from
 from jaxgd.fitting.study import Studied, study, study_many
 from jaxgd.fitting.verdict import Doubt, Verdict, judge
 
@@ -48,7 +48,7 @@ def fit_rows(data: Dataset, plan: Plan) -> Outcome:
 def _by_default_rule(data: Dataset, plan: Plan, estimates_scale: bool) -> Outcome:
     problem = data.problem
     if problem.model.is_linear:
-        start = linear_start(problem, plan.init)
+        start = problem.filled(plan.init[0], 0.0)  # it has one valley, so any start will do
         if problem.loss != "squared":  # from least squares, which is cheap and does not depend on units
             start = stage(data, start, 20, 1e-8, problem=dataclasses.replace(problem, loss="squared")).params
         return _from_one_start(data, plan, start, estimates_scale, Search("linear"))
@@ -111,7 +111,7 @@ def _searched(data: Dataset, plan: Plan, estimates_scale: bool, how: str) -> Out
     found, starts, naturally = searched_valleys(data, plan)
     chosen, unlisted = worth_polishing(found, data.count)
     if not chosen:
-        start = np.clip(np.where(np.isnan(plan.init[0]), 1, plan.init[0]), problem.low, problem.high)
+        start = problem.filled(plan.init[0], 1.0)
         return _from_one_start(data, plan, start, estimates_scale, Search(how, starts, starts - 1))
     naturally(chosen)
     if estimates_scale:

@@ -10,7 +10,7 @@ from jaxgd.fitting.dataset import Dataset, from_all_processes
 from jaxgd.fitting.descent import descend_many
 from jaxgd.fitting.minima import Valley, valleys
 from jaxgd.fitting.packing import End
-from jaxgd.fitting.problem import Plan, Problem, Rows
+from jaxgd.fitting.problem import Plan, Rows
 from jaxgd.fitting.projection import MARK, MSE, PARAMS, STATUS, STEPS
 from jaxgd.fitting.robust import without_outliers
 from jaxgd.fitting.search.condense import ROWS, condense
@@ -22,12 +22,6 @@ from jaxgd.fitting.search.survey import Survey
 
 # Each process hands the others at most this many of its rows for the search.
 GATHERED = 2**16
-
-
-def linear_start(problem: Problem, init: np.ndarray) -> np.ndarray:
-    """A linear model has one valley, so any start will do."""
-    start = np.where(np.isnan(init[0]), 0.0, init[0])
-    return np.clip(start, problem.low, problem.high) if problem.bounded else start
 
 
 def common_rows(data: Dataset) -> Rows:
@@ -125,12 +119,12 @@ def _nearest(init: np.ndarray, params: np.ndarray) -> np.ndarray:
 def drawn_starts(data: Dataset, plan: Plan) -> np.ndarray:
     """For a method under study: those given, with 1 for a missing value, and more drawn up to `starts`."""
     problem = data.problem
-    starts = np.where(np.isnan(plan.init), 1.0, plan.init)
+    starts = problem.filled(plan.init, 1.0)
     if more := (plan.starts or len(starts)) - len(starts):
         random = np.random.default_rng(plan.seed)
         survey = Survey(problem, sample_of(data, random).stacked())
         starts = np.concatenate([starts, more_starts(survey, more, random)[0]])
-    return np.clip(starts, problem.low, problem.high) if problem.bounded else starts
+    return starts
 
 
 def more_starts(survey: Survey, count: int, random: np.random.Generator) -> np.ndarray:
