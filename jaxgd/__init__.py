@@ -9,30 +9,30 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `jaxgd --help` does not wait for JAX.
 _HOMES = {
-    "Fit": "front.result",
-    "Fits": "front.results",
+    "Fit": "result",
+    "Fits": "results",
     "Run": "core.descend",
     "Status": "core.status",
     "check_gradient": "core.gradient_check",
     "descend": "core.descend",
-    "fit": "front.fit",
-    "fit_many": "front.fit_many",
-    "load": "front.result",
+    "fit": "api",
+    "fit_many": "api_many",
+    "load": "result",
     "mse": "core.objective",
-    "read_table": "edges.tables",
+    "read_table": "io.tables",
 }
 
 if TYPE_CHECKING:
     from jaxgd import plot
+    from jaxgd.api import fit
+    from jaxgd.api_many import fit_many
     from jaxgd.core.descend import Run, descend
     from jaxgd.core.gradient_check import check_gradient
     from jaxgd.core.objective import mse
     from jaxgd.core.status import Status
-    from jaxgd.edges.tables import read_table
-    from jaxgd.front.fit import fit
-    from jaxgd.front.fit_many import fit_many
-    from jaxgd.front.result import Fit, load
-    from jaxgd.front.results import Fits
+    from jaxgd.io.tables import read_table
+    from jaxgd.result import Fit, load
+    from jaxgd.results import Fits
 
 __all__ = [
     "Fit",

@@ -1,6 +1,6 @@
 """``python -m jaxgd``."""
 
-from jaxgd.front.cli import main
+from jaxgd.cli import main
 
 if __name__ == "__main__":
     main()

@@ -1,5 +1,8 @@
-"""The one error and the one warning that jaxgd raises, and the pieces that their messages share."""
+"""The one error and the one warning that jaxgd raises, and what their checks and messages share."""
 
+import functools
+import os
+import unicodedata
 from collections.abc import Iterable
 
 
@@ -22,3 +25,50 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 def counted(number: int, noun: str) -> str:
     """``1 row``, ``2,000 rows``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tidy(name: str) -> str:
+    """The name without stray spaces, in one Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).split())
+
+
+def fold(name: str) -> str:
+    """The name as it is compared when letter case is ignored."""
+    return tidy(name).casefold()
+
+
+def nearest(name: str, choices: Iterable[str], cutoff: float = 0.5) -> str | None:
+    """The choice that is spelled most like `name`, if any comes close."""
+    import difflib
+
+    folded = {fold(choice): choice for choice in choices}
+    matches = difflib.get_close_matches(fold(name), folded, n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
+
+
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown name, or nothing."""
+    match = nearest(name, choices)
+    return "" if match is None else f' Did you mean "{match}"?'
+
+
+# Where the system does not say how much memory it has.
+ASSUMED_BYTES = 16 * 2**30
+
+
+@functools.cache
+def _total() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else ASSUMED_BYTES
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Raise `InputError` if `what`, of `size` bytes, would take over half the machine's memory.
+
+    Half, because a result exists twice while it is handed over.
+    """
+    total = _total()
+    if 2 * size > total:
+        raise InputError(
+            f"{what} would need {2 * size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f} GB. "
+            + remedy
+        )

@@ -14,8 +14,8 @@ from conftest import BLOG, REFERENCE
 from scipy import stats
 
 import jaxgd
-from jaxgd.front.cli import console, flags
-from jaxgd.front.cli.commands import run
+from jaxgd.cli import console, flags
+from jaxgd.cli.commands import run
 
 LINE = "users ~ a*views + b"
 SAVED = Path(__file__).parent / "saved" / "format-1.json"

@@ -10,7 +10,7 @@ import pytest
 from conftest import BLOG
 
 import jaxgd
-from jaxgd.front.cli import cache
+from jaxgd.cli import cache
 
 SAVED = Path(__file__).parent / "saved" / "format-1.json"
 

@@ -6,9 +6,9 @@ from scipy.special import erf
 
 import jaxgd
 from jaxgd import FitWarning, InputError
-from jaxgd.fitting.binding import bind
-from jaxgd.fitting.formula import parse
-from jaxgd.fitting.operations import FUNCTIONS, evaluate
+from jaxgd.model.binding import bind
+from jaxgd.model.formula import parse
+from jaxgd.model.operations import FUNCTIONS, evaluate
 
 X = np.linspace(0.1, 0.9, 9)
 

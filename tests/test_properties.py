@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import jaxgd
-from jaxgd.fitting.binding import MissingColumn, bind
-from jaxgd.fitting.formula import parse
+from jaxgd.model.binding import MissingColumn, bind
+from jaxgd.model.formula import parse
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck)

@@ -11,15 +11,15 @@ import pytest
 from rich.cells import cell_len
 
 from jaxgd import Status
-from jaxgd.edges import report
-from jaxgd.edges.rounding import with_error
-from jaxgd.fitting.model import Layout
-from jaxgd.fitting.record import Description, Record, Search
+from jaxgd.inference.record import Description, Record, Search
+from jaxgd.io import report
+from jaxgd.io.report import with_error
+from jaxgd.model.model import Parameters
 
 
 def record_with(names=("a", "b"), shapes=None, fixed=(), **changes):
     """Values 1, 2, ... with errors of 0.1, on 10 rows whose squares sum to 40 of 400."""
-    layout = Layout(names, shapes or ((),) * len(names), frozenset(fixed))
+    layout = Parameters(names, shapes or ((),) * len(names), frozenset(fixed))
     record = Record(
         *(Description("formula", "y ~ a*x + b", "y", {"x": "x"}), layout, np.arange(1.0, layout.total + 1)),
         *(np.zeros(layout.size), np.eye(layout.size) / 10, None, 10, 8, 4.0, 40.0, 400.0, 5.0, 1.0, "none"),

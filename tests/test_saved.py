@@ -13,7 +13,7 @@ import pytest
 from conftest import BLOG
 
 import jaxgd
-from jaxgd.edges.writing import atomic
+from jaxgd.io.output import atomic
 
 LINE = "users ~ a*views + b"
 SAMPLE = Path(__file__).parent / "saved" / "format-1.json"

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgd.core.factors import UNROLLED, diagonal, inverse_cholesky, orthonormalise, symmetric, times, total, triangle
+from jaxgd.core.linalg import UNROLLED, diagonal, inverse_cholesky, orthonormalise, symmetric, times, total, triangle
 
 
 def jacobian(function: Callable[[Any], Array], params: Any) -> list[Array]:

@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxgd.backend.tracing import trace, usual_promotion
+from jaxgd.core.batching import in_blocks
 from jaxgd.core.curvature import Gram, Root
 from jaxgd.core.implicit import at_minimum
-from jaxgd.core.lanes import in_blocks
 from jaxgd.core.levenberg import levenberg_marquardt
 from jaxgd.core.loop import State, advance, begin
 from jaxgd.core.minibatch import advance_in_batches
@@ -22,7 +23,6 @@ from jaxgd.core.optimizers import Optimizer, trace_optimizer, with_extra_args
 from jaxgd.core.path import Log, Path
 from jaxgd.core.rules import until_still, until_told
 from jaxgd.core.status import Status
-from jaxgd.core.tracing import trace, usual_promotion
 from jaxgd.errors import InputError
 
 # The step limits of an optimizer and of the default rule, which takes tens of steps where the others take thousands.

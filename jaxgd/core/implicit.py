@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxgd.backend.tracing import usual_promotion
 from jaxgd.core.objective import Objective, Params
-from jaxgd.core.tracing import usual_promotion
 
 # Beyond this many parameters H is not formed, and conjugate gradients solve the system.
 DENSE = 500

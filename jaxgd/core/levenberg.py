@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgd.core.batching import any_lane, where
 from jaxgd.core.bounds import Box
 from jaxgd.core.curvature import Curvature
-from jaxgd.core.factors import norm, times, total
-from jaxgd.core.lanes import any_lane, where
+from jaxgd.core.linalg import norm, times, total
 from jaxgd.core.objective import Point
 from jaxgd.core.rules import Rule, Transformation
 

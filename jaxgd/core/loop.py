@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgd.core.batching import any_lane, where
 from jaxgd.core.bounds import Box
-from jaxgd.core.lanes import any_lane, where
 from jaxgd.core.objective import Objective, Params, Point
 from jaxgd.core.path import Log
 from jaxgd.core.rules import Rule

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.core.lanes import any_lane, where
+from jaxgd.core.batching import any_lane, where
 from jaxgd.core.loop import RUNNING, State, advance, everywhere
 from jaxgd.core.objective import Objective
 from jaxgd.core.path import Log

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgd.backend.interpreter import without_repeats
 from jaxgd.core.curvature import Curvature, jacobian
-from jaxgd.core.interpreter import without_repeats
 from jaxgd.errors import InputError
 
 Params = Any  # a pytree of arrays

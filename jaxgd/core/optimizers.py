@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
+from jaxgd.backend.tracing import Traced, trace
 from jaxgd.core.objective import Objective, Params
 from jaxgd.core.rules import Transformation
-from jaxgd.core.tracing import Traced, trace
 from jaxgd.errors import InputError
 
 

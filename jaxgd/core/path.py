@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.core.lanes import within_memory
+from jaxgd.core.batching import within_memory
 from jaxgd.core.objective import Params, Point
 
 

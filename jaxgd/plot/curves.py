@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxgd.core.status import Status
-from jaxgd.edges.drawing import curves
-from jaxgd.edges.drawing.canvas import INK, axes_or_new, colour, drawable, panel_below
-from jaxgd.edges.drawing.curves import Points
-from jaxgd.edges.drawing.lettering import name_axes
 from jaxgd.errors import InputError, counted
-from jaxgd.fitting.results import predictions
-from jaxgd.front.result import Fit
+from jaxgd.inference.estimate import predictions
+from jaxgd.plot.drawing import curves
+from jaxgd.plot.drawing.canvas import INK, axes_or_new, colour, drawable, panel_below
+from jaxgd.plot.drawing.curves import Points
+from jaxgd.plot.drawing.lettering import name_axes
 from jaxgd.plot.observed import rows_of
+from jaxgd.result import Fit
 
 # Points along a curve, besides those at rows where it has detail.
 SMOOTH = 800

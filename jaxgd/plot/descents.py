@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 
 from jaxgd.core.descend import Run
 from jaxgd.core.path import Path
-from jaxgd.edges.drawing.canvas import axes_or_new
-from jaxgd.edges.drawing.lettering import add_to_legend, name_axes
-from jaxgd.edges.drawing.trails import draw_histories
 from jaxgd.errors import InputError
-from jaxgd.front.result import Fit
-from jaxgd.front.results import Fits
+from jaxgd.plot.drawing.canvas import axes_or_new
+from jaxgd.plot.drawing.lettering import add_to_legend, name_axes
+from jaxgd.plot.drawing.trails import draw_histories
+from jaxgd.result import Fit
+from jaxgd.results import Fits
 
 
 class Trail(NamedTuple):

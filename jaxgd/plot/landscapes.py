@@ -12,15 +12,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxgd.core.descend import Run
-from jaxgd.edges.drawing import terrain
-from jaxgd.edges.drawing.canvas import INK, axes_or_new, drawable
-from jaxgd.edges.drawing.lettering import add_to_legend, name_axes
-from jaxgd.edges.drawing.trails import before_blowing_up, draw_path
 from jaxgd.errors import InputError
-from jaxgd.fitting.landscape import POINTS, basins_of, view
-from jaxgd.front.result import Fit
 from jaxgd.plot.descents import trails_of
+from jaxgd.plot.drawing import terrain
+from jaxgd.plot.drawing.canvas import INK, axes_or_new, drawable
+from jaxgd.plot.drawing.lettering import add_to_legend, name_axes
+from jaxgd.plot.drawing.trails import before_blowing_up, draw_path
+from jaxgd.plot.landscape import POINTS, basins_of, view
 from jaxgd.plot.sources import choose, coordinates, ends_of, entries, given_ranges, landscape_of
+from jaxgd.result import Fit
 
 Ranges = Mapping[str, tuple[float, float]] | None
 

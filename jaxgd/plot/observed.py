@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.edges.tables import as_numbers, open_table
+from jaxgd.data.cleaning import as_column
+from jaxgd.data.reuse import inputs_for
+from jaxgd.data.source import column_named, is_table, read
 from jaxgd.errors import InputError
-from jaxgd.fitting.formula import parse
-from jaxgd.fitting.problem import Rows
-from jaxgd.front.cleaning import as_column
-from jaxgd.front.result import Fit
-from jaxgd.front.reuse import inputs_for
-from jaxgd.front.source import column_named, is_table, read
+from jaxgd.io.tables import as_numbers, open_table
+from jaxgd.model.formula import parse
+from jaxgd.result import Fit
+from jaxgd.solve.problem import Data
 
 
-def rows_of(fit: Fit, data: Any, y: Any) -> Rows:
+def rows_of(fit: Fit, data: Any, y: Any) -> Data:
     """Those without a gap."""
     if not isinstance(fit, Fit):
         raise InputError(f"This picture takes a Fit, not a {type(fit).__name__}. For one of many fits, pass fits[i].")
@@ -29,13 +29,13 @@ def rows_of(fit: Fit, data: Any, y: Any) -> Rows:
     return rows if whole.all() else rows.map(lambda array: array[whole])
 
 
-def _given(fit: Fit, data: Any, y: Any) -> Rows:
+def _given(fit: Fit, data: Any, y: Any) -> Data:
     columns, observed = inputs_for(fit.record.description, data)[0], as_column(_observations(fit, data, y))
     if observed.shape != (len(columns[0]),):
         raise InputError(
             f"y needs one number for each of the {len(columns[0]):,} rows, but has shape {observed.shape}."
         )
-    return Rows(columns, observed)
+    return Data(columns, observed)
 
 
 def _observations(fit: Fit, data: Any, y: Any) -> np.ndarray:

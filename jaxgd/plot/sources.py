@@ -10,11 +10,10 @@ from jax.flatten_util import ravel_pytree
 
 from jaxgd.core.descend import Run, as_floats, descend
 from jaxgd.core.objective import mse, residuals
-from jaxgd.errors import InputError, listed
-from jaxgd.fitting.landscape import BASIN_STEPS, Ends, Landscape, of_fit
-from jaxgd.fitting.measurements import mark
-from jaxgd.front.result import Fit
-from jaxgd.names import suggestion
+from jaxgd.errors import InputError, listed, suggestion
+from jaxgd.plot.landscape import BASIN_STEPS, Ends, Landscape, of_fit
+from jaxgd.result import Fit
+from jaxgd.solve.measurements import mark
 
 # Points × observations that are evaluated side by side.
 AT_ONCE = 2**18

@@ -1,0 +1,89 @@
+"""Using a fit again: its model from a saved record, and its inputs from new data."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxgd.data.source import (
+    ModelMaker,
+    array_columns,
+    column_named,
+    formula_maker,
+    function_columns,
+    function_maker,
+    is_table,
+)
+from jaxgd.errors import InputError, listed
+from jaxgd.inference.record import Description, Record
+from jaxgd.io.tables import as_numbers, open_table
+from jaxgd.model.binding import MissingColumn, bind, match_column
+from jaxgd.model.formula import names_in, parse
+from jaxgd.model.function import parameter_names
+from jaxgd.model.model import Model, Shape
+from jaxgd.model.operations import CONSTANTS
+
+
+def input_names(description: Description) -> list[str]:
+    """What a new table may call the inputs: as the fitted table did, or as the model does."""
+    return [*dict.fromkeys([*description.inputs.values(), *description.inputs])]
+
+
+def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, ...], Shape]:
+    """A fitted model's columns from new data, and the shape that its predictions should have."""
+    names, wide = description.inputs, description.width
+    if isinstance(data, dict):
+        data = {name: [value] if np.ndim(value) == 0 else value for name, value in data.items()}
+    if is_table(data):
+        table = open_table(data, input_names(description))
+        found = [match_column(column, table.names) or column_named(table, name) for name, column in names.items()]
+        columns = [table.numbers(name) for name in found]
+        if description.kind == "formula":
+            columns = [column[:, 0] if column.shape[1:] == (1,) else column for column in columns]
+        if len({len(column) for column in columns} - {1}) > 1:
+            raise InputError(f"The columns have unequal lengths: {listed(len(column) for column in columns)}.")
+        rows = max((len(column) for column in columns), key=lambda length: length != 1)
+        columns = [np.broadcast_to(column, (rows, *column.shape[1:])) for column in columns]
+        return function_columns(description.form, columns), (rows,)
+    x = as_numbers(data, "x")
+    if description.kind == "formula" and x.ndim == 2 and set(names) <= set(array_columns(x)) - {"x"}:
+        return tuple(array_columns(x)[name] for name in names), x.shape[:1]
+    if len(names) > 1 and description.form != "matrix":
+        if x.ndim != 2 or x.shape[1] != len(names):
+            raise InputError(f"The model has the inputs {listed(names)}. Pass a table or a dict that has them.")
+        return tuple(x.T), x.shape[:1]
+    if x.ndim < len(wide) or x.shape[x.ndim - len(wide) :] != wide:
+        if wide != (1,):
+            raise InputError(f"x has shape {x.shape}, but each row of the fitted x had shape {wide}.")
+        x = x[..., None]
+    shape = x.shape[: x.ndim - len(wide)]
+    return (x.reshape(-1, *wide),), shape[:1] if shape[1:] == (1,) else shape
+
+
+def restored_model(record: Record, function: Any) -> ModelMaker:
+    """The model of a saved fit: from its formula, or from the function that the user passes again."""
+    description, names = record.description, record.layout.names
+    if description.kind == "formula":
+        if function is not None and function != description.text:
+            raise InputError(f'This is a fit of the formula "{description.text}", so leave out model.')
+        formula = parse(description.text)
+        columns = (*description.inputs, *(name for name in names_in(formula.target) if name not in CONSTANTS))
+        try:
+            binding = bind(formula, columns, frozenset(names) - set(description.inputs))
+        except MissingColumn:
+            binding = None
+        if binding is None or (binding.parameters, binding.inputs) != (names, tuple(description.inputs)):
+            raise InputError(
+                "The saved fit is damaged: its formula does not have the parameters and inputs that it lists."
+            )
+        return formula_maker(binding)
+
+    def missing(*shapes: Any) -> Model:
+        raise InputError(
+            f"This is a fit of the Python function {description.text}. Load it with jaxgd.load(path, model=...)."
+        )
+
+    if function is None:
+        return missing
+    if set(found := parameter_names(function, names)[1]) != set(names):
+        raise InputError(f"The function has the parameters {listed(found)}, but the saved fit has {listed(names)}.")
+    return function_maker(function, names, description)

@@ -1,1 +1,0 @@
-"""What users call. It checks input once and joins the layers below."""

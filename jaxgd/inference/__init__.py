@@ -1,0 +1,1 @@
+"""From the end of a descent to verdicts, errors and intervals."""

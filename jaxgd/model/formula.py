@@ -1,0 +1,181 @@
+"""Reads a formula into postfix instructions. It is parsed here and never executed."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
+
+from jaxgd.errors import InputError, counted, suggestion
+from jaxgd.model.operations import FUNCTIONS
+
+MAX_LENGTH = 10_000
+MAX_DEPTH = 100
+
+# Each binary operator's precedence. Powers bind tighter than a sign, and to the right.
+BINARY = {
+    "|": 1,
+    "&": 2,
+    **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 3),
+    "+": 4,
+    "-": 4,
+    "*": 5,
+    "/": 5,
+    "**": 7,
+}
+COMPARISON, SIGN = 3, 6
+SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=", "=": "~", "～": "~"}
+
+_TOKEN = re.compile(
+    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | `(?P<quoted>[^`]+)`
+      | (?P<symbol>\*\*|[<>=!]=|[-+*/^(),<>~=&|−–×·÷≤≥～])
+      | (?P<name>(?:[\w.]|[^\x00-\x7f\s−–×·÷≤≥～])+)
+      | (?P<other>\S)""",
+    re.VERBOSE,
+)
+
+
+class Instruction(NamedTuple):
+    kind: str  # "number", "name" or "apply"
+    value: Any  # the number, the name, or the operator or function
+    operands: int
+    start: int  # where the whole subexpression stands in the text
+    end: int
+
+
+Expression = tuple[Instruction, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    target: Expression  # empty if there is no left side
+    body: Expression
+    names: tuple[str, ...]  # in order of appearance
+    quoted: frozenset[str]  # the names that can only be columns
+
+    def source(self, expression: Expression) -> str:
+        return self.text[expression[-1].start : expression[-1].end]
+
+
+def names_in(expression: Expression) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(step.value for step in expression if step.kind == "name"))
+
+
+@functools.lru_cache(maxsize=256)
+def parse(text: str) -> Formula:
+    """Parse ``target ~ expression``, or an expression alone."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. Use a function.")
+    parser = _Parser(text)
+    target: Expression = ()
+    body = parser.side()
+    if parser.take("~"):
+        target, body = body, parser.side()
+    if parser.token.kind != "end":
+        missing = parser.token.kind != "symbol" or parser.token.value == "("
+        parser.fail("an operator such as * is missing here" if missing else f'"{parser.token.value}" is out of place')
+    return Formula(text, target, body, names_in(target + body), frozenset(parser.quoted))
+
+
+class _Token(NamedTuple):
+    kind: str
+    value: str
+    start: int
+    end: int
+
+
+def _tokens(text: str) -> Iterator[_Token]:
+    for match in _TOKEN.finditer(text):
+        kind = match.lastgroup or ""
+        value = SPELLINGS.get(match[kind], match[kind]) if kind == "symbol" else match[kind]
+        yield _Token(kind, value, *match.span())
+    yield _Token("end", "", len(text), len(text))
+
+
+class _Parser:
+    """Precedence climbing. Only nesting recurses, so a sum can be as long as the text."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.tokens, self.end = text, _tokens(text), 0
+        self.token = _Token("start", "", 0, 0)
+        self.code: list[Instruction] = []
+        self.quoted: set[str] = set()
+        self.next()
+
+    def fail(self, cause: str, at: int | None = None) -> NoReturn:
+        at = self.token.start if at is None else at
+        near = self.text[max(0, at - 30) : at + 30].strip()
+        raise InputError(f'The formula cannot be read at character {at + 1} of "{near}": {cause}.')
+
+    def next(self) -> _Token:
+        token, self.token, self.end = self.token, next(self.tokens), self.token.end
+        if self.token.kind == "other":
+            self.fail(f"{self.token.value!r} is not arithmetic. A column with such a name goes in backticks")
+        return token
+
+    def take(self, symbol: str) -> bool:
+        return self.token[:2] == ("symbol", symbol) and bool(self.next())
+
+    def close(self) -> None:
+        if not self.take(")"):
+            self.fail('an operator or a closing ")" is missing')
+
+    def emit(self, kind: str, value: Any, operands: int, start: int) -> None:
+        self.code.append(Instruction(kind, value, operands, start, self.end))
+
+    def side(self) -> Expression:
+        self.code = []
+        self.expression(0, 0)
+        return tuple(self.code)
+
+    def expression(self, weakest: int, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            self.fail(f"it is nested too deep, over {MAX_DEPTH} levels. Simplify it, or use a function")
+        start, compared = self.token.start, False
+        self.operand(depth)
+        while self.token.kind == "symbol" and BINARY.get(self.token.value, -1) >= weakest:
+            level = BINARY[self.token.value]
+            if compared and level == COMPARISON:
+                self.fail("comparisons cannot be chained. Write (a < x) & (x < b)")
+            compared, operator = level == COMPARISON, self.next().value
+            self.expression(SIGN if operator == "**" else level + 1, depth + 1)
+            self.emit("apply", operator, 2, start)
+
+    def operand(self, depth: int) -> None:
+        start = self.token.start
+        if self.take("-"):
+            self.expression(SIGN, depth + 1)
+            self.emit("apply", "negative", 1, start)
+        elif self.take("+"):
+            self.expression(SIGN, depth + 1)
+        elif self.take("("):
+            self.expression(0, depth + 1)
+            self.close()
+        elif self.token.kind == "number":
+            self.emit("number", float(self.next().value), 0, start)
+        elif self.token.kind in ("name", "quoted"):
+            token = self.next()
+            if token.kind == "name" and self.take("("):
+                return self.call(token, depth)
+            if token.kind == "quoted" or not token.value.isidentifier():
+                self.quoted.add(token.value)
+            self.emit("name", token.value, 0, start)
+        else:
+            self.fail("a number or a name is missing")
+        return None
+
+    def call(self, name: _Token, depth: int) -> None:
+        if name.value not in FUNCTIONS:
+            hint = suggestion(name.value.rpartition(".")[2], FUNCTIONS)
+            self.fail(f'"{name.value}" is not a function that formulas have.{hint} To multiply, write *', name.start)
+        count = 0
+        while count == 0 or self.take(","):
+            self.expression(0, depth + 1)
+            count += 1
+        self.close()
+        wanted = FUNCTIONS[name.value][1]
+        if count != wanted:
+            self.fail(f"{name.value} takes {counted(wanted, 'argument')}, not {count}", name.start)
+        self.emit("apply", name.value, count, name.start)

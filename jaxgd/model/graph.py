@@ -1,0 +1,203 @@
+"""A model as a graph of operations: which parameters enter linearly, and its values in NumPy at any inner node.
+
+Formulas and functions both arrive here as a jaxpr, so the search knows no model by name.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.backend.interpreter import walk
+
+
+def _special(name: str) -> Callable[[Any], Any]:
+    def apply(value: Any) -> Any:
+        import scipy.special
+
+        return getattr(scipy.special, name)(value)
+
+    return apply
+
+
+_SAME_NAME = "add abs sign square sqrt cbrt exp exp2 expm1 log log1p sin cos tan sinh cosh tanh floor ceil pow"
+_SAME_NAME += " asin acos atan atan2 asinh acosh atanh"
+_RENAMED = "sub:subtract mul:multiply div:divide neg:negative rem:fmod max:maximum min:minimum and:logical_and"
+_RENAMED += " or:logical_or not:logical_not lt:less le:less_equal gt:greater ge:greater_equal eq:equal ne:not_equal"
+NUMPY: dict[str, Callable[..., Any]] = {
+    **{name.split(":")[0]: getattr(np, name.split(":")[-1]) for name in f"{_SAME_NAME} {_RENAMED}".split()},
+    "erf": _special("erf"),
+    "erfc": _special("erfc"),
+    "lgamma": _special("gammaln"),
+    "logistic": lambda value: 1 / (1 + np.exp(-value)),
+    "rsqrt": lambda value: value**-0.5,
+    "select_n": lambda which, no, yes, *more: np.where(which, yes, no),
+}
+# What a function that mixes rows commonly does to a column. Rows are the last axis here.
+_OVER_ROWS: dict[str, Callable[[Any], Any]] = {
+    "reduce_sum": functools.partial(np.sum, axis=-1, keepdims=True),
+    "reduce_max": functools.partial(np.max, axis=-1, keepdims=True),
+    "reduce_min": functools.partial(np.min, axis=-1, keepdims=True),
+    "cumsum": functools.partial(np.cumsum, axis=-1),
+}
+_UNCHANGED = ("convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "copy", "copy_p", "transpose")
+_LINEAR = ("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "slice", "concatenate", "pad", "rev", "stack")
+_BILINEAR = ("mul", "dot_general", "conv_general_dilated")
+
+
+class Node(NamedTuple):
+    op: str  # a JAX primitive, or "parameter", "column" or "constant"
+    inputs: tuple[int, ...]
+    value: Any  # a parameter's positions, a column's number and position, a constant, or a power
+    parameters: frozenset[int]  # those that it depends on
+    has_data: bool
+
+
+class Graph:
+    """Nodes are in order of evaluation. Parameters are numbered by their place in the model's flat vector."""
+
+    def __init__(self, jaxpr: Any, constants: Sequence[Any], positions: Sequence[range], free: int) -> None:
+        self.nodes: list[Node] = []
+        self._known: dict[Any, int] = {}
+        self._free = free
+        leaves = [self._constant(value) for value in constants]
+        leaves += [self._add("parameter", (), tuple(places)) for places in positions]
+        leaves += [self._add("column", (), (index, None)) for index in range(len(jaxpr.invars) - len(leaves))]
+        self.output: int = walk(jaxpr, leaves, self._apply, self._constant, custom=True)[0]
+        self.users: list[list[int]] = [[] for _ in self.nodes]
+        for index in self.ancestry(self.output):
+            for source in dict.fromkeys(self.nodes[index].inputs):
+                self.users[source].append(index)
+
+    def _add(self, op: str, inputs: tuple[int, ...], value: Any = None) -> int:
+        if (op, inputs, value) not in self._known:
+            own = [place for place in value if place < self._free] if op == "parameter" else []
+            parameters = frozenset(own).union(*(self.nodes[index].parameters for index in inputs))
+            has_data = op == "column" or any(self.nodes[index].has_data for index in inputs)
+            self._known[op, inputs, value] = len(self.nodes)
+            self.nodes.append(Node(op, inputs, value, parameters, has_data))
+        return self._known[op, inputs, value]
+
+    def _constant(self, value: Any) -> int:
+        scalar = np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf"
+        return self._add("constant", (), float(np.asarray(value).item()) if scalar else math.nan)
+
+    def _apply(self, eqn: Any, *inputs: int) -> list[int]:
+        op, outputs = eqn.primitive.name, range(len(eqn.outvars))
+        source = self.nodes[inputs[0]] if inputs else None
+        shape = eqn.invars[0].aval.shape if inputs else ()
+        rounds = op == "convert_element_type" and source and source.parameters and eqn.params["new_dtype"].kind in "iu"
+        if op in _UNCHANGED and not rounds:
+            return [inputs[0]]
+        picks = source is not None and source.op in ("parameter", "column") and op in ("slice", "unstack")
+        if source and picks and (picked := self._pick(source, shape, eqn)):
+            return picked
+        if op == "integer_pow":
+            return [self._add(op, inputs, eqn.params["y"])]
+        plain = op in NUMPY or (op in _OVER_ROWS and len(shape) == 1)
+        return [self._add(op, inputs, None if plain else (id(eqn), index)) for index in outputs]
+
+    def _pick(self, source: Node, shape: tuple[int, ...], eqn: Any) -> list[int]:
+        """Leaves for single entries of a parameter vector, or single columns of a matrix."""
+        if eqn.primitive.name == "unstack":
+            places = list(range(shape[0])) if source.op == "parameter" else []
+        else:
+            single = eqn.outvars[0].aval.shape[-1] == 1 and eqn.outvars[0].aval.shape[:-1] == shape[:-1]
+            places = [eqn.params["start_indices"][-1]] if single else []
+        if source.op == "parameter" and shape == (len(source.value),):
+            return [self._add("parameter", (), (source.value[place],)) for place in places]
+        if source.op == "column" and source.value[1] is None:
+            return [self._add("column", (), (source.value[0], place)) for place in places]
+        return []
+
+    def ancestry(self, index: int) -> list[int]:
+        """The node and all that it is computed from, in order."""
+        needed = {index}
+        for other in range(index, -1, -1):
+            if other in needed:
+                needed.update(self.nodes[other].inputs)
+        return sorted(needed)
+
+    @functools.cached_property
+    def linear(self) -> frozenset[int]:
+        """As many parameters as we can find in which the model is jointly linear."""
+        curved: set[int] = set()
+        clashes: dict[int, set[int]] = {place: set() for place in range(self._free)}
+        for node in map(self.nodes.__getitem__, self.ancestry(self.output)):
+            parts = [self.nodes[index].parameters for index in node.inputs]
+            if node.op in _BILINEAR:
+                for one, other in itertools.permutations(parts):
+                    for place in one:
+                        clashes[place] |= other
+            elif node.op in ("div", "select_n"):
+                curved |= parts[1 if node.op == "div" else 0]
+            elif node.op not in _LINEAR:
+                curved.update(*parts)
+        chosen: set[int] = set()
+        for place in sorted(clashes.keys() - curved, key=lambda place: (len(clashes[place] - curved), place)):
+            if not clashes[place] & (chosen | {place}):
+                chosen.add(place)
+        return frozenset(chosen)
+
+    @functools.cached_property
+    def amplitudes(self) -> list[int]:
+        """The linear parameters that scale a term with a nonlinear one in it."""
+        found: set[int] = set()
+        for node in self.nodes:
+            if node.op in ("mul", "div") and node.parameters - self.linear:
+                found |= node.parameters & self.linear
+        return sorted(found)
+
+    def features(self, columns: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
+        """The value of each node that depends on the data alone, from columns shaped (curves, rows, ...)."""
+        values: dict[int, Any] = {}
+        holds_parameter: set[int] = set()
+        for index in self.ancestry(self.output):
+            node = self.nodes[index]
+            if node.op == "parameter" or holds_parameter.intersection(node.inputs):
+                holds_parameter.add(index)
+            elif node.op == "column":
+                column, place = columns[node.value[0]], node.value[1]
+                if place is not None:  # one column of a matrix, or one row of a vector
+                    column = column[:, :, place] if column.ndim == 3 else column[:, place : place + 1]
+                values[index] = column if column.ndim == 2 else np.nan
+            elif node.op in _OVER_ROWS and node.value is None and np.ndim(values[node.inputs[0]]) == 2:
+                values[index] = _OVER_ROWS[node.op](values[node.inputs[0]])
+            else:
+                values[index] = compute(node, [values[source] for source in node.inputs])
+        shape = columns[0].shape[:2]
+        return {
+            index: np.broadcast_to(value, (max(len(column) for column in columns), shape[1]))
+            for index, value in values.items()
+            if self.nodes[index].has_data and (index == self.output or holds_parameter.intersection(self.users[index]))
+        }
+
+    def value(self, index: int, params: Any, features: Mapping[int, Any], at: Callable[[Any], Any]) -> Any:
+        """A node's value, or NaN if NumPy cannot tell. `params` goes by place, and `at` picks a feature's rows."""
+        values: dict[int, Any] = {}
+        pending = [index]
+        while pending:
+            current, node = pending[-1], self.nodes[pending[-1]]
+            if current in features:
+                values[current] = at(features[current])
+            elif node.op == "parameter":
+                values[current] = params[node.value[0]] if len(node.value) == 1 else np.nan
+            elif missing := [source for source in node.inputs if source not in values]:
+                pending += missing
+                continue
+            else:
+                values[current] = compute(node, [values[source] for source in node.inputs])
+            pending.pop()
+        return values[index]
+
+
+def compute(node: Node, inputs: list[Any]) -> Any:
+    """One operation in NumPy. Call it with floating-point warnings off."""
+    if node.op == "constant":
+        return np.float64(node.value)
+    if node.op == "integer_pow":
+        return np.asarray(inputs[0], float) ** node.value
+    return np.asarray(NUMPY[node.op](*inputs), float) if node.op in NUMPY else np.float64(np.nan)

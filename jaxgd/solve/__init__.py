@@ -1,0 +1,1 @@
+"""Descents on a problem, any number at a time."""
