@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.backend.interpreter import walk
+from jaxgd.model.special import PRIMITIVES
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -32,6 +33,7 @@ NUMPY: dict[str, Callable[..., Any]] = {
     "erf": _special("erf"),
     "erfc": _special("erfc"),
     "lgamma": _special("gammaln"),
+    **PRIMITIVES,
     "logistic": lambda value: 1 / (1 + np.exp(-value)),
     "rsqrt": lambda value: value**-0.5,
     "select_n": lambda which, no, yes, *more: np.where(which, yes, no),

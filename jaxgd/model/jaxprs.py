@@ -8,15 +8,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgd.backend.interpreter import bind, inner_jaxpr, walk
+from jaxgd.model.special import PRIMITIVES
 
 # Where these are finite, their derivative can still be infinite or NaN: sqrt(0), 0**n, 1/(1 + exp(800)).
 STEEP = frozenset(
     "sqrt rsqrt cbrt pow div exp exp2 expm1 log log1p tanh logistic erf erfc atan atan2 asin acos acosh".split()
 )
-ELEMENTWISE = STEEP | frozenset(
+ELEMENTWISE = STEEP.union(
+    PRIMITIVES,
     "add add_any sub mul neg abs sign square integer_pow rem max min clamp select_n floor ceil round sin cos tan sinh "
     "cosh asinh atanh lgamma digamma igamma igammac erf_inv bessel_i0e bessel_i1e lt le gt ge eq ne and or not xor "
-    "is_finite convert_element_type stop_gradient copy copy_p real imag complex conj".split()
+    "is_finite convert_element_type stop_gradient copy copy_p real imag complex conj".split(),
 )
 
 
