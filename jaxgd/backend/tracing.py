@@ -5,7 +5,9 @@ changed silently keeps the old value. Tracing on every call and keying on the tr
 """
 
 import dataclasses
+import enum
 import functools
+import hashlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,6 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
+
+from jaxgd.backend.forward_mode import bind, both_modes, one_at_a_time, raises_error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Program:
     key: Hashable
     outputs: Any  # the structure of the result
     jaxpr: Any = dataclasses.field(compare=False)
+
+    @functools.cached_property
+    def digest(self) -> str | None:
+        """The same in every process, and different if a value or a derivative is. None if that cannot be promised."""
+        return hashlib.sha256(repr((self.key, self.outputs)).encode()).hexdigest() if _is_plain(self.key) else None
 
 
 @jax.tree_util.register_dataclass
@@ -37,11 +46,14 @@ class Traced:
         return jax.tree.unflatten(self.program.outputs, results)
 
 
-def trace(function: Callable[..., Any], *args: Any, hoist: bool = False, axes: Any = None) -> Traced:
+def trace(
+    function: Callable[..., Any], *args: Any, hoist: bool = False, axes: Any = None, forward: bool = False
+) -> Traced:
     """Trace `function` for arguments shaped like `args`.
 
-    With `hoist`, the floats written in it count as constants too, so two learning rates share one program.
-    `axes` lists the name and size of each device axis that it may sum over.
+    With `hoist`, the floats written in it count as constants too, so two learning rates share one program. Exponents
+    stay, since XLA has quicker ways for the usual ones. `axes` lists the name and size of each device axis that it may
+    sum over. With `forward`, whatever had reverse mode only gets forward mode too.
     """
     closed, shapes = _make_jaxpr(function, args, axes)
     if _has_stale_precision(closed):
@@ -61,9 +73,16 @@ def trace(function: Callable[..., Any], *args: Any, hoist: bool = False, axes: A
         variables.append(core.Var(atom.aval))
         return variables[-1]
 
-    equations = [eqn.replace(invars=[*map(hoisted, eqn.invars)]) for eqn in jaxpr.eqns] if hoist else jaxpr.eqns
+    def with_hoisted(eqn: Any) -> Any:
+        moved = 1 if eqn.primitive.name == "pow" else len(eqn.invars)
+        return eqn.replace(invars=[*map(hoisted, eqn.invars[:moved]), *eqn.invars[moved:]])
+
+    equations = [*map(with_hoisted, jaxpr.eqns)] if hoist else jaxpr.eqns
     jaxpr = jaxpr.replace(constvars=[], invars=[*variables, *jaxpr.invars], eqns=equations)
-    return Traced(constants, Program(_Key(_structure(jaxpr)), jax.tree.structure(shapes), jaxpr))
+    solvers: list[Any] = []
+    jaxpr = both_modes(jaxpr, solvers) if forward else jaxpr
+    key = _Key(_structure(jaxpr, rules=True))
+    return Traced(constants, Program(key, jax.tree.structure(shapes), one_at_a_time(jaxpr) if solvers else jaxpr))
 
 
 def usual_promotion(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,28 +132,73 @@ def contents(value: Any) -> Hashable:
     return array.dtype, array.shape, array.tobytes()
 
 
-def _structure(jaxpr: Any) -> tuple[Hashable, ...]:
+def _structure(jaxpr: Any, rules: bool) -> tuple[Hashable, ...]:
     numbers: dict[Any, int] = {}
 
     def name(atom: Any) -> Hashable:
         return contents(atom.val) if isinstance(atom, core.Literal) else numbers.setdefault(atom, len(numbers))
 
     def equation(eqn: Any) -> Hashable:
-        return eqn.primitive, options_of(eqn), *map(name, eqn.invars), *map(name, eqn.outvars)
+        return eqn.primitive, options_of(eqn, rules), *map(name, eqn.invars), *map(name, eqn.outvars)
 
     inputs = [(name(var), var.aval) for var in [*jaxpr.constvars, *jaxpr.invars]]
     return *inputs, *map(equation, jaxpr.eqns), *map(name, jaxpr.outvars)
 
 
-def options_of(eqn: Any) -> Hashable:
-    """A custom derivative is held as a fresh closure each time, so it is known by the function that it is for."""
-    custom = eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call")
-    return _option(eqn.params["call_jaxpr"] if custom else tuple(eqn.params.items()))
+def options_of(eqn: Any, rules: bool = False) -> Hashable:
+    """A custom derivative is a fresh closure each time, so it is known by its function and, with `rules`, its trace."""
+    if eqn.primitive.name not in ("custom_jvp_call", "custom_vjp_call"):
+        return _option(tuple(eqn.params.items()), rules)
+    return _option(eqn.params["call_jaxpr"], rules), _rule(eqn) if rules else None
 
 
-def _option(value: Any) -> Hashable:
+def _rule(eqn: Any) -> Hashable:
+    def derivative(*inputs: Any) -> Any:
+        def call(*own: Any) -> Any:
+            return bind(eqn, *inputs[:closed_over], *own)
+
+        own = inputs[(closed_over := eqn.params["num_consts"]) :]
+        if eqn.primitive.name == "custom_jvp_call":
+            return jax.jvp(call, own, tuple(map(_as_tangent, own)))
+        outputs, pull_back = jax.vjp(call, *own)
+        return outputs, pull_back([*map(_as_tangent, outputs)])
+
+    try:
+        return _option(jax.make_jaxpr(derivative)(*(atom.aval for atom in eqn.invars)), rules=False)
+    except RuntimeError as refusal:  # a rule that is there only to forbid a derivative
+        return str(refusal)
+    except Exception:  # it closes over a tracer, say: then it is equal only to itself
+        return _option(tuple(eqn.params.items()), rules=False)
+
+
+def _as_tangent(value: Any) -> Any:
+    return value if jnp.issubdtype(value.dtype, jnp.inexact) else np.zeros(value.shape, jax.dtypes.float0)
+
+
+def _option(value: Any, rules: bool) -> Hashable:
     if isinstance(value, tuple | list):
-        return tuple(map(_option, value))
+        return tuple(_option(item, rules) for item in value)
     if isinstance(value, core.ClosedJaxpr | core.Jaxpr):
-        return _structure(getattr(value, "jaxpr", value)), *map(contents, getattr(value, "consts", ()))
-    return value if isinstance(value, Hashable) else repr(value)
+        return _structure(getattr(value, "jaxpr", value), rules), *map(contents, getattr(value, "consts", ()))
+    if raises_error(value):
+        return value.callback_func.__code__
+    try:
+        hash(value)
+    except TypeError:
+        return object()  # equal to nothing else
+    return value
+
+
+_OWN = {id(item) for module in (jax.lax, jax.lax.linalg, core.primitives) for item in vars(module).values()}
+
+
+def _is_plain(key: Any) -> bool:
+    """Whether its text tells all about it. That of a callback or of another library's primitive does not."""
+    if isinstance(key, tuple):
+        return all(map(_is_plain, key))
+    if isinstance(key, core.Primitive):
+        return id(key) in _OWN
+    if isinstance(key, str | bytes | int | enum.Enum):
+        return True
+    familiar = type(key).__module__.partition(".")[0] in ("builtins", "numpy", "jax", "jaxlib")
+    return familiar and " at 0x" not in repr(key)

@@ -87,12 +87,11 @@ def descend(
     count = sum(leaf.size for leaf in jax.tree.leaves(params))
     if count == 0 or y.size == 0:
         raise InputError("descend needs at least one parameter and one observation.")
-    whole = Objective(trace(model, params, x), x, y, y.dtype.type(0))
-    batch = _one_batch(model, params, whole, batch_size, key)
-
     rule = "optimizer"
     if optimizer is None:
-        rule = "Adam" if batch else "L-BFGS" if count > CURVATURE_LIMIT else "Levenberg-Marquardt"
+        rule = "Adam" if batch_size else "L-BFGS" if count > CURVATURE_LIMIT else "Levenberg-Marquardt"
+    whole = Objective(trace(model, params, x, hoist=True, forward=rule == "Levenberg-Marquardt"), x, y, y.dtype.type(0))
+    batch = _one_batch(model, params, whole, batch_size, key)
     if max_steps is None:
         max_steps = DEFAULT_RULE_STEPS if rule == "Levenberg-Marquardt" else OPTIMIZER_STEPS
     if isinstance(max_steps, jax.core.Tracer):
@@ -155,7 +154,7 @@ def _one_batch(model: Model, params: Params, whole: Objective, size: int | None,
         raise InputError("batch_size needs x and y to have the same number of rows, along their first axis.")
     size = min(size, len(whole.y))
     x, y = jax.tree.map(lambda leaf: np.zeros((size, *leaf.shape[1:]), leaf.dtype), (whole.x, whole.y))
-    return dataclasses.replace(whole, model=trace(model, params, x), x=x, y=y)
+    return dataclasses.replace(whole, model=trace(model, params, x, hoist=True), x=x, y=y)
 
 
 class _Arguments(NamedTuple):
