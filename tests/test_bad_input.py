@@ -1,7 +1,5 @@
 """Unusable input gets an InputError that gives the cause and the way out."""
 
-import math
-
 import numpy as np
 import pytest
 from conftest import LINE
@@ -10,10 +8,6 @@ import jaxgd
 from jaxgd import InputError
 
 X, Y = np.arange(1.0, 7.0), np.array([1.0, 2.1, 2.9, 4.2, 4.8, 6.1])
-
-
-def branching(x, a):
-    return a * x if x > 0 else a
 
 
 @pytest.mark.parametrize(
@@ -41,11 +35,6 @@ def branching(x, a):
         (("a*x" + " + x" * 3000, X, Y), "limit is 10,000"),
         (("(" * 500 + "a*x" + ")" * 500, X, Y), "nested too deep"),
         (("-" * 5000 + "a*x", X, Y), "nested too deep"),
-        ((lambda x, a: np.exp(a * x), X, Y), "jnp.exp"),
-        ((lambda x, a: math.exp(a) * x, X, Y), "jnp.exp"),
-        ((branching, X, Y), "jnp.where"),
-        ((lambda x, a: x * max(a, 0), X, Y), "jnp.where"),
-        ((lambda x, a: a * x[:3], X, Y), "one real number for each row"),
         ((lambda x, *p: p[0] * x, X, Y), "no names"),
         ((lambda x, a, b: a * x[0] + b * x[1], np.stack([X, X]), Y), r"\(columns, rows\)"),
         ((42, X, Y), "formula"),

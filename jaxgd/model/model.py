@@ -64,8 +64,8 @@ class Leaf(NamedTuple):
 class Model:
     """`traced` takes the parameters in the layout's order and then the columns: one row of each if `row_wise`."""
 
-    def __init__(self, traced: Traced, layout: Parameters, row_wise: bool) -> None:
-        self.traced, self.parameters, self.row_wise = traced, layout, row_wise
+    def __init__(self, traced: Traced, layout: Parameters, row_wise: bool, numerical: bool = False) -> None:
+        self.traced, self.parameters, self.row_wise, self.numerical = traced, layout, row_wise, numerical
         self.size = layout.size
         self.derived: dict[Any, Any] = {}  # its compiled code and analyses, which go when the model does
         used = primitives(traced.program.jaxpr)

@@ -1,0 +1,163 @@
+"""Calls a function that cannot be traced from inside the compiled loop, and takes its derivatives by differences.
+
+The program holds only a number that stands for the function. So all functions of one size share their compiled code,
+and that code keeps none of them alive.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+import threading
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgd.backend.forward_mode import with_jacobians
+from jaxgd.backend.tracing import Program, Traced, trace
+from jaxgd.model.model import Shape, placeholder
+
+# A step of this share of a parameter's scale, about the cube root of the rounding error, gives the most digits.
+STEP = 1e-5
+# A step is too long, or in the noise, if the slopes on its two sides differ by more than this share.
+BEND = 3e-3
+# A step is too short if it changes the values by less than this share, since rounding then takes half of the digits.
+ROUNDING = 1e-9
+# The steps between those two limits span six decades, so a leap of four cannot miss them. Five leaps reach any unit.
+LEAP, FACTOR, TRIES = 1e4, 30.0, 5
+# The loop asks again for the points where its lanes stand, so this many results are kept.
+REMEMBERED = 64
+
+
+class _Difference(NamedTuple):
+    slope: np.ndarray
+    step: float
+    bend: float  # from 0 where the function is straight over the step, to 1
+    too_short: bool
+
+    @property
+    def usable(self) -> bool:
+        return self.bend < 0.5 and not self.too_short
+
+
+class Host:
+    """`evaluate` takes the parameters and the columns, and gives a real number for each row. It may raise."""
+
+    def __init__(self, evaluate: Callable[..., np.ndarray], shapes: tuple[Shape, ...], rows: int) -> None:
+        self._evaluate, self._shapes, self._rows = evaluate, shapes, rows
+        self._ends = np.cumsum([math.prod(shape) for shape in shapes])
+        self._steps: dict[int, tuple[float, float]] = {}  # the last value of each parameter, and the step that suited
+        self._value = functools.lru_cache(REMEMBERED)(lambda point: self._values(np.frombuffer(point)))
+        self.answer = functools.lru_cache(REMEMBERED)(self._answer)
+
+    def traced(self) -> Traced:
+        handle = np.array(float(next(_HANDLES)))
+        _HOSTS[float(handle)] = self
+        weakref.finalize(handle, _HOSTS.pop, float(handle))
+        return Traced([handle], _program(self._shapes, self._rows))
+
+    def _values(self, point: np.ndarray) -> np.ndarray:
+        """NaN wherever the function fails. It gets copies, since it may change them."""
+        parts = zip(np.split(point.copy(), self._ends[:-1]), self._shapes, strict=True)
+        with contextlib.suppress(Exception):
+            if np.isfinite(point).all():
+                return self._evaluate(*(part.reshape(shape)[()] for part, shape in parts))
+        return np.full(self._rows, np.nan)
+
+    def _answer(self, key: bytes, moved: tuple[int, ...]) -> np.ndarray:
+        """The values, and below them their derivative by each entry of the `moved` arguments."""
+        point, centre = np.frombuffer(key), self._value(key)
+        places = [
+            place for at in moved for place in range(self._ends[at] - math.prod(self._shapes[at]), self._ends[at])
+        ]
+        if not np.isfinite(centre).any():
+            return np.tile(centre, (1 + len(places), 1))
+        return np.array([centre, *(self._slope(point, centre, place) for place in places)])
+
+    def _slope(self, point: np.ndarray, centre: np.ndarray, place: int) -> np.ndarray:
+        """A parameter's size is only a guess at its scale, and none at zero, so the step is fitted to the function."""
+        difference, value = functools.partial(self._difference, point, centre, place), point[place]
+        last, step = self._steps.get(place, (math.inf, 0.0))
+        best = difference(step if 2 * STEP * abs(value - last) < step else STEP * abs(value) or STEP)
+        trial = best
+        for _ in range(TRIES):  # leap from a step that shows nothing to one that shows something
+            if trial.too_short != best.too_short or trial.usable:
+                break
+            trial = difference(max(trial.step * LEAP, STEP) if best.too_short else trial.step / LEAP)
+        best = trial if trial.usable else best
+        for factor in (1 / FACTOR, FACTOR):
+            for _ in range(TRIES):
+                if best.bend < BEND or best.too_short:
+                    break
+                if (trial := difference(best.step * factor)).too_short or trial.bend >= best.bend:
+                    break
+                best = trial
+        if best.usable:
+            self._steps[place] = value, best.step
+        return best.slope
+
+    def _difference(self, point: np.ndarray, centre: np.ndarray, place: int, step: float) -> _Difference:
+        """Central, or of the same order to one side if the function fails on the other, as it may beyond a bound."""
+        step = (point[place] + step) - point[place]  # one that can be taken exactly
+        finite = np.isfinite(centre)
+
+        def change(steps: int) -> np.ndarray:
+            moved = point.copy()
+            moved[place] += steps * step
+            return np.where(finite, self._values(moved) - centre, 0)
+
+        up, down = change(1), change(-1)
+        if not np.isfinite(down).all():
+            down = change(2) - 3 * up  # on the parabola through the other three points
+        elif not np.isfinite(up).all():
+            up = change(-2) - 3 * down
+        size = np.abs(up).max() + np.abs(down).max()
+        if not np.isfinite(size):
+            return _Difference(np.zeros_like(centre), step, 1.0, False)
+        too_short = size <= ROUNDING * np.abs(centre[finite]).max()
+        slope = (up - down) / (2 * step or 1)
+        return _Difference(slope, step, np.abs(up + down).max() / size if size else 0.0, too_short)
+
+
+_HOSTS: dict[float, Host] = {}
+_HANDLES = itertools.count(1)
+# Compiled code such as LSODA keeps its state in globals, so only one thread at a time may be in a user's function.
+_LOCK = threading.RLock()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Callback:
+    """Floats go both ways as pairs of 32-bit words, since JAX would round them on a thread without 64-bit mode."""
+
+    moved: tuple[int, ...]
+
+    def __call__(self, words: Array) -> np.ndarray:
+        lanes = np.ascontiguousarray(words).view(np.float64).reshape(-1, words.shape[-2])
+        with _LOCK, jax.enable_x64(True), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            answers = np.array([_HOSTS[lane[0]].answer(lane[1:].tobytes(), self.moved) for lane in lanes])
+        return answers.view(np.uint32).reshape(*words.shape[:-2], *answers.shape[1:], 2)
+
+
+@functools.lru_cache(maxsize=32)
+def _program(shapes: tuple[Shape, ...], rows: int) -> Program:
+    def jacobians(moved: tuple[int, ...], *inputs: Array) -> tuple[list[Array], list[list[Array]]]:
+        ends = np.cumsum([1, *(inputs[at].size for at in moved)])
+        words = jax.pure_callback(
+            _Callback(tuple(at - 1 for at in moved)),
+            jax.ShapeDtypeStruct((ends[-1], rows, 2), np.uint32),
+            lax.bitcast_convert_type(jnp.concatenate([*map(jnp.ravel, inputs)]), np.uint32),
+            vmap_method="broadcast_all",
+        )
+        values, *slopes = jnp.split(lax.bitcast_convert_type(words, np.float64), ends[:-1])
+        return [values[0]], [[part.T.reshape(rows, *inputs[at].shape) for part, at in zip(slopes, moved, strict=True)]]
+
+    function = with_jacobians(lambda *inputs: jacobians((), *inputs)[0], jacobians)
+    with jax.enable_x64(True):
+        return trace(lambda *inputs: function(*inputs)[0], *map(placeholder, ((), *shapes))).program
