@@ -8,9 +8,15 @@ from typing import Any, NamedTuple, NoReturn
 
 from jaxgd.errors import InputError, counted, suggestion
 from jaxgd.model.operations import FUNCTIONS
+from jaxgd.model.shapes import SHAPES
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
+# Compiling takes about a second for 200 operations. This many hold 40 Gaussians, written out with their areas.
+MAX_OPERATIONS = 800
+# What takes as long to compile as this many plain operations.
+COSTS = {"gaussian": 10, "lorentzian": 10, "pseudo_voigt": 18, "voigt": 30, "emg": 30}
+COSTS |= dict.fromkeys("j0 j1 erfcx i0e gamma gammaln lgamma".split(), 15)
 
 # Each binary operator's precedence. Powers bind tighter than a sign, and to the right.
 BINARY = {
@@ -24,6 +30,7 @@ BINARY = {
     "**": 7,
 }
 COMPARISON, SIGN = 3, 6
+SIGNS = {"+": (1, 1), "-": (1, -1), "negative": (-1,)}
 SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=", "=": "~", "～": "~"}
 
 _TOKEN = re.compile(
@@ -43,6 +50,11 @@ class Instruction(NamedTuple):
     start: int  # where the whole subexpression stands in the text
     end: int
 
+    @property
+    def operation(self) -> str:
+        """Empty for a number or a name, since a name may be spelled as a function is."""
+        return self.value if self.kind == "apply" else ""
+
 
 Expression = tuple[Instruction, ...]
 
@@ -54,6 +66,7 @@ class Formula:
     body: Expression
     names: tuple[str, ...]  # in order of appearance
     quoted: frozenset[str]  # the names that can only be columns
+    own: dict[str, int]  # the parameters that line shapes named themselves, each with its shape's number
 
     def source(self, expression: Expression) -> str:
         return self.text[expression[-1].start : expression[-1].end]
@@ -61,6 +74,40 @@ class Formula:
 
 def names_in(expression: Expression) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.value for step in expression if step.kind == "name"))
+
+
+def operands_of(expression: Expression) -> list[Expression]:
+    """What the last instruction applies to."""
+    found: list[Expression] = []
+    start = len(expression) - 1
+    for _ in range(expression[-1].operands - 1):
+        end, wanted = start, 1
+        while wanted:
+            start -= 1
+            wanted += expression[start].operands - 1
+        found.insert(0, expression[start:end])
+    return [expression[:start], *found] if start else []
+
+
+def applied(operation: str, *operands: Expression) -> Expression:
+    """A new expression, which stands nowhere in the text."""
+    return *(step for operand in operands for step in operand), Instruction("apply", operation, len(operands), 0, 0)
+
+
+def variable(name: str) -> Expression:
+    return (Instruction("name", name, 0, 0, 0),)
+
+
+def signed_terms(expression: Expression) -> list[tuple[int, Expression]]:
+    """The terms of a sum from left to right, each with its sign, 1 or -1."""
+    terms, pending = [], [(1, expression)]
+    while pending:
+        sign, part = pending.pop()
+        if signs := SIGNS.get(part[-1].operation):
+            pending += reversed([(sign * each, term) for each, term in zip(signs, operands_of(part), strict=True)])
+        else:
+            terms.append((sign, part))
+    return terms
 
 
 @functools.lru_cache(maxsize=256)
@@ -76,7 +123,12 @@ def parse(text: str) -> Formula:
     if parser.token.kind != "end":
         missing = parser.token.kind != "symbol" or parser.token.value == "("
         parser.fail("an operator such as * is missing here" if missing else f'"{parser.token.value}" is out of place')
-    return Formula(text, target, body, names_in(target + body), frozenset(parser.quoted))
+    if (size := sum(COSTS.get(step.value, 1) for step in target + body if step.operation)) > MAX_OPERATIONS:
+        raise InputError(
+            f"The formula is as long as {size:,} plain operations, and the limit is {MAX_OPERATIONS:,}. "
+            "Use a function, with an array for the parameters of like terms."
+        )
+    return Formula(text, target, body, names_in(target + body), frozenset(parser.quoted), parser.own)
 
 
 class _Token(NamedTuple):
@@ -102,6 +154,7 @@ class _Parser:
         self.token = _Token("start", "", 0, 0)
         self.code: list[Instruction] = []
         self.quoted: set[str] = set()
+        self.own: dict[str, int] = {}
         self.next()
 
     def fail(self, cause: str, at: int | None = None) -> NoReturn:
@@ -111,6 +164,8 @@ class _Parser:
 
     def next(self) -> _Token:
         token, self.token, self.end = self.token, next(self.tokens), self.token.end
+        if self.token.value == ":" and self.token.kind == "other":
+            self.fail("for R's interaction a:b, write I(a*b). A column with such a name goes in backticks")
         if self.token.kind == "other":
             self.fail(f"{self.token.value!r} is not arithmetic. A column with such a name goes in backticks")
         return token
@@ -176,6 +231,16 @@ class _Parser:
             count += 1
         self.close()
         wanted = FUNCTIONS[name.value][1]
-        if count != wanted:
+        if name.value in SHAPES and count != wanted:
+            self.name_parameters(name, count)
+        elif count != wanted:
             self.fail(f"{name.value} takes {counted(wanted, 'argument')}, not {count}", name.start)
-        self.emit("apply", name.value, count, name.start)
+        self.emit("apply", name.value, wanted, name.start)
+
+    def name_parameters(self, shape: _Token, count: int) -> None:
+        roles, number = SHAPES[shape.value].arguments, max(self.own.values(), default=0) + 1
+        if count != 1:
+            self.fail(f"write {shape.value}(x) or {shape.value}(x, {', '.join(roles)})", shape.start)
+        for role in roles:
+            self.own[f"{role}{number}"] = number
+            self.emit("name", f"{role}{number}", 0, shape.start)

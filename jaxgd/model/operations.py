@@ -1,15 +1,18 @@
 """What a formula's operators and functions compute, in JAX or in NumPy."""
 
-import importlib
 import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxgd.model.shapes import SHAPES
+from jaxgd.model.special import function_named
+
 _UNARY = (
     "exp expm1 exp2 log log2 log10 log1p sqrt cbrt square abs sign floor ceil sin cos tan sinc sinh cosh tanh "
-    "arcsin arccos arctan arcsinh arccosh arctanh deg2rad rad2deg erf erfc gamma gammaln expit logit ndtr"
+    "arcsin arccos arctan arcsinh arccosh arctanh deg2rad rad2deg erf erfc gamma gammaln expit logit ndtr "
+    "erfcx j0 j1 i0e"
 )
 _BINARY = "arctan2 hypot minimum maximum power mod logaddexp heaviside"
 _ALIASES = {
@@ -28,6 +31,7 @@ _OPERANDS = {
     **dict.fromkeys(_BINARY.split(), 2),
     "where": 3,
     "clip": 3,
+    **{name: 1 + len(shape.arguments) for name, shape in SHAPES.items()},
 }
 
 # Each spelling's name in NumPy or SciPy, and its number of arguments.
@@ -71,5 +75,4 @@ def _apply(name: str, operands: list[Any], xp: Any) -> Any:
     name = "power" if name == "**" else FUNCTIONS[name][0]
     if name == "power" and isinstance(operands[1], float) and operands[1].is_integer() and abs(operands[1]) <= 64:
         return operands[0] ** int(operands[1])  # a few multiplications, where a real power takes a logarithm
-    library = xp if hasattr(xp, name) else importlib.import_module("scipy.special" if xp is np else "jax.scipy.special")
-    return getattr(library, name)(*operands)
+    return SHAPES[name].curve(xp, *operands) if name in SHAPES else function_named(name, xp)(*operands)

@@ -156,7 +156,8 @@ def _series(order: int) -> list[float]:
 @functools.partial(jax.jit, static_argnums=0)
 def _derivative(order: int, x: Array, y: Array) -> Pair:
     """w′ = 2i/√π - 2zw, and the recurrence that follows. It cancels far out, where the series takes over."""
-    below, near = (0.0, -1 / ROOT_PI), (_faddeeva_real(x, y), _faddeeva_imaginary(x, y))
+    below: Pair = 0.0, -1 / ROOT_PI
+    near = _faddeeva_real(x, y), _faddeeva_imaginary(x, y)
     for n in range(order):
         product = _times((x, y), near)
         below, near = near, (-2 * (product[0] + max(n, 1) * below[0]), -2 * (product[1] + max(n, 1) * below[1]))
@@ -221,7 +222,14 @@ def _erfcx_slope(x: Array) -> Array:
 
 erfcx = _elementwise("erfcx", _erfcx, _erfcx_slope)
 j0, j1 = _bessel(0), _bessel(1)
+i0e = jax.lax.bessel_i0e
 
 
-def i0e(x: Any) -> Array:
-    return jax.lax.bessel_i0e(jnp.asarray(x, jnp.result_type(x, float)))
+def function_named(name: str, xp: Any) -> Callable[..., Any]:
+    """A function of NumPy's or of `scipy.special`, for arrays of `xp`, which is NumPy or `jax.numpy`."""
+    if hasattr(xp, name):
+        return getattr(xp, name)
+    if xp is np:
+        return getattr(_scipy(), name)
+    ours: dict[str, Callable[..., Any]] = {"j0": j0, "j1": j1, "erfcx": erfcx, "voigt_profile": voigt_profile}
+    return ours.get(name) or getattr(importlib.import_module("jax.scipy.special"), name)
