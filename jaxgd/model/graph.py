@@ -3,6 +3,7 @@
 Formulas and functions both arrive here as a jaxpr, so the search knows no model by name.
 """
 
+import collections
 import functools
 import itertools
 import math
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.backend.interpreter import walk
+from jaxgd.backend.tracing import options_of
 from jaxgd.model.special import PRIMITIVES
 
 
@@ -48,6 +50,7 @@ _OVER_ROWS: dict[str, Callable[[Any], Any]] = {
 _UNCHANGED = ("convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "copy", "copy_p", "transpose")
 _LINEAR = ("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "slice", "concatenate", "pad", "rev", "stack")
 _BILINEAR = ("mul", "dot_general", "conv_general_dilated")
+_FAMILIES = (("add", "sub", "neg"), ("mul", "div"))  # an operation, and then its inverses
 
 
 class Node(NamedTuple):
@@ -56,6 +59,13 @@ class Node(NamedTuple):
     value: Any  # a parameter's positions, a column's number and position, a constant, or a power
     parameters: frozenset[int]  # those that it depends on
     has_data: bool
+
+
+class LikeTerms(NamedTuple):
+    places: np.ndarray  # (terms, parameters that each has to itself), fixed ones included
+    nodes: tuple[int, ...]  # each term
+    whole: int  # the node of their sum or product
+    sign: int  # -1 if they are subtracted, or divided by
 
 
 class Graph:
@@ -100,7 +110,7 @@ class Graph:
         if op == "integer_pow":
             return [self._add(op, inputs, eqn.params["y"])]
         plain = op in NUMPY or (op in _OVER_ROWS and len(shape) == 1)
-        return [self._add(op, inputs, None if plain else (id(eqn), index)) for index in outputs]
+        return [self._add(op, inputs, None if plain else (options_of(eqn), index)) for index in outputs]
 
     def _pick(self, source: Node, shape: tuple[int, ...], eqn: Any) -> list[int]:
         """Leaves for single entries of a parameter vector, or single columns of a matrix."""
@@ -115,11 +125,11 @@ class Graph:
             return [self._add("column", (), (source.value[0], place)) for place in places]
         return []
 
-    def ancestry(self, index: int) -> list[int]:
-        """The node and all that it is computed from, in order."""
+    def ancestry(self, index: int, without: int | None = None) -> list[int]:
+        """The node and all that it is computed from, in order. The node `without` counts as given."""
         needed = {index}
         for other in range(index, -1, -1):
-            if other in needed:
+            if other in needed and other != without:
                 needed.update(self.nodes[other].inputs)
         return sorted(needed)
 
@@ -152,6 +162,66 @@ class Graph:
             if node.op in ("mul", "div") and node.parameters - self.linear:
                 found |= node.parameters & self.linear
         return sorted(found)
+
+    @functools.cached_property
+    def in_numpy(self) -> bool:
+        """Whether `value` can compute the output."""
+
+        def known(node: Node) -> bool:
+            if node.op in ("parameter", "constant"):
+                return len(node.value) == 1 if node.op == "parameter" else not math.isnan(node.value)
+            over_rows = node.op in _OVER_ROWS and node.value is None and not node.parameters
+            return over_rows or node.op in (*NUMPY, "column", "integer_pow")
+
+        return all(known(self.nodes[index]) for index in self.ancestry(self.output))
+
+    @functools.cached_property
+    def like_terms(self) -> list[LikeTerms]:
+        """Each set of terms of one sum, or factors of one product, that differ only in parameters of their own."""
+        shapes, groups = self._shapes(), collections.defaultdict(list)
+        uses = collections.Counter(
+            place for index in shapes if self.nodes[index].op == "parameter" for place in self.nodes[index].value
+        )
+        for index, (shape, places) in shapes.items():
+            root, sign = self._whole(index)
+            if root != index and places and self.nodes[index].has_data:
+                outside = [self.nodes[other] for other in self.ancestry(self.output, without=index)]
+                shared = {place for node in outside if node.op == "parameter" for place in node.value}
+                own = [place for place in places if place not in shared and uses[place] == 1]
+                pattern = tuple(None if place in own else place for place in places)
+                groups[root, sign, shape, pattern].append((own, index))
+        return [
+            LikeTerms(np.array([own for own, _ in terms]), tuple(index for _, index in terms), root, sign)
+            for (root, sign, _, pattern), terms in zip(groups, map(sorted, groups.values()), strict=True)
+            if len(terms) > 1 and None in pattern
+        ]
+
+    def _whole(self, index: int) -> tuple[int, int]:
+        """The largest sum or product of which the node is one operand, and -1 if that subtracts or divides by it."""
+        sign, users = 1, self.users[index]
+        family: tuple[str, ...] = next((ops for ops in _FAMILIES if len(users) == 1 and self.nodes[users[0]].op in ops), ())
+        if self.nodes[index].op in family[:2]:
+            return index, sign
+        while len(self.users[index]) == 1 and (user := self.nodes[self.users[index][0]]).op in family:
+            if user.inputs.count(index) > 1:
+                break
+            sign *= -1 if user.op != family[0] and user.inputs[-1] == index else 1
+            index = self.users[index][0]
+        return index, sign
+
+    def _shapes(self) -> dict[int, tuple[int, tuple[int, ...]]]:
+        """For each node, a number that ignores which parameters it has, and those parameters in order of use."""
+        shapes: dict[int, tuple[int, tuple[int, ...]]] = {}
+        numbers: dict[Any, int] = {}
+        for index in self.ancestry(self.output):
+            node = self.nodes[index]
+            parts = [shapes[source] for source in node.inputs]
+            parts = sorted(parts, key=lambda part: part[0]) if node.op in ("add", "mul") else parts
+            own = node.value if node.op == "parameter" else ()
+            places = tuple(dict.fromkeys(itertools.chain(own, *(places for _, places in parts))))
+            wiring = tuple((shape, tuple(map(places.index, used))) for shape, used in parts)
+            shapes[index] = numbers.setdefault((node.op, len(own) or node.value, wiring), len(numbers)), places
+        return shapes
 
     def features(self, columns: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
         """The value of each node that depends on the data alone, from columns shaped (curves, rows, ...)."""

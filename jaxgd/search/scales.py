@@ -7,8 +7,9 @@ inside an exponential must change its argument by about one across the data. No 
 import dataclasses
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from jaxgd.model.graph import Graph, Node, compute
 from jaxgd.model.model import Model
 
 Value = Callable[[int], Any]  # of a node, for each candidate
+Result = TypeVar("Result")
 
 _SUMS = ("add", "sub")
 _THRESHOLDS = ("lt", "le", "gt", "ge", "max", "min")
@@ -24,7 +26,7 @@ _WAVES = ("sin", "cos")
 _CURVES = (*_WAVES, "tan", "exp", "exp2", "expm1", "tanh", "sinh", "cosh", "logistic", "erf", "erfc", "atan", "asinh")
 # A parameter that appears in several places is drawn for the most telling one.
 _PRIORITY = ("exponent", "shift", "wave", "slope", "base", "balance", "unit", "output", "free")
-_MOST_PATHS = 64
+MOST_PATHS = 64
 
 
 @dataclasses.dataclass
@@ -50,6 +52,13 @@ class Site:
     pole: bool = False  # a shift that is divided by, or whose root or logarithm is taken
     periodic: bool = False  # a shift inside a sine
     carrier: int | None = None  # the data that a wave runs along
+
+    @property
+    def is_scale(self) -> bool:
+        """Whether it is a width, a rate, a frequency or a power, which people write as positive."""
+        return (
+            len(self.chain) > 1 and not self.periodic if self.kind == "shift" else self.kind not in ("output", "free")
+        )
 
     def term(self, graph: Graph, handle: Any, value: Value) -> Any:
         """The top of the path, for this value of the handle and leaving out whatever is added on the way."""
@@ -104,7 +113,7 @@ def _degree(graph: Graph, below: int, above: int) -> float | None:
     return node.value if node.op == "integer_pow" else _DEGREES.get(node.op)
 
 
-def _paths(graph: Graph, start: int) -> Iterator[tuple[int, ...]]:
+def paths_up(graph: Graph, start: int) -> Iterator[tuple[int, ...]]:
     """Ways from a node up to the output."""
     pending: list[tuple[int, ...]] = [(start,)]
     while pending:
@@ -188,19 +197,29 @@ def _needs(graph: Graph, site: Site) -> list[int]:
     return sorted(set().union(*(graph.nodes[index].parameters for index in beside)) - {site.place})
 
 
+def once_per_model(analyse: Callable[[Model], Result]) -> Callable[[Model], Result]:
+    """Keep an analysis for as long as its model lives. The result must not refer to the model."""
+    results: weakref.WeakKeyDictionary[Graph, Result] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(analyse)
+    def cached(model: Model) -> Result:
+        if model.graph not in results:
+            results[model.graph] = analyse(model)
+        return results[model.graph]
+
+    return cached
+
+
+@once_per_model
 def sites_of(model: Model) -> list[Site]:
     """A site for each nonlinear parameter, each after those that it needs."""
-    if "sites" not in model.derived:
-        model.derived["sites"] = _sites(model)
-    return model.derived["sites"]
-
-
-def _sites(model: Model) -> list[Site]:
     graph, linear = model.graph, frozenset(np.flatnonzero(model.linear).tolist())
     sites = {place: Site(place, "free") for place in range(model.size) if place not in linear}
     for index, node in enumerate(graph.nodes):
         if node.op == "parameter" and len(node.value) == 1 and (place := node.value[0]) in sites:
-            found = [_site_on(graph, place, way, linear) for way in itertools.islice(_paths(graph, index), _MOST_PATHS)]
+            found = [
+                _site_on(graph, place, way, linear) for way in itertools.islice(paths_up(graph, index), MOST_PATHS)
+            ]
             sites[place] = min([*found, sites[place]], key=lambda site: _PRIORITY.index(site.kind))
 
     ordered: dict[int, Site] = {}

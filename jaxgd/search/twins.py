@@ -1,187 +1,365 @@
-"""Of the parameter sets that give one curve, the one that a person would write.
+"""Finds the other parameter sets that give the same curve, and chooses the one that a person meant.
 
-Moves are read off the model's graph: a change of sign, a shift of phase, a swap of two terms of the same shape. A move
-is made where it gives a more natural form and, with the linear parameters solved again, leaves the fit as it was.
+Twins are found by fitting the model to its own curve, at the rows and between them, from many altered copies of the
+parameters. That is done for one curve. How each twin depends on the parameters then carries it to the other curves.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxgd.model.graph import Graph
 from jaxgd.model.model import Model
-from jaxgd.search.explorer import Explorer
-from jaxgd.search.projection import MSE, PARAMS
-from jaxgd.search.scales import Site, sites_of
-from jaxgd.solve.problem import Problem
+from jaxgd.search.conventions import conventional, is_convention, is_outside, may_have_strayed, periods, structure_of
+from jaxgd.search.scales import once_per_model
+from jaxgd.solve.problem import Data, Problem
 
-Swap = tuple[tuple[int, int], ...]  # pairs of places, the one that decides the order first
+__all__ = ["Twins", "choose_twins", "conventional", "may_have_strayed"]
+
+# Two curves are the same within this part of their range. Compiled code may hold a solver with a tolerance of its own.
+EXACT, ROUGH = 1e-10, 1e-6
+# Rows that are compared, besides two for each parameter: far more than could agree by chance.
+ROWS = 12
+# Altered copies that are drawn at random, for twins that no change of sign or order comes near.
+DRAWN = 16
+# Steps towards a twin, and how many of them may pass without halving the mismatch. Near one they square it.
+STEPS, PATIENCE = 30, 3
+# With more parameters than this only single signs are tried, and only the linear parameters make up for them.
+MOST_REFITTED = 16
+MOST_FORMS = 16  # n like terms with a twin each have 2ⁿ forms
+MOST_VALUES = 2**22  # in one array, which bounds the memory and the work on a model that needs all of its rows
+PROBES = 5  # curves of a batch, of which the best determined one is searched
+BLOCK = 2048  # curves that are carried at a time, to stay in the processor's cache
+LANES = 64  # of the compiled model
 
 
-def natural_forms(
-    problem: Problem, explorer: Callable[[], Explorer], which: np.ndarray, params: np.ndarray, wanted: np.ndarray
-) -> np.ndarray:
-    """`params` has a row for each entry of `which`. `wanted` holds the values from init, and NaN for the others."""
+class Twins(NamedTuple):
+    params: np.ndarray  # (curves, parameters): the chosen form
+    others: np.ndarray  # (curves, twins, parameters): the rest that the bounds allow, padded with NaN
+    tied: np.ndarray  # (curves,): whether no rule prefers the chosen form to all the others
+
+
+def choose_twins(
+    problem: Problem, curves: Data, params: np.ndarray, init: np.ndarray, ends: np.ndarray | None = None
+) -> Twins:
+    """`init` is (curves or 1, parameters), and `ends` (curves, descents, parameters). Both may hold NaN."""
+    params = conventional(problem, curves, params, init)
+    init = np.broadcast_to(init, params.shape) if len(init) > 1 else init
+    usable = np.flatnonzero(np.isfinite(params).all(axis=1))
+    forms = params[:, None]
     with np.errstate(all="ignore"):
-        return _Former(problem, explorer, which, params, wanted).settle()
+        if len(usable) and not problem.model.is_linear:
+            forms = _all_forms(problem, curves, params, usable, ends)
+        if forms.shape[1] == 1:
+            return Twins(params, forms[:, 1:], np.zeros(len(params), bool))
+        for at in range(1, forms.shape[1]):
+            forms[:, at] = conventional(problem, curves, forms[:, at], init)
+        return _chosen(problem, forms, init)
 
 
-def may_have_strayed(model: Model, start: np.ndarray, end: np.ndarray) -> Any:
-    """A quick test of whether the end of a descent, or of each of many, could have a form that is nearer its start."""
-    if "strays" not in model.derived:
-        sites = sites_of(model)
-        signs = [site.place for site in sites if site.kind != "shift"]
-        model.derived["strays"] = signs, [site.place for site in sites if site.periodic], _swaps(model)
-    signs, phases, swaps = model.derived["strays"]
-    before, after = (start.tolist(), end.tolist()) if end.ndim == 1 else (start.T, end.T)
-    flags = [before[place] * after[place] < 0 for place in signs]
-    flags += [abs(before[place] - after[place]) > 1.5 for place in phases]
-    flags += [(before[a] - before[b]) * (after[a] - after[b]) < 0 for (a, b), *_ in swaps]
-    return sum(flags) > 0
+def natural_forms(problem: Problem, explorer: Any, which: np.ndarray, params: np.ndarray, wanted: np.ndarray) -> Any:
+    curves = explorer().batch.curves.curves(which)
+    if len(params) > 1 and not which.any():
+        wanted = np.broadcast_to(wanted, params.shape)
+        best = choose_twins(problem, curves, params[:1], wanted[:1]).params
+        return np.concatenate([best, conventional(problem, curves, params[1:], wanted[1:])])
+    return choose_twins(problem, curves, params, np.atleast_2d(wanted)).params
 
 
-class _Former:
-    def __init__(
-        self,
-        problem: Problem,
-        explorer: Callable[[], Explorer],
-        which: np.ndarray,
-        params: np.ndarray,
-        wanted: np.ndarray,
-    ) -> None:
-        self.problem, self.explorer, self.which = problem, functools.cache(explorer), which
-        self.params, self.wanted = params.copy(), np.broadcast_to(wanted, params.shape)
-        self.signs = np.where(self.wanted < 0, -1, 1)
-        self.sites = sites_of(problem.model)
-        self.mse = np.full(len(params), np.nan)  # measured when first needed
+class _Target:
+    """Curves to be matched. Arrays of parameters have a row for each of some `lanes`, or any number for one curve."""
 
-    def settle(self) -> np.ndarray:
-        for _ in self.sites:  # enough passes to sort any number of terms
-            before = self.params.copy()
-            for swap in _swaps(self.problem.model):
-                self.swap(swap)
-            for site in self.sites:
-                if site.kind != "shift" or not site.periodic:
-                    self.flip(site)
-            for site in self.sites:
-                if site.periodic:
-                    self.rephase(site)
-            if np.array_equal(before, self.params, equal_nan=True):
+    def __init__(self, problem: Problem, curves: Data, params: np.ndarray) -> None:
+        self.problem, self.params, model = problem, params, problem.model
+        self.columns = _telling_rows(curves, ROWS + 2 * model.size) if model.row_wise else curves.columns
+        self.features = model.graph.features(self.columns) if model.graph.in_numpy else None
+        self.precision = EXACT if model.graph.in_numpy else ROUGH
+        values = self._values(params, slice(None))
+        self.finite = np.isfinite(values)
+        self.values = np.where(self.finite, values, 0)
+        self.tolerance = self.precision * np.ptp(self.values, axis=1) + 1e-3 * EXACT * np.abs(self.values).max(axis=1)
+
+    def _values(self, params: np.ndarray, lanes: Any) -> np.ndarray:
+        model, at = self.problem.model, functools.partial(_of, lanes=lanes)
+        if self.features is None:
+            return _compiled_values(self.problem, params, tuple(map(at, self.columns)))
+        vector = [*np.moveaxis(params[..., None], -2, 0), *self.problem.fixed]
+        values = model.graph.value(model.graph.output, vector, self.features, at)
+        return np.broadcast_to(values, (*params.shape[:-1], self.columns[0].shape[1]))
+
+    def misfit(self, params: np.ndarray, lanes: Any = slice(None)) -> np.ndarray:
+        """The difference from the target at each row, in tolerances."""
+        difference = np.where(_of(self.finite, lanes), self._values(params, lanes) - _of(self.values, lanes), 0)
+        return difference / _of(self.tolerance, lanes)[:, None]
+
+    def slopes(self, params: np.ndarray, lanes: Any, places: Any, nudges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The misfit, and its (lanes, places, rows) finite differences."""
+        moves = np.eye(params.shape[1])[places][:, None] * nudges
+        misfits = self.misfit(np.concatenate([params[None], params + moves]), lanes)
+        return misfits[0], np.swapaxes(misfits[1:] - misfits[0], 0, 1) / nudges[:, places, None]
+
+    @functools.cached_property
+    def units(self) -> np.ndarray:
+        """The change in each parameter that would move the curve by about its range."""
+        nudges = np.where(self.params == 0, 1, np.abs(self.params)) * self.precision**0.75
+        for _ in range(4):  # a value of nearly zero says nothing of its scale
+            sizes = np.abs(self.slopes(self.params, slice(None), slice(None), nudges)[1]).max(axis=2)
+            if not (unseen := sizes * nudges < 0.01).any():
                 break
-        return self.params
+            nudges = np.where(unseen, nudges * 1e6, nudges)
+        return np.where(sizes > 0, 1 / (sizes * self.precision), 1)
 
-    def attempt(self, moved: np.ndarray, where: np.ndarray, better: Callable[..., np.ndarray] | None = None) -> None:
-        """Take the `moved` parameters `where` they are within bounds, fit as well, and are `better` once solved."""
-        inside = (moved >= self.problem.low) & (moved <= self.problem.high) | self.problem.model.linear
-        rows = np.flatnonzero(where & inside.all(axis=1))
-        if not len(rows):
-            return
-        if len(new := rows[np.isnan(self.mse[rows])]):
-            self.mse[new] = self.explorer().descend(self.which[new], self.params[new, None], 0)[:, 0, MSE]
-        found = self.explorer().descend(self.which[rows], moved[rows, None], 0)[:, 0]
-        y = self.explorer().batch.curves.curves(self.which[rows])
-        size = np.nanmean((y.y if y.weight is None else y.y * y.weight) ** 2, axis=1)
-        same = np.abs(np.sqrt(found[:, MSE]) - np.sqrt(self.mse[rows])) <= 1e-7 * np.sqrt(
-            self.mse[rows]
-        ) + 1e-10 * np.sqrt(size)
-        if better:
-            same &= better(found[:, PARAMS:], rows)
-        self.params[rows[same]] = found[same, PARAMS:]
+    def jacobian(self, params: np.ndarray) -> np.ndarray:
+        """By central differences, as (lanes, parameters, rows)."""
+        nudges = self.nudges(params, slice(None)) * 10
+        return np.mean([self.slopes(params, slice(None), slice(None), side)[1] for side in (nudges, -nudges)], axis=0)
 
-    def wrong_signs(self, params: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.sum((params * self.signs[rows] < 0) & self.problem.model.linear, axis=1)
+    def nudges(self, params: np.ndarray, lanes: Any) -> np.ndarray:
+        units = _of(self.units, lanes)
+        return np.clip(np.abs(params), 1e-2 * units, units) * self.precision**0.7 + 1e-14 * np.abs(params)
 
-    def flip(self, site: Site) -> None:
-        """Give a width or a frequency its natural sign, alone or with the phase or another factor beside it."""
-        if site.kind == "shift" and len(site.chain) == 1:
-            return
-        beside = [
-            other for other in self.sites if other is not site and (other.leader == site.leader or other.periodic)
-        ]
-        for partners in [[], *([other] for other in beside)]:
-            wrong = self.params * self.signs < 0
-            moved = self.params.copy()
-            moved[:, [site.place, *(other.place for other in partners)]] *= -1
-            spoils = [~wrong[:, other.place] for other in partners if other.kind != "shift"]
-            self.attempt(moved, wrong[:, site.place] & ~np.any(spoils, axis=0))
+    def matched(self, starts: np.ndarray, steps: int) -> np.ndarray:
+        """From each start, parameters that give the target, or NaN. Damped Gauss–Newton with variable projection."""
+        params, lanes, linear = starts.copy(), np.arange(len(starts)), self.problem.model.linear
+        errors = np.abs(self.misfit(params)).max(axis=1)
+        if len(lanes := lanes[~(errors <= 1)]):
+            params[lanes], errors[lanes] = self._with_best_amounts(params[lanes], lanes)
+        damping, history = np.full(len(starts), 1e-4), [np.full(len(starts), np.inf)] * PATIENCE
+        for _ in range(steps):
+            lanes = lanes[(errors[lanes] > 1) & (errors[lanes] < history[-PATIENCE][lanes] / 2)]
+            if not len(lanes):
+                break
+            history.append(errors.copy())
+            misfit, slopes = self.slopes(params[lanes], lanes, slice(None), self.nudges(params[lanes], lanes))
+            trial, error = self._with_best_amounts(
+                params[lanes] - _least_squares(slopes, misfit, damping[lanes, None] * ~linear), lanes
+            )
+            better = error < errors[lanes]
+            params[lanes[better]], errors[lanes[better]] = trial[better], error[better]
+            damping[lanes] = np.where(better, damping[lanes] / 30, np.maximum(damping[lanes] * 100, 1e-3))
+        return np.where(errors[:, None] <= 1, params, np.nan)
 
-    def rephase(self, site: Site) -> None:
-        """The phase nearest the wanted one, or zero. Half a turn from there if that gives the amplitude its sign."""
-        graph, vector = self.problem.model.graph, [*self.params.T, *self.problem.fixed]
-
-        def value(index: int) -> np.ndarray:
-            return graph.value(index, vector, {}, np.asarray) if not graph.nodes[index].has_data else np.array(np.nan)
-
-        handle, turn = value(site.chain[-1]), 2 * np.pi / site.term(graph, np.float64(1), value)
-        period = np.abs(site.parameter(graph, handle + turn, value) - self.params[:, site.place])
-        given = ~np.isnan(self.wanted[:, site.place])
-        aim = np.where(given, self.wanted[:, site.place], 0)
-        aim = np.clip(
-            aim,
-            *np.sort([self.problem.low[site.place] + period / 2, self.problem.high[site.place] - period / 2], axis=0),
-        )
-
-        def turned(part: float) -> np.ndarray:
-            moved = self.params.copy()
-            moved[:, site.place] -= period * (part + np.rint((moved[:, site.place] - aim) / period - part))
-            return moved
-
-        whole = turned(0)
-        self.attempt(whole, whole[:, site.place] != self.params[:, site.place])
-        half = turned(0.5)
-        nearer = np.abs(half[:, site.place] - aim) < np.abs(self.params[:, site.place] - aim)
-        by_phase = given & np.isnan(self.wanted[:, self.problem.model.linear]).all(axis=1)
-
-        def better(params: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            gain = self.wrong_signs(self.params[rows], rows) - self.wrong_signs(params, rows)
-            return np.where(by_phase[rows] | (gain == 0), nearer[rows], gain > 0)
-
-        self.attempt(half, nearer | (self.wrong_signs(self.params, np.arange(len(half))) > 0), better)
-
-    def swap(self, pairs: Swap) -> None:
-        """Order two terms as init does, or else with the smaller one first."""
-        moved = self.params.copy()
-        for a, b in pairs:
-            moved[:, [a, b]] = self.params[:, [b, a]]
-        a, b = pairs[0]
-        gain = self.params[:, a] - self.params[:, b]
-        for pair in map(list, reversed(pairs)):
-            now, then = (np.nansum((w[:, pair] - self.wanted[:, pair]) ** 2, axis=1) for w in (self.params, moved))
-            gain = np.where(np.isclose(now, then, rtol=1e-9, atol=0), gain, now - then)
-        self.attempt(moved, gain > 0)
+    def _with_best_amounts(self, params: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`params` with the linear ones solved, and the root mean square of the misfit."""
+        linear = self.problem.model.linear
+        if linear.any():
+            misfit, slopes = self.slopes(params, lanes, linear, np.abs(params) + _of(self.units, lanes))
+            params[:, linear] -= _least_squares(slopes, misfit, 0)
+        return params, np.sqrt(np.mean(self.misfit(params, lanes) ** 2, axis=1))
 
 
-def _swaps(model: Model) -> list[Swap]:
-    """Each way to exchange the nonlinear parameters of two parts of the model that have the same shape."""
-    if "swaps" in model.derived:
-        return model.derived["swaps"]
-    graph, rank = model.graph, {"wave": 0, "shift": 1}
-    kinds = {site.place: 2 if site.periodic else rank.get(site.kind, 2) for site in sites_of(model)}
-    alike: dict[Hashable, list[tuple[int, ...]]] = {}
-    for index, (shape, places) in _shapes(graph).items():
-        if graph.nodes[index].op != "parameter" and (places := tuple(place for place in places if place in kinds)):
-            alike.setdefault((shape, len(places)), []).append(places)
-    found = set()
-    for one, other in (pair for group in alike.values() for pair in itertools.combinations(set(group), 2)):
-        pairs = {(min(pair), max(pair)) for pair in zip(one, other, strict=True) if pair[0] != pair[1]}
-        if len({place for pair in pairs for place in pair}) == 2 * len(pairs):
-            found.add(frozenset(pairs))
-    # A whole term moves together, so a part of a larger swap is not tried by itself.
-    whole = [pairs for pairs in found if not any(pairs < other for other in found)]
-    model.derived["swaps"] = sorted(tuple(sorted(pairs, key=lambda pair: (kinds[pair[0]], pair))) for pairs in whole)
-    return model.derived["swaps"]
+def _of(array: np.ndarray, lanes: Any) -> np.ndarray:
+    return array if len(array) == 1 else array[lanes]
 
 
-def _shapes(graph: Graph) -> dict[int, tuple[int, tuple[int, ...]]]:
-    """For each node, a hash that ignores which parameters it has, and those parameters in order of use."""
-    shapes: dict[int, tuple[int, tuple[int, ...]]] = {}
-    for index in graph.ancestry(graph.output):
-        node = graph.nodes[index]
-        parts = [shapes[source] for source in node.inputs]
-        own = node.value if node.op == "parameter" else ()
-        places = tuple(dict.fromkeys(itertools.chain(own, *(places for _, places in parts))))
-        shapes[index] = hash((node.op, None if own else node.value, *(shape for shape, _ in parts))), places
-    return shapes
+def _least_squares(slopes: np.ndarray, misfit: np.ndarray, damping: Any) -> np.ndarray:
+    gram = slopes @ np.swapaxes(slopes, 1, 2)
+    scale = np.einsum("lii->li", gram) ** -0.5
+    gram = np.nan_to_num(gram * scale[:, None] * scale[..., None], posinf=0, neginf=0)
+    np.einsum("lii->li", gram)[:] += damping + 1e-13
+    scale = np.where(np.isfinite(scale), scale, 0)
+    return np.linalg.solve(gram, slopes @ misfit[..., None] * scale[..., None])[..., 0] * scale
+
+
+def _telling_rows(curves: Data, count: int) -> tuple[np.ndarray, ...]:
+    """Inputs between evenly spread rows, where an alias differs, and at the extremes of y, where a narrow peak is."""
+    absent = np.isnan(curves.y)
+    last = np.maximum(np.sum(~absent, axis=1, keepdims=True) - 1, 0)
+    order = np.argsort(absent, axis=1, kind="stable") if absent.any() else None
+    y = curves.y if order is None else np.take_along_axis(curves.y, order, 1)
+    extremes = [np.argmax(np.fmax(side, -np.inf), axis=1)[:, None] + [-1.4, 0, 0.7] for side in (y, -y)]
+    spread = last * ((np.arange(count) + np.arange(count) * 0.618 % 1) / count)
+    position = np.clip(np.concatenate([spread, *extremes], axis=1), 0, last)
+    rows = [ends.astype(int) for ends in (position, np.ceil(position))]
+    rows = rows if order is None else [np.take_along_axis(order, ends, 1) for ends in rows]
+
+    def between(column: np.ndarray) -> np.ndarray:
+        below, above = (column[np.arange(len(column))[:, None], ends] for ends in rows)
+        return below + (above - below) * (position % 1).reshape(position.shape + (1,) * (column.ndim - 2))
+
+    return tuple(map(between, curves.columns))
+
+
+@once_per_model
+def _program(model: Model) -> dict[str, Any]:
+    return {}
+
+
+def _compiled_values(problem: Problem, params: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
+    """The model's values where NumPy cannot compute them."""
+    model, flat = problem.model, params.reshape(-1, params.shape[-1])
+    predict, split = model.predict, model.split
+    run = _program(model).setdefault("run", jax.jit(jax.vmap(lambda w, f, x: predict(split(w), f, x), (0, None, 0))))
+    blocks = np.minimum(np.arange(-(-len(flat) // LANES) * LANES), len(flat) - 1).reshape(-1, LANES)
+    with jax.enable_x64(True):
+        parts = [run(flat[lanes], problem.fixed, tuple(x[lanes % len(x)] for x in columns)) for lanes in blocks]
+    return np.concatenate(parts)[: len(flat)].reshape(*params.shape[:-1], -1)
+
+
+def _all_forms(problem: Problem, curves: Data, params: np.ndarray, usable: np.ndarray, ends: Any) -> np.ndarray:
+    """(curves, forms, parameters), with `params` first and NaN where a form was not reached."""
+    values = params.shape[1] * (2 * params.shape[1] if problem.model.row_wise else curves.y.shape[1])
+    if values * LANES > MOST_VALUES:
+        return params[:, None]
+    probes = usable[np.unique(np.linspace(0, len(usable) - 1, PROBES).astype(int))]
+    target = _Target(problem, curves.curves(probes), params[probes])
+    slopes = np.nan_to_num(target.jacobian(target.params), posinf=0, neginf=0) * target.units[..., None]
+    weakest = np.linalg.svd(slopes * target.precision, compute_uv=False)[:, -1]
+    # Where some change of the parameters has no effect, any number of sets give the curve, and none is a twin.
+    if not weakest.max() > target.precision**0.6 or slopes.shape[2] <= slopes.shape[1]:
+        return params[:, None]
+    probe = probes[np.argmax(weakest)]
+    target = target if len(probes) == 1 else _Target(problem, curves.curves([probe]), params[[probe]])
+    twins = _forms_of(target, curves, np.zeros((0, params.shape[1])) if ends is None else ends[probe])[1:]
+    forms = np.full((len(params), 1 + len(twins), params.shape[1]), np.nan)
+    forms[:, 0], forms[probe, 1:] = params, twins
+    maps, rest = [_carrier(target, twin) for twin in twins], usable[usable != probe]
+    for block in np.split(rest, range(BLOCK, len(rest), BLOCK)) if len(rest) and maps else ():
+        others = _Target(problem, curves.curves(block), params[block])
+        for at, carry in enumerate(maps, 1):
+            forms[block, at] = others.matched(carry(params[block]), STEPS)
+    return forms
+
+
+def _forms_of(target: _Target, curves: Data, ends: np.ndarray) -> np.ndarray:
+    """The target's parameters and then its twins. Twins are searched in turn, so it matters little which came first."""
+    problem, size = target.problem, target.params.shape[1]
+    unknown = np.full((1, size), np.nan)
+    forms = [conventional(problem, curves, target.params, unknown)[0]]
+    for number, form in enumerate(forms):
+        starts = _altered(problem, form, DRAWN if number == 0 and target.features is not None else 0)
+        starts = np.concatenate([starts, ends[np.isfinite(ends).all(axis=1)][: 0 if number else LANES]])
+        found = target.matched(starts, STEPS if size <= MOST_REFITTED else 0) if len(starts) else starts
+        found = conventional(problem, curves, found[np.isfinite(found).all(axis=1)], unknown)
+        for known in forms:
+            found = found[~_is_close(target, found, known)]
+            if known is forms[-1] and len(found) and len(forms) < MOST_FORMS:
+                forms.append(found[0])
+    return np.array(forms)
+
+
+def _is_close(target: _Target, found: np.ndarray, known: np.ndarray) -> np.ndarray:
+    return np.all(np.abs(found - known) <= target.units * target.precision**0.35, axis=1)
+
+
+def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
+    """Copies with nonlinear parameters negated, inverted, exchanged or turned, and some scaled at random."""
+    structure, places = structure_of(problem.model), np.flatnonzero(~problem.model.linear)
+    copies = []
+
+    def add(where: Any, *options: Any) -> None:
+        for values in options:
+            copies.append(params.copy())
+            copies[-1][where] = values
+
+    for place in places:
+        add(place, -params[place])
+    if len(params) > MOST_REFITTED:
+        settled = np.any([np.zeros(len(params)), *(negated for negated, _ in structure.flips)], axis=0)
+        return np.array(copies)[(structure.scales & ~settled)[places]]
+    for place in places:
+        add(place, 1 / params[place], -1 / params[place], (params[place] + np.pi) % (2 * np.pi) - np.pi)
+    quarter = periods(problem, params[None])[0] / 4
+    for pair in map(list, itertools.combinations(places, 2)):
+        add(pair, -params[pair], params[pair[::-1]], -params[pair[::-1]])
+        copies += [copies[-2] + quarter * part for part in (0.5, 1) if quarter.any()]
+    add(places, -params[places], (params + quarter)[places], (params + 2 * quarter)[places])
+    random = np.random.default_rng(0)
+    add(
+        places,
+        *params[places]
+        * random.lognormal(0, 1, (drawn, len(places)))
+        * random.choice([1, 1, -1], (drawn, len(places))),
+    )
+    return np.array(copies)
+
+
+def _carrier(target: _Target, twin: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The function that gives other curves this twin. It is exact where that is a sum, or a product of powers."""
+    params, units = target.params[0], target.units[0]
+    before, after = target.jacobian(np.stack([params, twin]))
+    slopes = _least_squares(np.broadcast_to(after, (len(params), *after.shape)), before, 0).T
+    powers = np.nan_to_num(slopes * params / twin[:, None], posinf=0, neginf=0)
+    factors, powers = np.rint(slopes * 2) / 2, np.where(np.abs(powers) < 8, np.rint(powers * 2) / 2, 0)
+    is_sum = np.all(np.abs(slopes - factors) * units < 1e-3 * units[:, None], axis=1)
+
+    def carry(others: np.ndarray) -> np.ndarray:
+        result = twin + (others - params) @ factors.T
+        for place in np.flatnonzero(~is_sum):
+            used = powers[place] != 0
+            result[:, place] = twin[place] * np.prod((others[:, used] / params[used]) ** powers[place, used], axis=1)
+        return np.where(np.isfinite(result), result, twin)
+
+    return carry
+
+
+def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
+    """By bounds, then init, then names, then the fewest negative values. What follows only makes a tie repeatable."""
+    model, structure = problem.model, structure_of(problem.model)
+    allowed = ~is_outside(problem, forms)
+    allowed[:, 0] = True
+    misordered = sum((forms[..., larger] < forms[..., smaller] for larger, smaller in structure.orders), 0 * allowed)
+    negative = forms < 0
+    best = _lowest(
+        allowed, _distance(np.where(allowed[..., None], forms, forms[:, :1]), init), misordered, negative.sum(axis=2)
+    )
+    vector = [*np.moveaxis(forms, -1, 0), *problem.fixed]
+    differences = [
+        model.graph.value(index, vector, {}, np.asarray) < 0
+        for index, node in enumerate(model.graph.nodes)
+        if node.op == "sub" and not node.has_data and all(model.graph.nodes[part].parameters for part in node.inputs)
+    ]
+    signs = [negative[..., kind].sum(axis=2) for kind in (structure.scales, model.linear)]
+    rising = np.moveaxis(forms, -1, 0)[np.argsort(model.linear, kind="stable")]
+    choice = _lowest(best, signs[0], sum(differences, 0 * allowed), signs[1], *rising).argmax(axis=1)
+    if len(init) == 1 < len(forms):
+        choice = _agreed(problem, forms, allowed, choice)
+    params = forms[np.arange(len(forms)), choice]
+    others = allowed & ~_is_rewritten(forms, params[:, None], structure.scales)
+    order = np.argsort(np.where(others, np.arcsinh(forms) @ np.arange(1.0, model.size + 1), np.inf), axis=1)
+    listed = np.take_along_axis(np.where(others[..., None], forms, np.nan), order[..., None], 1)
+    return Twins(params, listed[:, : others.sum(axis=1).max()], (best & others).any(axis=1) & (best.sum(axis=1) > 1))
+
+
+def _lowest(among: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """Which forms have the least first key, of those the least second one, and so on."""
+    for key in keys:
+        least = np.where(among, key, np.inf).min(axis=1, keepdims=True)
+        among = among & ~(key > least + 1e-6 * np.abs(least))
+    return among
+
+
+def _distance(forms: np.ndarray, init: np.ndarray) -> np.ndarray:
+    """How far each form is from `init`: by ratio where all have its sign, and otherwise against the largest."""
+    ratios = forms / init[:, None]
+    by_ratio = np.all((ratios > 0) & (ratios < np.inf), axis=1, keepdims=True)
+    plain = 2 * np.abs(forms - init[:, None]) / (np.abs(forms).max(axis=1, keepdims=True) + np.abs(init[:, None]))
+    return 1 + np.nansum(np.where(by_ratio, np.abs(np.log(ratios)), plain), axis=2)
+
+
+def _is_rewritten(forms: np.ndarray, params: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Whether a form differs from `params` only by a convention that the graph did not show, or not at all."""
+    same, opposite = (np.abs(forms - side) <= 1e-4 * np.abs(params) for side in (params, -params))
+    turns = [np.abs(forms - side) / np.pi for side in (params, -params)]
+    turned = np.any([(part > 0.5) & (np.abs(part - np.rint(part)) < 1e-5) for part in turns], axis=0)
+    return (same | opposite | turned).all(axis=2) & (is_convention(opposite & ~same, scales) | turned.any(axis=2))
+
+
+def _agreed(problem: Problem, forms: np.ndarray, allowed: np.ndarray, choice: np.ndarray) -> np.ndarray:
+    """One choice for a batch: by the sign or order that tells the forms apart and on which most curves agree."""
+    places = [place for place in range(forms.shape[2]) if place not in structure_of(problem.model).phases]
+    traits = [forms[..., place] > 0 for place in places]
+    traits += [forms[..., a] > forms[..., b] for a, b in itertools.combinations(places, 2)]
+    own, open_ = (np.arange(len(forms)), choice), allowed.sum(axis=1) > 1
+    votes = []
+    for trait in traits:
+        if open_.any() and np.mean(((trait != trait[own][:, None]) & allowed).any(axis=1)[open_]) > 0.99:
+            share = trait[own].mean()
+            votes.append((min(share, 1 - share), trait != (share >= 0.5)))
+    if not votes:
+        return choice
+    against = min(votes, key=lambda vote: vote[0])[1]
+    return _lowest(allowed, against, np.arange(forms.shape[1]) != choice[:, None]).argmax(axis=1)
