@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.errors import InputError, fold, listed
-from jaxgd.io.tables.arrays import NotANumber, as_numbers
+from jaxgd.io.tables.cells import NotANumber
 from jaxgd.io.tables.files import read_file
 from jaxgd.io.tables.options import Options, name_list
 from jaxgd.io.tables.table import Table, in_memory
+from jaxgd.io.tables.values import as_column_values, as_numbers, require_same_order, to_numbers
 
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["Table", "as_numbers", "open_table", "read_table"]
+__all__ = ["Table", "as_column_values", "as_numbers", "open_table", "read_table", "require_same_order", "to_numbers"]
 
 
 def open_table(
@@ -83,6 +84,7 @@ def _spelling(table: Table, name: str) -> str:
 
 def _column(table: Table, index: int) -> np.ndarray:
     try:
-        return table.numbers_at(index)
+        column = table.column_at(index)
+        return column if column.dtype.kind == "M" else to_numbers(column)[0]
     except NotANumber:
         return table.labels_at(index)

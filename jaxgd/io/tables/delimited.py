@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.errors import InputError, fold
-from jaxgd.io.tables import numerals
+from jaxgd.io.tables import cells as numerals
 from jaxgd.io.tables.grid import TAIL_ROWS, Grid
 from jaxgd.io.tables.header import HEAD_LINES, Layout, find_layout
 from jaxgd.io.tables.options import Options

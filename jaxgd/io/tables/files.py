@@ -12,7 +12,7 @@ import numpy as np
 from jaxgd.errors import InputError
 from jaxgd.io.tables.delimited import read_text
 from jaxgd.io.tables.options import Options
-from jaxgd.io.tables.table import Table, Unreadable, in_memory
+from jaxgd.io.tables.table import Columns, Table, in_memory
 from jaxgd.io.tables.text import Bytes
 from jaxgd.io.tables.workbook import read_workbook, refuse_vast_sheets
 
@@ -103,7 +103,8 @@ def _read_archive(data: bytes, source: str, options: Options) -> Table:
     _refuse_sheet(source, options)
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
         columns = {member.filename[:-4]: _stored_array(arrays, member.filename) for member in members}
-    return in_memory(columns, source)
+    kept = {name: column for name, column in columns.items() if getattr(column, "ndim", 1)}
+    return Columns(kept, list(kept.values()), source)
 
 
 def _stored_array(arrays: Any, name: str) -> Any:
@@ -112,7 +113,7 @@ def _stored_array(arrays: Any, name: str) -> Any:
     except ValueError as error:
         if "allow_pickle" not in str(error):
             raise
-    return Unreadable("it is stored as pickled Python objects, which are never loaded. Save it as numbers.")
+    return InputError(f'column "{name[:-4]}" holds pickled Python objects, which are never loaded. Save it as numbers.')
 
 
 def _read_parquet(data: bytes, source: str, options: Options) -> Table:

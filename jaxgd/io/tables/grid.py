@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.io.tables import numerals
-from jaxgd.io.tables.arrays import NotANumber, quoted
+from jaxgd.io.tables import cells as numerals
+from jaxgd.io.tables.cells import NotANumber, quoted
 from jaxgd.io.tables.header import Layout
 from jaxgd.io.tables.options import Options
-from jaxgd.io.tables.table import Table, label_array
+from jaxgd.io.tables.table import Table
+from jaxgd.io.tables.values import to_labels
 
 TAIL_ROWS = 4  # totals, a mean and the like stand among this many last rows
 _TOTAL = re.compile(
@@ -49,8 +50,10 @@ class Grid(Table):
     def no_rows(self) -> InputError:
         return InputError(f"{self.header_place()}: there are no rows of data below this header.")
 
-    def numbers_at(self, index: int) -> np.ndarray:
+    def column_at(self, index: int) -> np.ndarray:
         self._refuse_labelled_total()
+        if numerals.are_times([row[index] for row in self.tail if len(row) > index], None):
+            return self.converted(index, numerals.times, self.cells(index), None)
         values = self.values(index)
         self._refuse_sums(values, index)
         return values
@@ -61,8 +64,8 @@ class Grid(Table):
         distinct = set(cells)
         # Among numbers NA is a gap. Among words it is Namibia, as None is a treatment.
         if all(_INTEGER.fullmatch(cell) or not numerals.plain(cell) for cell in distinct):
-            return label_array([int(cell) if numerals.plain(cell) else None for cell in cells])
-        return label_array([cell or None for cell in cells])
+            return to_labels([int(cell) if numerals.plain(cell) else None for cell in cells])
+        return to_labels([cell or None for cell in cells])
 
     def convert(self, cells: list[str], index: int) -> np.ndarray:
         texts = {cell: numerals.plain(cell) for cell in cells}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from jaxgd.errors import InputError, counted, fold
-from jaxgd.io.tables.numerals import is_number, is_word, plain
+from jaxgd.io.tables.cells import is_number, is_word, plain
 
 HEAD_LINES = 500  # the header is looked for in these: several times the longest instrument preamble
 JUDGES = 12  # rows of numbers that a candidate header is held against

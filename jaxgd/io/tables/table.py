@@ -1,13 +1,14 @@
 """Named columns that are converted only when asked for, and the kind of table that is already in memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from jaxgd.errors import InputError, listed, suggestion
-from jaxgd.io.tables.arrays import NotANumber, is_missing, quoted, to_array, to_floats
+from jaxgd.errors import InputError, fold, listed, suggestion
+from jaxgd.io.tables.cells import NotANumber, quoted
+from jaxgd.io.tables.values import complaint, require_same_order, to_column, to_labels, to_numbers
 
 
 class Table(ABC):
@@ -15,12 +16,23 @@ class Table(ABC):
 
     source: str
     names: tuple[str, ...]
+    index_names: tuple[str, ...] = ()  # of a pandas index
     path: str | None = None  # in full, if it was read from a file
+    note = ""  # which lines were read, if any were left out
     advice = ""  # what else to try when a column is not found
+    dates: str | None = None  # the order or the format of dates that are written as text
+
+    def column(self, name: str) -> np.ndarray:
+        """The column as float64, complex128, datetime64 or timedelta64, with NaN or NaT for an empty cell."""
+        return self.column_at(self.index(name))
 
     def numbers(self, name: str) -> np.ndarray:
-        """The column as float64, with NaN for an empty cell."""
-        return self.numbers_at(self.index(name))
+        """The column as float64, with NaN for an empty cell. Durations are in seconds."""
+        column = self.column_at(index := self.index(name))
+        if column.dtype.kind in "Mc" and column.size:
+            row = int((column == column).argmax())
+            raise NotANumber(f"{self.cell(row, index)}: {complaint(column.flat[row])}")
+        return to_numbers(column)[0]
 
     def labels(self, name: str) -> np.ndarray:
         """The column as group labels: integers if all are, else as written, with None for an empty cell."""
@@ -28,6 +40,8 @@ class Table(ABC):
 
     def missing(self, name: str) -> InputError:
         """The error to raise for a column that is not there."""
+        if fold(name) in map(fold, self.index_names):
+            return InputError(f'{self.source} has "{name}" as its index, not as a column. Use .reset_index() first.')
         names = [name for name in self.names if name]
         found = f"Its columns are {listed(map(quoted, names))}." if names else "It has no named columns."
         return InputError(f'{self.source} has no column "{name}". {found}{suggestion(name, names)}{self.advice}')
@@ -47,6 +61,13 @@ class Table(ABC):
     def cell(self, row: int, index: int) -> str:
         return f'{self.place(row)}, column "{self.names[index]}"'
 
+    def converted(self, index: int, convert: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        """A conversion of one column, whose error gets the cell's place."""
+        try:
+            return convert(*arguments)
+        except NotANumber as error:
+            raise NotANumber(f"{self.cell(error.row, index)}: {error}") from None
+
     def positions(self) -> np.ndarray | None:
         """Each row's number in a file whose empty rows were skipped, counting those too."""
         return None
@@ -59,76 +80,54 @@ class Table(ABC):
         """Where a user finds this row, counted from 0."""
 
     @abstractmethod
-    def numbers_at(self, index: int) -> np.ndarray: ...
+    def column_at(self, index: int) -> np.ndarray: ...
 
     @abstractmethod
     def labels_at(self, index: int) -> np.ndarray: ...
 
 
-class Unreadable(NamedTuple):
-    """Stands in for a column that could not be loaded, which matters only if it is used."""
-
-    cause: str
-
-
 class Columns(Table):
-    """Columns that carry their own types. Text in them is never read as a number."""
+    """Columns that carry their own types. An error stands in for one that could not be loaded."""
 
-    def __init__(self, names: Iterable[object], columns: Sequence[Any], source: str | None) -> None:
+    def __init__(
+        self, names: Iterable[object], columns: Sequence[Any], source: str | None, index: Iterable[object] = ()
+    ) -> None:
         self.source = source or "the data"
         self.names = tuple([" ".join(str(name).split()) for name in names])
+        self.index_names = tuple([str(name) for name in index if name is not None])
         self._columns = columns
         self._prefix = f"{source}, " if source else ""
 
     def place(self, row: int) -> str:
         return f"{self._prefix}row {row}"
 
-    def _column(self, index: int) -> Any:
-        column = self._columns[index]
-        if isinstance(column, Unreadable):
-            raise InputError(f'{self.source}, column "{self.names[index]}": {column.cause}')
+    def _stored(self, index: int) -> Any:
+        if isinstance(column := self._columns[index], InputError):
+            raise column
         return column
 
-    def numbers_at(self, index: int) -> np.ndarray:
-        try:
-            return to_floats(self._column(index))
-        except NotANumber as error:
-            raise NotANumber(f"{self.cell(error.row, index)}: {error}") from None
+    def column_at(self, index: int) -> np.ndarray:
+        return self.converted(index, to_column, self._stored(index), self.dates)
 
     def labels_at(self, index: int) -> np.ndarray:
-        column = to_array(self._column(index))
-        if column.ndim != 1:
-            raise InputError(f'{self.source}, column "{self.names[index]}": group labels need one value per row.')
-        if column.dtype.kind in "iub":
-            return column
-        values = list(column) if column.dtype.kind in "mM" else column.tolist()
-        return label_array([None if is_missing(v) or _is_no_time(v) or v == "" else v for v in values])
-
-
-def _is_no_time(value: Any) -> bool:
-    return bool(value != value) if np.ndim(value) == 0 else False
-
-
-def label_array(labels: list[Any]) -> np.ndarray:
-    """Whole numbers become integers, since a gap in a column or a spreadsheet makes floats of them."""
-    if all(v is None or type(v) is int or (type(v) is float and v.is_integer()) for v in labels):
-        labels = [None if v is None else int(v) for v in labels]
-        if all(v is not None and abs(v) < 2**63 for v in labels):
-            return np.array(labels, dtype=np.int64)
-    return np.fromiter(labels, dtype=object, count=len(labels))
+        return self.converted(index, to_labels, self._stored(index))
 
 
 def in_memory(data: Any, source: str | None = None) -> Table:
     """A mapping of columns, a structured array, or a pandas, polars or pyarrow table."""
     if type(data) is dict or isinstance(data, Mapping):
         kept = {name: column for name, column in data.items() if _is_column(column)}
+        if series := {name: column for name, column in kept.items() if hasattr(column, "iloc")}:
+            require_same_order(data=series)
         return Columns(kept, list(kept.values()), source)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return Columns(data.dtype.names, [data[name] for name in data.dtype.names], source)
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        return Columns(list(data.columns), [column for _, column in data.items()], source)
+        return Columns(list(data.columns), [column for _, column in data.items()], source, data.index.names)
     if hasattr(data, "column_names") and hasattr(data, "columns"):
-        return Columns(data.column_names, data.columns, source)
+        stored = (data.schema.pandas_metadata or {}).get("index_columns", ())
+        index = [level["name"] if isinstance(level, dict) else level for level in stored]
+        return Columns(data.column_names, data.columns, source, index)
     if hasattr(data, "get_columns"):
         return Columns(data.columns, data.get_columns(), source)
     raise InputError(
