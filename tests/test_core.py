@@ -214,3 +214,101 @@ def test_check_gradient_names_the_fault(blog, hand, wrong, words):
     check = jaxgd.check_gradient(hand, line, ONES, *blog)
     assert (check.ok, check.wrong) == (not wrong, wrong)
     assert words in check.message
+
+
+UNIT = np.linspace(-1, 1, 32)
+NOISY = 2 * UNIT + 1 + 0.1 * np.sin(40 * UNIT**2)
+BEST = dict(zip("ab", np.polyfit(UNIT, NOISY, 1), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "arrives"),
+    [
+        (optax.MultiSteps(optax.sgd(0.1), 8), True),
+        (optax.chain(optax.sgd(0.02), optax.apply_every(10)), True),
+        (optax.sgd(optax.linear_schedule(0, 0.1, 50, transition_begin=10)), True),
+        (optax.sgd(optax.linear_schedule(0.1, 0, 30)), False),
+        (optax.multi_transform({"a": optax.set_to_zero(), "b": optax.sgd(0.1)}, {"a": "a", "b": "b"}), False),
+    ],
+    ids=["accumulating", "every tenth", "delayed", "spent", "frozen"],
+)
+def test_an_optimizer_that_idles_converges_only_at_the_minimum(optimizer, arrives):
+    run = jaxgd.descend(line, ONES, UNIT, NOISY, optimizer, max_steps=5000)
+    assert run.converged == arrives == (run.params == pytest.approx(BEST, rel=1e-5))
+
+
+def test_a_rate_of_zero_converges_only_from_the_minimum_in_any_units():
+    def run(a):
+        return jaxgd.descend(line, {"a": a * 1e12, "b": BEST["b"]}, UNIT / 1e12, NOISY, optax.sgd(0.0), max_steps=50)
+
+    assert jax.vmap(run)(BEST["a"] * np.array([1, 1.001])).converged.tolist() == [True, False]
+
+
+def test_fit_waits_for_an_optimizer_that_idles():
+    fit = jaxgd.fit("a*x + b", UNIT, NOISY, init=ONES, optimizer=optax.MultiSteps(optax.sgd(0.1), 8))
+    assert fit.converged and fit.params == pytest.approx(BEST, rel=1e-5)
+
+
+def test_resumed_minibatches_start_the_default_rate_afresh():
+    run = None
+    for _ in range(8):
+        options = {"batch_size": 8, "key": jax.random.key(0), "max_steps": 100, "state": run and run.state}
+        run = jaxgd.descend(line, ONES, UNIT, NOISY, **options)
+    assert run.steps == 800 and run.params == pytest.approx(BEST, rel=0.02)
+
+
+def test_a_run_cut_short_has_no_gradient_and_spoils_no_other_lane():
+    def runs(y, rates):
+        run = jax.vmap(lambda rate: jaxgd.descend(line, ONES, UNIT, y, optax.sgd(rate), max_steps=300))(rates)
+        return jnp.stack([run.params["a"], run.mse, run.gradient["a"]])
+
+    arguments = NOISY, np.array([0.3, 1e-4])
+    by_y, by_rate = jax.jit(jax.jacrev(runs, (0, 1)))(*arguments)
+    np.testing.assert_allclose(by_y[0, 0], UNIT / np.sum(UNIT**2))
+    np.testing.assert_allclose(by_y[1, 0], 2 * (NOISY - line(BEST, UNIT)) / len(UNIT))
+    assert not by_rate[:2, 0].any()
+    assert np.isnan(by_y[:, 1]).all() and np.isnan(by_rate[:, 1, 1]).all() and np.isnan(by_y[2]).all()
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(runs))(*arguments), by_y)
+
+
+def test_complex_residuals_count_by_their_squared_size():
+    x, y = np.exp(2j * UNIT), NOISY + 1j * UNIT**3
+    design = np.column_stack([np.r_[x.real, x.imag], np.repeat([1, 0], 32)])
+    best, [rss], *_ = np.linalg.lstsq(design, np.r_[y.real, y.imag])
+    run = jaxgd.descend(line, ONES, x, y)
+    np.testing.assert_allclose([run.params["a"], run.params["b"], run.mse], [*best, rss / 32])
+    assert jaxgd.mse(line, ONES, x, y) == pytest.approx(np.mean(abs(x + 1 - y) ** 2))
+
+    def hand(params, x, y):
+        error = np.conj(line(params, x) - y)
+        return 2 * np.mean(error * x).real, 2 * np.mean(error).real
+
+    assert jaxgd.check_gradient(hand, line, ONES, x, y)
+    with pytest.raises(InputError, match="must be real"):
+        jaxgd.descend(line, {"a": 1j, "b": 0}, x, y)
+
+
+@pytest.mark.parametrize(
+    "optimizer", [optax.contrib.sophia(0.01), optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.01), opaque_mode=True)]
+)
+def test_an_optimizer_that_asks_for_the_objective_gets_it(optimizer):
+    assert jaxgd.descend(line, ONES, UNIT, NOISY, optimizer, max_steps=2000).params == pytest.approx(BEST, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "need"),
+    [
+        (optax.lookahead(optax.sgd(0.1), 5, 0.5), "slow copy"),
+        (optax.contrib.dpsgd(0.1, 1.0, 0.1, 0), "each row"),
+        (optax.GradientTransformationExtraArgs(lambda _: (), lambda *_, fisher, **__: ()), "fisher"),
+    ],
+)
+def test_an_optimizer_that_needs_more_is_refused_with_its_need(optimizer, need):
+    with pytest.raises(InputError, match=need):
+        jaxgd.descend(line, ONES, UNIT, NOISY, optimizer)
+
+
+@pytest.mark.parametrize("setting", [lambda: jax.debug_nans(True), lambda: jax.set_mesh(jax.make_mesh((1,), ("d",)))])
+def test_the_callers_jax_settings_do_not_matter(setting):
+    with setting():
+        assert jaxgd.descend(line, ONES, UNIT, NOISY).params == pytest.approx(BEST)

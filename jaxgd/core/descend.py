@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,16 +13,23 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxgd.backend.tracing import trace, usual_promotion
-from jaxgd.core.batching import in_blocks
+from jaxgd.core.batching import any_lane, in_blocks, where
 from jaxgd.core.curvature import Gram, Root
 from jaxgd.core.implicit import at_minimum
 from jaxgd.core.levenberg import levenberg_marquardt
-from jaxgd.core.loop import State, advance, begin
-from jaxgd.core.minibatch import advance_in_batches
+from jaxgd.core.loop import RUNNING, State, advance, begin, everywhere
 from jaxgd.core.objective import Inputs, Model, Objective, Params, Point
-from jaxgd.core.optimizers import Optimizer, trace_optimizer, with_extra_args
 from jaxgd.core.path import Log, Path
-from jaxgd.core.rules import until_still, until_told
+from jaxgd.core.rules import (
+    Optimizer,
+    Transformation,
+    is_lowest,
+    stands_still,
+    trace_optimizer,
+    until_still,
+    until_told,
+    with_extra_args,
+)
 from jaxgd.core.status import Status
 from jaxgd.errors import InputError
 
@@ -32,8 +40,10 @@ DEFAULT_RULE_STEPS = 5_000
 CURVATURE_LIMIT = 500
 # Up to this many, its curvature is factorised by QR, which keeps the digits of an ill-conditioned model.
 QR_LIMIT = 32
-# Minibatches give no usable curvature, so there the default is Adam, with this rate decaying to nothing.
+# Minibatches give no usable curvature, so there the default is Adam, with this rate decaying to nothing in each call.
 ADAM_RATE = 0.01
+# Steps are counted in 32 bits.
+MOST_STEPS = 2**31 - 3
 
 
 @jax.tree_util.register_dataclass
@@ -90,21 +100,24 @@ def descend(
     rule = "optimizer"
     if optimizer is None:
         rule = "Adam" if batch_size else "L-BFGS" if count > CURVATURE_LIMIT else "Levenberg-Marquardt"
-    whole = Objective(trace(model, params, x, hoist=True, forward=rule == "Levenberg-Marquardt"), x, y, y.dtype.type(0))
+    whole = Objective(
+        trace(model, params, x, hoist=True, forward=rule == "Levenberg-Marquardt"),
+        x,
+        y,
+        jnp.finfo(y.dtype).dtype.type(0),
+    )
     batch = _one_batch(model, params, whole, batch_size, key)
     if max_steps is None:
         max_steps = DEFAULT_RULE_STEPS if rule == "Levenberg-Marquardt" else OPTIMIZER_STEPS
     if isinstance(max_steps, jax.core.Tracer):
         if record:
             raise InputError("record=True needs max_steps as a plain number, since it sets the length of the path.")
-    elif not 0 <= max_steps < 2**31 - 2:
+    elif not 0 <= max_steps <= MOST_STEPS:
         raise InputError(f"max_steps must be from 0 to 2 billion, not {max_steps}.")
     else:
         max_steps = int(max_steps)
     if rule in ("Adam", "L-BFGS"):
-        import optax
-
-        optimizer = optax.adam(optax.cosine_decay_schedule(ADAM_RATE, max_steps or 1)) if batch else optax.lbfgs()
+        optimizer = _default_optimizer(rule, np.int32(0) if state is None else state.steps, max_steps)
     traced = None if optimizer is None else trace_optimizer(with_extra_args(optimizer), params, batch or whole)
 
     arguments = _Arguments(whole, batch, traced, params, state, max_steps, gtol, key if batch else None)
@@ -117,29 +130,40 @@ def descend(
     return run
 
 
+def _default_optimizer(rule: str, taken: Any, max_steps: Any) -> Any:
+    import optax
+
+    def rate(count: Array) -> Array:
+        return ADAM_RATE * jnp.cos(jnp.pi / 2 * (count - taken) / jnp.maximum(max_steps, 1)) ** 2
+
+    return optax.adam(rate) if rule == "Adam" else optax.lbfgs()
+
+
 def as_floats(params: Params, x: Inputs, y: Any) -> tuple[Params, Inputs, Any]:
-    """Arrays of floats. Integers and plain Python numbers take the precision of the arrays beside them."""
+    """Real or complex arrays. Integers and plain numbers take the precision of the arrays beside them."""
 
     def is_column(node: Any) -> bool:
         return isinstance(node, list) and bool(node) and isinstance(node[0], numbers.Number | list)
 
     def as_array(leaf: Any) -> Any:
-        return leaf if isinstance(leaf, jax.Array | int | float) else np.asarray(leaf)
+        return leaf if isinstance(leaf, jax.Array | int | float | complex) else np.asarray(leaf)
 
     def precision(leaf: Any) -> Any:
         settled = hasattr(leaf, "dtype") and not getattr(leaf, "weak_type", False)
-        return jnp.result_type(leaf) if settled and jnp.issubdtype(leaf.dtype, jnp.floating) else None
+        return jnp.finfo(jnp.result_type(leaf)).dtype if settled and jnp.issubdtype(leaf.dtype, jnp.inexact) else None
 
     def convert(leaf: Any) -> Any:
         dtype = precision(leaf) or common
+        dtype = np.promote_types(dtype, np.complex64) if np.iscomplexobj(leaf) else dtype
         if not isinstance(leaf, jax.Array):
             return np.asarray(leaf, dtype)
-        return leaf if precision(leaf) == leaf.dtype else lax.convert_element_type(leaf, dtype)
+        return leaf if precision(leaf) and dtype == leaf.dtype else lax.convert_element_type(leaf, dtype)
 
     leaves = jax.tree.map(as_array, params), jax.tree.map(as_array, x, is_leaf=is_column), as_array(y)
     common = jnp.result_type(float, *(dtype for dtype in map(precision, jax.tree.leaves(leaves)) if dtype is not None))
-    params, x, y = jax.tree.map(convert, leaves)
-    return params, x, y if hasattr(y, "dtype") else np.asarray(y, common)
+    if any(map(np.iscomplexobj, jax.tree.leaves(leaves[0]))):
+        raise InputError("Parameters must be real. Give a complex one as two, and write re + 1j*im in the model.")
+    return jax.tree.map(convert, leaves)
 
 
 def _one_batch(model: Model, params: Params, whole: Objective, size: int | None, key: Any) -> Objective | None:
@@ -174,8 +198,9 @@ def _compiled(structure: Any, rule: str, record: int | None) -> Any:
 
     def run(arguments: _Arguments) -> Run:
         end, path, point = in_blocks(functools.partial(_run, record=record))(lax.stop_gradient(arguments))
-        params, value = at_minimum(arguments.whole, point.params, point.mse)
-        return Run(params, value, point.grad, end.steps, end.status, path, end, rule)
+        found, others = (point.params, point.mse), (point.grad, path, end)
+        (params, value), (gradient, path, end) = at_minimum(arguments.whole, arguments[2:], found, others)
+        return Run(params, value, gradient, end.steps, end.status, path, end, rule)
 
     return jax.jit(run)
 
@@ -184,7 +209,7 @@ def _compiled(structure: Any, rule: str, record: int | None) -> Any:
 def _run(arguments: _Arguments, record: int | None) -> tuple[State, Path | None, Point]:
     """The last state, and the path and the last point in the shape of the caller's parameters."""
     whole, batch, optimizer, params, resumed, max_steps, gtol, key = arguments
-    whole = dataclasses.replace(whole, size=jnp.sqrt(jnp.mean(whole.y**2)))
+    whole = dataclasses.replace(whole, size=jnp.sqrt(jnp.mean(jnp.abs(whole.y) ** 2)))
     if optimizer is None:
         params, unravel = ravel_pytree(params)
         whole = dataclasses.replace(whole, unravel=unravel)
@@ -198,10 +223,53 @@ def _run(arguments: _Arguments, record: int | None) -> tuple[State, Path | None,
     limit = jnp.maximum(start.steps, 0) + jnp.asarray(max_steps, jnp.int32)
     log = None if record is None else Log.open(start.point, record)
     if optimizer and batch:
-        end, log = advance_in_batches(whole, batch, optimizer.on, start, limit, key=key, gtol=gtol, log=log)
+        end, log = _advance_in_batches(whole, batch, optimizer.on, start, limit, key=key, gtol=gtol, log=log)
     else:
         end, log = advance(lambda _: (whole, rule), start, limit, gtol=gtol, log=log)
 
     path = log and log.close(end.point, start.steps < 0)
     point = Point(whole.tree(end.point.params), end.point.mse, whole.tree(end.point.grad))
     return end, path and path._replace(params=jax.vmap(whole.tree)(path.params)), point
+
+
+def _advance_in_batches(
+    whole: Objective,
+    batch: Objective,
+    optimizer: Callable[[Objective], Transformation],
+    state: State,
+    limit: Any,
+    *,
+    key: Array,
+    gtol: Any,
+    log: Log | None,
+) -> tuple[State, Log | None]:
+    """Like `advance`. `batch` is `whole` traced for one batch, and `optimizer` gives the rule for a batch.
+
+    Rows that do not fill an epoch's last batch sit that epoch out. The shuffle depends only on `key` and the epoch's
+    number, so a resumed descent sees the same batches. The path holds each batch's own MSE.
+    """
+    rows, size = len(whole.y), len(batch.y)
+    per_epoch = rows // size
+
+    def epoch(carry: tuple[State, Any]) -> tuple[State, Any]:
+        start, log = carry
+        number = (start.steps + 1) // per_epoch
+        order = jax.random.permutation(jax.random.fold_in(key, number), rows)
+
+        def now(state: State) -> tuple[Objective, Any]:
+            chosen = lax.dynamic_slice_in_dim(order, (state.steps + 1) % per_epoch * size, size)
+            x, y = jax.tree.map(lambda leaf: leaf[chosen], (whole.x, whole.y))
+            objective = dataclasses.replace(batch, x=x, y=y)
+            return objective, until_told(optimizer(objective))
+
+        end, log = advance(now, start, jnp.minimum((number + 1) * per_epoch - 1, limit), log=log)
+        point = whole.measure(end.point.params)
+        if gtol is None:
+            moved = jax.tree.map(jnp.subtract, end.trial, start.point.params)
+            arrived = is_lowest(whole, point, stands_still(point, moved, whole.size))
+        else:
+            arrived = everywhere(lambda g: jnp.abs(g) < gtol, point.grad)
+        status = jnp.where((end.status == RUNNING) & arrived, Status.CONVERGED, end.status).astype(jnp.int32)
+        return where(start.running(limit), end._replace(point=point, status=status), start), log
+
+    return lax.while_loop(lambda carry: any_lane(carry[0].running(limit)), epoch, (state, log))

@@ -14,6 +14,10 @@ from jaxgd.errors import InputError, listed
 
 # One point can hide a mistake: a missing factor of a is invisible at a = 1, and everything vanishes at the minimum.
 POINTS = 6
+# Points to try, since the model may not be finite at some, and how far they lie from the given one, relative to it.
+ATTEMPTS, SPREAD = 4 * POINTS, 0.5
+# The gradients must agree to half their digits, within this factor, so that another order of summing passes.
+SLACK = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +51,8 @@ def check_gradient(
 
     by_hand: list[Any] = []
     by_autodiff: list[Any] = []
-    for attempt in range(4 * POINTS):
-        shift = random.uniform(-0.5, 0.5, centre.shape) * np.where(centre == 0, 1, centre) * (attempt > 0)
+    for attempt in range(ATTEMPTS):
+        shift = random.uniform(-SPREAD, SPREAD, centre.shape) * np.where(centre == 0, 1, centre) * (attempt > 0)
         point = unravel((centre + shift).astype(centre.dtype))
         exact = jax.tree.leaves(jax.grad(mse, argnums=1)(model, point, x, y))
         if len(by_hand) < POINTS and all(np.isfinite(leaf).all() for leaf in exact):
@@ -61,12 +65,15 @@ def check_gradient(
         raise InputError("The MSE has no finite gradient at or around these parameters. Check it at other values.")
 
     # Relative to each entry's largest size over the points, since a gradient near a minimum is all cancellation.
-    tolerance = 4 * float(np.finfo(centre.dtype).eps) ** 0.5
+    tolerance = SLACK * float(np.finfo(centre.dtype).eps) ** 0.5
     faults = {}
     for index, name in enumerate(names):
-        theirs, ours = (np.array([leaves[index] for leaves in side], float) for side in (by_hand, by_autodiff))
-        if not _agree(theirs, ours, tolerance):
-            faults[name] = _fault(theirs, ours, tolerance, len(np.ravel(y)))
+        theirs = np.array([leaves[index] for leaves in by_hand], complex)
+        ours = np.array([leaves[index] for leaves in by_autodiff], float)
+        if np.any(theirs.imag):
+            faults[name] = "is complex. For a complex residual r it is 2·mean(Re(conj(r)·dr/dw))"
+        elif not _agree(theirs.real, ours, tolerance):
+            faults[name] = _fault(theirs.real, ours, tolerance, len(np.ravel(y)))
     if not faults:
         return GradientCheck(True, f"The hand gradient matches autodiff at {len(by_hand)} points.")
     sentences = [

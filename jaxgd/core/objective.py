@@ -19,13 +19,17 @@ Model = Callable[[Params, Inputs], Array]
 
 
 def residuals(model: Model, params: Params, x: Inputs, y: Any) -> Array:
-    """Prediction minus observation. A column of shape (n, 1) pairs up with (n,) row by row."""
+    """Prediction minus observation. A column of shape (n, 1) pairs up with (n,) row by row.
+
+    A complex residual becomes two real ones, scaled so that their mean square is its squared size.
+    """
     prediction, y = jnp.asarray(model(params, x)), jnp.asarray(y)
-    if prediction.ndim == 0 or y.ndim == 0:
-        return prediction - y
-    if jnp.squeeze(prediction).shape != jnp.squeeze(y).shape:
-        raise InputError(f"The model returns shape {prediction.shape}, but y has shape {y.shape}. Make them equal.")
-    return prediction.reshape(y.shape) - y
+    if prediction.ndim and y.ndim:
+        if jnp.squeeze(prediction).shape != jnp.squeeze(y).shape:
+            raise InputError(f"The model returns shape {prediction.shape}, but y has shape {y.shape}. Make them equal.")
+        prediction = prediction.reshape(y.shape)
+    difference = prediction - y
+    return 2**0.5 * jnp.stack([difference.real, difference.imag]) if jnp.iscomplexobj(difference) else difference
 
 
 def mse(model: Model, params: Params, x: Inputs, y: Any) -> Array:

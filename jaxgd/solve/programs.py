@@ -14,9 +14,8 @@ from jaxgd.core.levenberg import levenberg_marquardt, rounding
 from jaxgd.core.linalg import times
 from jaxgd.core.loop import State, advance, begin
 from jaxgd.core.objective import Objective
-from jaxgd.core.optimizers import Optimizer
 from jaxgd.core.path import Log
-from jaxgd.core.rules import Transformation, scale_by_learning_rate, until_still, until_told
+from jaxgd.core.rules import Optimizer, Transformation, scale_by_learning_rate, until_still, until_told
 from jaxgd.model.model import Model
 from jaxgd.solve.measurements import bend, statistics
 from jaxgd.solve.misfit import Variant, box_of, objective_of

@@ -10,8 +10,7 @@ import numpy as np
 from jaxgd.backend.devices import AXIS
 from jaxgd.core.descend import OPTIMIZER_STEPS
 from jaxgd.core.objective import Objective
-from jaxgd.core.optimizers import trace_optimizer, with_extra_args
-from jaxgd.core.rules import Transformation
+from jaxgd.core.rules import Transformation, trace_optimizer, with_extra_args
 from jaxgd.core.status import Status
 from jaxgd.model.model import Parameters, placeholder
 from jaxgd.solve import programs
