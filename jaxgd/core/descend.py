@@ -258,7 +258,9 @@ def _advance_in_batches(
 
         def now(state: State) -> tuple[Objective, Any]:
             chosen = lax.dynamic_slice_in_dim(order, (state.steps + 1) % per_epoch * size, size)
-            x, y = jax.tree.map(lambda leaf: leaf[chosen], (whole.x, whole.y))
+            x, y = jax.tree.map(
+                lambda leaf: leaf.at[chosen].get(out_sharding=jax.typeof(chosen).sharding), (whole.x, whole.y)
+            )
             objective = dataclasses.replace(batch, x=x, y=y)
             return objective, until_told(optimizer(objective))
 

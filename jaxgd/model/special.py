@@ -6,6 +6,7 @@ in real arithmetic with no loop or table, which XLA vectorises.
 
 import functools
 import importlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -118,32 +119,26 @@ def _bessel(order: int) -> Callable[..., Array]:
     return _elementwise(f"j{order}", compute, slope)
 
 
-def _pole(x: Any, y: Array) -> Array:
-    """The size of what the trapezoidal rule misses of w(x + iy), when x lies midway between two nodes."""
-    near, y = y < math.pi / SPACING, jnp.minimum(y, math.pi / SPACING)
-    return jnp.where(near, 2 * jnp.exp(y**2 - x**2) / (1 + jnp.exp(math.tau / SPACING * y)), 0)
-
-
-def _faddeeva(x: Array, y: Array) -> Pair:
+def _faddeeva(x: Any, y: Array) -> Pair:
     """w(z) = i/π ∫ exp(-t²)/(z - t) dt for y ≥ 0, by the trapezoidal rule.
 
     The nodes move with x so that none comes near it. The real part is then a sum of positive terms, which keeps its
-    digits however small it is.
+    digits however small it is. The terms share one denominator, since XLA makes a kernel of each division.
     """
     near = jnp.clip(x, -FAR, FAR)
     offset = near - SPACING * (jnp.floor(near / SPACING) + 0.5)
-    rise, fall = jnp.exp(2 * SPACING * offset), jnp.exp(-2 * SPACING * offset)
-    weights = {0: SPACING / math.pi * jnp.exp(-(offset**2))}
-    for k in range(NODES):
-        weights[k + 1], weights[-k - 1] = weights[k] * fall, weights[-k] * rise
-    real: Any = 0.0
-    imaginary: Any = 0.0
-    for k, weight in weights.items():
-        distance = x - offset - k * SPACING
-        term = weight * math.exp(-((k * SPACING) ** 2)) / (distance**2 + y**2)
-        real, imaginary = real + term, imaginary + term * distance
-    pole, (cos, sin) = _pole(x, y), _cos_sin(2 * near * y)
-    return y * real + pole * cos, imaginary - pole * sin
+    unit = 1 / (1 + abs(x) + y)  # which keeps that denominator in range
+    first, rise = jnp.exp(offset * (2 * NODES * SPACING - offset)), jnp.exp(-2 * SPACING * offset)
+    sums: tuple[Any, Any, Any] = 0.0, 0.0, 1.0
+    for node in SPACING * np.arange(NODES, -NODES - 1, -1):
+        distance = (x - offset - float(node)) * unit
+        size, term = distance**2 + (y * unit) ** 2, sums[2] * (SPACING / math.pi * math.exp(-(node**2)))
+        sums = sums[0] * rise * size + term, sums[1] * rise * size + term * distance, sums[2] * size
+    # What the rule misses of the pole at t = z, which is nothing once that is far enough from the real axis.
+    low = jnp.minimum(y, math.pi / SPACING)
+    pole = jnp.where(low == y, 2 * sums[2] * jnp.exp(low**2 - x**2) / (1 + jnp.exp(math.tau / SPACING * low)), 0)
+    cos, sin = _cos_sin(2 * near * low)
+    return (first * unit * (y * unit) * sums[0] + pole * cos) / sums[2], (first * unit * sums[1] - pole * sin) / sums[2]
 
 
 def _series(order: int) -> list[float]:
@@ -153,66 +148,75 @@ def _series(order: int) -> list[float]:
     ]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _derivative(order: int, x: Array, y: Array) -> Pair:
-    """w′ = 2i/√π - 2zw, and the recurrence that follows. It cancels far out, where the series takes over."""
+def _derivatives(order: int, x: Array, y: Array) -> list[Pair]:
+    """w, w′ = 2i/√π - 2zw and so on up to `order`. The recurrence cancels far out, where the series takes over."""
     below: Pair = 0.0, -1 / ROOT_PI
     near = _faddeeva_real(x, y), _faddeeva_imaginary(x, y)
+    scale = 1 / jnp.maximum(x**2 + y**2, 1)
+    power = inverse = x * scale, -y * scale
+    square, found = _times(inverse, inverse), [near]
     for n in range(order):
         product = _times((x, y), near)
         below, near = near, (-2 * (product[0] + max(n, 1) * below[0]), -2 * (product[1] + max(n, 1) * below[1]))
-    scale = 1 / jnp.maximum(x**2 + y**2, 1)
-    inverse = x * scale, -y * scale
-    square = _times(inverse, inverse)
-    far: Pair = 0.0, 0.0
-    for coefficient in reversed(_series(order)):
-        product = _times(far, square)
-        far = product[0], product[1] + coefficient
-    far = functools.reduce(_times, [inverse] * (order + 1), far)
-    return jnp.where(scale < FAR**-2, far[0], near[0]), jnp.where(scale < FAR**-2, far[1], near[1])
+        far: Pair = 0.0, 0.0
+        for coefficient in reversed(_series(n + 1)):
+            product = _times(far, square)
+            far = product[0], product[1] + coefficient
+        power = _times(power, inverse)
+        far = _times(far, power)
+        found.append((jnp.where(scale < FAR**-2, far[0], near[0]), jnp.where(scale < FAR**-2, far[1], near[1])))
+    return found
 
 
 _faddeeva_real = _elementwise(
     "faddeeva_real",
     lambda x, y: _faddeeva(x, y)[0],
-    lambda x, y: _derivative(1, x, y)[0],
-    lambda x, y: -_derivative(1, x, y)[1],
+    lambda x, y: _derivatives(1, x, y)[1][0],
+    lambda x, y: -_derivatives(1, x, y)[1][1],
 )
 _faddeeva_imaginary = _elementwise(
     "faddeeva_imaginary",
     lambda x, y: _faddeeva(x, y)[1],
-    lambda x, y: _derivative(1, x, y)[1],
-    lambda x, y: _derivative(1, x, y)[0],
+    lambda x, y: _derivatives(1, x, y)[1][1],
+    lambda x, y: _derivatives(1, x, y)[1][0],
 )
 
 
+@jax.custom_jvp
 def voigt_profile(x: Any, sigma: Any, gamma: Any) -> Array:
     """A normal density convolved with a Cauchy density, as in SciPy. Either width may be 0, and neither negative."""
-    return _profile(0, 0, x, sigma, gamma)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _profile(order: int, part: int, x: Any, sigma: Any, gamma: Any) -> Array:
-    """A derivative by x of the complex Voigt profile: its real part (0) or its imaginary part (1)."""
     width = math.sqrt(2) * (sigma + NARROWEST)
-    if order == 0:
-        return _faddeeva_real(x / width, gamma / width) / (ROOT_PI * width)
-    return _derivative(order, x / width, gamma / width)[part] / (ROOT_PI * width ** (order + 1))
+    return _faddeeva_real(x / width, gamma / width) / (ROOT_PI * width)
 
 
-@_profile.defjvp
-def _profile_jvp(order: int, part: int, at: Any, change: Any) -> tuple[Array, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(jax.jit, static_argnums=0)
+def _profiles(order: int, x: Any, sigma: Any, gamma: Any) -> list[Pair]:
+    """The complex Voigt profile, and its derivatives by x up to `order`."""
+    width = math.sqrt(2) * (sigma + NARROWEST)
+    found = enumerate(_derivatives(order, x / width, gamma / width), 1)
+    return [(real / (ROOT_PI * width**n), imaginary / (ROOT_PI * width**n)) for n, (real, imaginary) in found]
+
+
+@_profiles.defjvp
+def _profiles_jvp(order: int, at: Any, change: Any) -> tuple[list[Pair], list[Pair]]:
     """The slope by sigma comes from the heat equation, since the chain rule cancels as sigma goes to 0."""
-    by_x, by_sigma = _profile(order + 1, part, *at), at[1] * _profile(order + 2, part, *at)
-    by_gamma = (1 if part else -1) * _profile(order + 1, 1 - part, *at)
-    return _profile(order, part, *at), by_x * change[0] + by_sigma * change[1] + by_gamma * change[2]
+    found, (dx, dsigma, dgamma) = _profiles(order + 2, *at), change
+    return found[:-2], [
+        (
+            first[0] * dx - first[1] * dgamma + at[1] * second[0] * dsigma,
+            first[1] * dx + first[0] * dgamma + at[1] * second[1] * dsigma,
+        )
+        for first, second in itertools.pairwise(found[1:])
+    ]
+
+
+voigt_profile.defjvp(lambda at, change: tuple(pairs[0][0] for pairs in _profiles_jvp(0, at, change)))
 
 
 def _erfcx(x: Array) -> Array:
-    """w(ix), for which the nodes pair up."""
-    nodes, inverse = [(k + 0.5) * SPACING for k in range(NODES + 1)], 1 / abs(x)
-    total = sum(2 * SPACING / math.pi * math.exp(-(t**2)) / (abs(x) + t**2 * inverse) for t in nodes) + _pole(0, abs(x))
-    return jnp.where(x < 0, 2 * jnp.exp(x**2) - total, total)
+    positive = jnp.where(jnp.isinf(x), 0, _faddeeva(0.0, abs(x))[0])
+    return jnp.where(x < 0, 2 * jnp.exp(x**2) - positive, positive)
 
 
 def _erfcx_slope(x: Array) -> Array:
