@@ -111,8 +111,7 @@ REFUSED = {
     "all rows long": ("x,y\n1,5,2,5\n2,5,3,5\n", "line 2: ragged"),
     "short row": ("x,y\n1,2\n3\n6,7\n", 'line 3: ragged row.*before column "y"'),
     "shifted row": ("x,y,note\n1,2,\n3,5,4,\n6,7,\n", "line 3: ragged"),
-    "footer": (CLEAN + "Source: the lab\n", "line 5.*footer"),
-    "second table": (CLEAN + "\n" + CLEAN, 'line 6, column "y"'),
+    "second table": (CLEAN + "\n" + CLEAN, "line 6: a second table.*--lines"),
     "unclosed quote": (NOTES.format("a", '"b'), "line 3: unclosed quote"),
     "two unclosed quotes": (NOTES.format('"a', '"b'), "line 2: unclosed quote"),
     "ditto marks": (NOTES.format('"', '"'), "line 2: unclosed quote"),
@@ -222,7 +221,7 @@ LONG = 300_000  # rows: past pandas' first block of 2**18, and enough bytes for 
         (2**18, "1,5,2,c", "ragged"),
         (2**18, "1,5", "ragged"),
         (LONG - 9, "1,2o,c", "not a number"),
-        (LONG - 1, "1,2,Total", "totals"),
+        (LONG - 1, "449998.5,749997.5,Total", "totals"),
     ],
 )
 def test_a_fault_deep_in_a_long_file_is_found_on_its_line(saved, note, row, line, message):

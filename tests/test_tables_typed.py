@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxgd import InputError, read_table
-from jaxgd.io.tables import as_numbers, files, open_table
+from jaxgd.io.tables import as_column_values, as_numbers, files, open_table, require_same_order
 
 DAY = datetime.datetime(2024, 1, 31)
 COLUMNS = {"x": [1, None, 3], " y ": [0.1, 0.2, 1.234], "day": [DAY] * 3, "who": ["007", "7", None]}
@@ -176,3 +176,77 @@ def test_parquet_without_pyarrow_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(InputError, match=r"jaxgd\[parquet\]"):
         open_table(path)
+
+
+MASKED = np.ma.masked_equal([1, -999, 3], -999)
+
+
+@pytest.mark.parametrize("wrap", [lambda v: [v, v], lambda v: (v,), lambda v: [[v], (v,)], lambda v: [[4, 5, 6], v]])
+@pytest.mark.parametrize("curve", [MASKED, list(MASKED), pa.array([1, None, 3]).dictionary_encode()], ids=type)
+def test_a_mask_survives_any_nesting(wrap, curve):
+    assert_array_equal(as_numbers(wrap(curve), "y"), np.array(wrap([1, np.nan, 3])))
+
+
+def categories(values):
+    return pd.DataFrame({"g": pd.Categorical(values)})
+
+
+WITH_NULLS = {
+    "list": lambda values: {"g": [np.nan if value is None else value for value in values]},
+    "masked records": lambda values: np.ma.array(
+        np.rec.fromarrays([values[::2] * 2], names="g")[[0, 0, 1]], mask=[0, 1, 0]
+    ),
+    "pandas categories": categories,
+    "nullable pandas": lambda values: pd.DataFrame({"g": pd.array(values)}),
+    "arrow in pandas": lambda values: pa.table(categories(values)).to_pandas(types_mapper=pd.ArrowDtype),
+    "arrow categories": lambda values: pa.table(categories(values)),
+    "arrow dictionary": lambda values: {"g": pa.array(values).dictionary_encode()},
+    "polars": lambda values: pl.from_pandas(categories(values)),
+}
+
+
+@pytest.mark.parametrize("make", WITH_NULLS.values(), ids=WITH_NULLS)
+def test_a_null_stays_missing(make):
+    for labels in ["A", None, "B"], [2**60 + 1, None, 2**60]:
+        assert open_table(make(labels)).labels("g").tolist() == labels
+    assert_array_equal(open_table(make([1.5, None, 2.5])).numbers("g"), [1.5, np.nan, 2.5])
+
+
+def test_complex_columns_pass_through():
+    assert_array_equal(as_column_values([1j, None, 2], "y"), np.array([1j, np.nan, 2]), strict=True)
+    table = open_table({"z": np.complex64([1j])})
+    assert table.column("z").dtype == np.complex128
+    with pytest.raises(InputError, match='column "z".*complex'):
+        table.numbers("z")
+
+
+def test_the_same_labels_in_another_order_are_refused():
+    x = pd.Series([1.0, 2.0, 3.0])
+    require_same_order(x=x, y=2 * x, sigma=x.set_axis([7, 8, 9]), weights=None, by=x[::-1].to_numpy())
+    for other in x[::-1], [x, x[::-1]], x[::-1].to_frame():
+        with pytest.raises(InputError, match="x and y.* index.*sort_index.*to_numpy"):
+            require_same_order(x=x, y=other)
+    with pytest.raises(InputError, match="index"):
+        open_table({"x": x, "y": x[::-1]})
+
+
+def test_a_name_that_is_the_index_is_explained(tmp_path):
+    frame = pd.DataFrame({"y": [1, 2]}, index=pd.RangeIndex(2001, 2003, name="year"))
+    frame.to_parquet(tmp_path / "t.parquet")
+    for table in open_table(frame), open_table(tmp_path / "t.parquet"):
+        assert table.index_names == ("year",)
+        assert "reset_index" in str(table.missing("year"))
+
+
+def test_a_hidden_sheet_is_read_only_when_named_and_a_merged_cell_covers_its_rows(tmp_path):
+    rows = [["Run 4"], ["g", "y"], ["A", 1], [None, 2], [None, 3], [], ["Checked by Lee"]]
+    book = openpyxl.load_workbook(workbook(path := tmp_path / "t.xlsx", Data=rows, Old=[["g", "y"], ["Z", 9]]))
+    book["Old"].sheet_state = "hidden"
+    book["Data"].merge_cells("A1:B1")
+    book["Data"].merge_cells("A3:A4")
+    book.save(path)
+    table = open_table(path, ["y", "g"])
+    assert table.labels("g").tolist() == ["A", "A", None]
+    assert table.note.startswith("Read rows 3 to 5 of")
+    assert read_table(path, lines="4:")["y"].tolist() == [2, 3]
+    assert read_table(path, sheet="Old")["y"].tolist() == [9]

@@ -19,7 +19,7 @@ BLOCK = 50_000  # distinct rows: formatting them all would take longer than the 
 REPEATS = 5
 
 
-def cases(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, str, str, dict[str, str]]]:
+def cases(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, str, str, dict[str, object]]]:
     """A name, the header, a block of rows, and what pandas has to be told."""
     pairs = list(zip(x.tolist(), y.tolist(), strict=True))
     plain = "".join(f"{a!r},{b!r}\n" for a, b in pairs)
@@ -30,17 +30,19 @@ def cases(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[str, str, str, dict[st
     yield "unused text columns", "day,name,x,y\n", texts, {}
     gaps = "".join(f"{a!r},{b if i % 100 else ''}\n" for i, (a, b) in enumerate(pairs, 1))
     yield "1% empty cells", "x,y\n", gaps, {}
+    yield "a preamble with a °", "Run 4\nRoom,21 °C\n\nx,y\n", plain, {"skiprows": 3}
 
 
 def seconds(read: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    """Of processor time, on all threads."""
+    start = time.process_time()
     read()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def main(rows: int = ROWS) -> None:
     x, y = np.random.default_rng(0).normal(50, 30, (2, min(rows, BLOCK)))
-    print(f"{rows:,} rows, best of {REPEATS}\n{'file':22}{'jaxgd':>9}{'pandas':>9}{'ratio':>7}")
+    print(f"{rows:,} rows, CPU seconds, best of {REPEATS}\n{'file':22}{'jaxgd':>9}{'pandas':>9}{'ratio':>7}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         for name, header, block, told in cases(x, y):

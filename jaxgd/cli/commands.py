@@ -35,6 +35,8 @@ Decimal = Annotated[Text, Option(metavar="MARK", help="The decimal mark, . or , 
 Encoding = Annotated[Text, Option(metavar="NAME", help="The file's encoding, such as shift_jis.")]
 Names = Annotated[Text, Option(metavar="A,B,C", help="Column names, for a file with no header.")]
 Separator = Annotated[Text, Option(metavar="MARK", help="The mark between cells, or tab or space.")]
+Lines = Annotated[Text, Option(metavar="12:80", help="The lines to read, from 1. Either end may be left out.")]
+Dates = Annotated[Text, Option(metavar="ORDER", help="dmy, mdy, ymd or a format, where 01/02/2024 is ambiguous.")]
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -129,6 +131,8 @@ def fit(
     encoding: Encoding = None,
     names: Names = None,
     separator: Separator = None,
+    lines: Lines = None,
+    dates: Dates = None,
 ) -> int:
     """Fit a formula to the columns of a file.
 
@@ -162,7 +166,7 @@ def fit(
     }
     from jaxgd.cli.fitting import Outputs, fit_file
 
-    reading = _reading(sheet, decimal, encoding, names, separator)
+    reading = _reading(sheet, decimal, encoding, names, separator, lines, dates)
     return fit_file(file, formula, by, options, reading, Outputs(json, save, plot))
 
 
@@ -182,6 +186,8 @@ def predict(
     encoding: Encoding = None,
     names: Names = None,
     separator: Separator = None,
+    lines: Lines = None,
+    dates: Dates = None,
 ) -> int:
     """Write a saved fit's predictions for a file, as CSV.
 
@@ -201,9 +207,10 @@ def predict(
     asked = {key: value for key, value in (("kind", interval), ("level", level)) if value is not None}
     from jaxgd.cli.predicting import predict_file
 
-    predict_file(saved, file, asked, noise, _reading(sheet, decimal, encoding, names, separator), output)
+    reading = _reading(sheet, decimal, encoding, names, separator, lines, dates)
+    predict_file(saved, file, asked, noise, reading, output)
     return 0
 
 
-def _reading(sheet: Text, decimal: Text, encoding: Text, names: Text, separator: Text) -> dict[str, Any]:
-    return {"sheet": sheet, "decimal": decimal, "encoding": encoding, "names": names, "separator": separator}
+def _reading(*values: Text) -> dict[str, Any]:
+    return dict(zip(("sheet", "decimal", "encoding", "names", "separator", "lines", "dates"), values, strict=True))

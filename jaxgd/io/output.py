@@ -1,7 +1,9 @@
 """Writing: a file whole or not at all and never over an input, and columns as CSV."""
 
 import contextlib
+import csv
 import errno
+import io
 import os
 import re
 import shutil
@@ -11,6 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxgd.errors import InputError
+from jaxgd.io.terminal import visible
 
 FilePath = str | os.PathLike[str]
 
@@ -100,7 +103,6 @@ def _explained(path: FilePath) -> Iterator[None]:
 ROWS_PER_BLOCK = 2**15  # so that the text of a long table is never held whole
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_NEEDS_QUOTES = re.compile(r'[,";\t\r\n]')  # some spreadsheets split at semicolons and tabs
 
 Columns = Sequence[tuple[str, np.ndarray]]
 
@@ -117,23 +119,37 @@ def distinct(columns: Columns) -> list[tuple[str, np.ndarray]]:
 
 def blocks(columns: Columns) -> Iterator[str]:
     """The header, and then the rows, in whole lines. A missing value is an empty cell."""
-    yield ",".join(_text(name) for name, _ in columns) + "\n"
-    for start in range(0, len(columns[0][1]), ROWS_PER_BLOCK):
-        cells = [_cells(column[start : start + ROWS_PER_BLOCK]) for _, column in columns]
-        yield "\n".join(map(",".join, zip(*cells, strict=True))) + "\n"
+    yield _csv([np.array([name], dtype=object) for name, _ in columns])
+    dated = [_dates(column) if column.dtype.kind == "M" else column for _, column in columns]
+    for start in range(0, len(dated[0]), ROWS_PER_BLOCK):
+        yield _csv([column[start : start + ROWS_PER_BLOCK] for column in dated])
 
 
-def _cells(column: np.ndarray) -> list[str]:
-    if column.dtype.kind not in "fiub":
-        return list(map(_text, column.tolist()))
-    cells = list(map(repr, column.tolist()))
-    for row in np.flatnonzero(np.isnan(column)).tolist():
-        cells[row] = ""
-    return cells
+def _csv(columns: list[np.ndarray]) -> str:
+    texts = {
+        i: list(map(_text, column.tolist())) for i, column in enumerate(columns) if column.dtype.kind not in "fiub"
+    }
+    cells = [
+        texts.get(i) or np.where(column != column, np.array(None), column).tolist() for i, column in enumerate(columns)
+    ]
+    # Some spreadsheets also split at semicolons and tabs.
+    may_split = any(re.search("[;\t]", "".join(column)) for column in texts.values())
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if may_split else csv.QUOTE_MINIMAL)
+    writer.writerows(zip(*cells, strict=True))
+    return file.getvalue()
+
+
+def _dates(column: np.ndarray) -> np.ndarray:
+    """As ISO text, to the coarsest of a day, a second and the column's own unit that loses nothing."""
+    known = column[~np.isnat(column)]
+    unit = next((unit for unit in ("M8[D]", "M8[s]") if (known.astype(unit) == known).all()), column.dtype)
+    return np.where(np.isnat(column), "", column.astype(unit).astype(str))
 
 
 def _text(value: Any) -> str:
+    """Safe in a spreadsheet, which would run a formula, and in a terminal, which a pipe or a file may end in."""
     text = "" if value is None else str(value)
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = f"'{text}"
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    return text if text.isprintable() else re.sub(r"[^\t\n]+", lambda part: visible(part[0]), text)

@@ -4,7 +4,6 @@ import codecs
 import re
 import sys
 import time
-import unicodedata
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -37,25 +36,22 @@ def printable(text: str) -> str:
     return visible(text).encode(encoding, "jaxgd.spell").decode(encoding)
 
 
-def width(text: str) -> int:
-    """In terminal cells: two for a Japanese character, and none for a combining accent."""
-    marks = (mark for mark in text if unicodedata.category(mark) not in ("Mn", "Me", "Cf"))
-    return sum(1 + (unicodedata.east_asian_width(mark) in "WF") for mark in marks)
-
-
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
     """A line for each row. `sides` has a ``<`` or a ``>`` for each column."""
+    from rich.cells import cell_len
+
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
 
     def padded(cell: str, side: str, room: int) -> str:
-        gap = " " * (room - width(cell))
+        gap = " " * (room - cell_len(cell))
         return cell + gap if side == "<" else gap + cell
 
     return ["  ".join(map(padded, row, sides, widths)).rstrip() for row in cells]
 
 
-DELAY = 2.0
+DELAY = 2.0  # seconds before a bar appears, so that an ordinary fit shows none
+REDRAW = 0.1  # seconds between two drawings, which are slow
 
 
 class ProgressBar:
@@ -74,7 +70,7 @@ class ProgressBar:
 
     def _overdue(self) -> bool:
         overdue = time.monotonic() >= self._due
-        self._due += overdue * 0.1
+        self._due += overdue * REDRAW
         return overdue
 
     def _open(self) -> None:

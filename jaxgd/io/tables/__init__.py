@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.errors import InputError, fold, listed
-from jaxgd.io.tables.cells import NotANumber
+from jaxgd.io.tables.cells import AmbiguousTime, NotANumber
 from jaxgd.io.tables.files import read_file
-from jaxgd.io.tables.options import Options, name_list
+from jaxgd.io.tables.grid import Options, name_list
 from jaxgd.io.tables.table import Table, in_memory
 from jaxgd.io.tables.values import as_column_values, as_numbers, require_same_order, to_numbers
 
@@ -19,24 +19,25 @@ if TYPE_CHECKING:
 __all__ = ["Table", "as_column_values", "as_numbers", "open_table", "read_table", "require_same_order", "to_numbers"]
 
 
-def open_table(
-    data: Any,
-    hints: Sequence[str] = (),
-    *,
-    sheet: str | int | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    names: Sequence[str] | None = None,
-    separator: str | None = None,
-) -> Table:
-    """A file, standard input (``"-"``) or a table in memory. `hints` are the formula's names, its target first."""
-    if type(data) is dict:
+def open_table(data: Any, hints: Sequence[str] = (), **reading: Any) -> Table:
+    """A file, standard input (``"-"``) or a table in memory, with the options of `read_table`.
+
+    `hints` are the names that may be columns, the formula's target first.
+    """
+    if type(data) is dict and not reading:
         return in_memory(data)
+    if isinstance(data, Table):
+        return data
+    options = Options(list(hints), **reading)
     if isinstance(data, str | os.PathLike):
-        table = read_file(path := os.fsdecode(data), Options(list(hints), sheet, decimal, encoding, names, separator))
+        table = read_file(path := os.fsdecode(data), options)
         table.path = None if path == "-" else os.path.abspath(os.path.expanduser(path))
-        return table
-    return data if isinstance(data, Table) else in_memory(data)
+    elif options.lines is None:
+        table = in_memory(data)
+    else:
+        raise InputError("A table in memory has no lines. Leave out lines, and take a slice of it.")
+    table.dates = options.dates
+    return table
 
 
 def read_table(
@@ -47,9 +48,13 @@ def read_table(
     encoding: str | None = None,
     names: Sequence[str] | None = None,
     separator: str | None = None,
+    lines: str | tuple[int | None, int | None] | None = None,
+    dates: str | None = None,
     columns: Sequence[str] | None = None,
 ) -> "pandas.DataFrame":
-    """Read a file as `fit` would: columns of numbers as float64, and any other as text.
+    """Read a file as `fit` would: numbers as float64, durations as seconds, dates as datetime64, the rest as text.
+
+    If any lines were left out, ``attrs["note"]`` says which were read.
 
     Args:
         source: a CSV, TSV, aligned text, Excel, ``.npz`` or Parquet file, or ``"-"`` for standard input.
@@ -58,6 +63,8 @@ def read_table(
         encoding: for text that is neither Unicode nor Windows-1252, such as ``"shift_jis"``.
         names: the column names, for a file with no header or in place of its own.
         separator: the character between cells, if it is not one of ``, ; |``, a tab or spaces.
+        lines: the first and the last line to read, from 1: ``"12:80"``, ``"12:"`` or ``(12, 80)``.
+        dates: ``"dmy"``, ``"mdy"``, ``"ymd"`` or a format such as ``"%d.%m.%Y"``, where ``01/02/2024`` is ambiguous.
         columns: the columns to keep. They also help to find the header, and no other column can cause an error.
 
     Raises:
@@ -66,15 +73,15 @@ def read_table(
     import pandas
 
     wanted = [] if columns is None else name_list(columns)
-    table = open_table(
-        source, wanted, sheet=sheet, decimal=decimal, encoding=encoding, names=names, separator=separator
-    )
+    text = {"decimal": decimal, "encoding": encoding, "separator": separator, "dates": dates}
+    table = open_table(source, wanted, sheet=sheet, names=names, lines=lines, **text)
     indices = range(len(table.names)) if columns is None else [table.index(_spelling(table, name)) for name in wanted]
-    arrays = [_column(table, index) for index in indices]
+    arrays = [_column(table, index, bool(wanted or dates)) for index in indices]
     if any(array.shape != arrays[0].shape[:1] for array in arrays):
         shapes = listed(f'"{table.names[i]}" {array.shape}' for i, array in zip(indices, arrays, strict=True))
         raise InputError(f"{table.source} is not one table: its shapes are {shapes}. Choose some with columns=[...].")
     frame = pandas.DataFrame(dict(enumerate(arrays)), copy=False)
+    frame.attrs |= {"note": table.note} if table.note else {}
     return frame.set_axis(wanted or [table.names[index] for index in indices], axis="columns")
 
 
@@ -82,9 +89,11 @@ def _spelling(table: Table, name: str) -> str:
     return name if name in table.names else next((found for found in table.names if fold(found) == fold(name)), name)
 
 
-def _column(table: Table, index: int) -> np.ndarray:
+def _column(table: Table, index: int, is_wanted: bool) -> np.ndarray:
     try:
         column = table.column_at(index)
-        return column if column.dtype.kind == "M" else to_numbers(column)[0]
-    except NotANumber:
+    except NotANumber as error:
+        if is_wanted and isinstance(error, AmbiguousTime):
+            raise
         return table.labels_at(index)
+    return to_numbers(column)[0] if column.dtype.kind == "m" else column

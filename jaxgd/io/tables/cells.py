@@ -16,7 +16,7 @@ _TYPOGRAPHY = str.maketrans("−–‐’年月日", "---'-- ")
 _WIDE = re.compile("[\u00a0\u2009\u202f\u3000\uff01-\uff5e]")  # not all of NFKC, which would read 10² as 102
 _OTHER = {".": ",", ",": "."}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DAY = re.compile(r"(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?=$|[ t]|, )")
+_DAY = re.compile(r"(?!\d\d?\W\d\d?\W\d\b)(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?=$|[ t]|, )")
 _DATE = re.compile(
     rf"{_DAY.pattern}|\d{{4}}[-/]\d\d$|(?:[a-z]{{3,9}},? )?(?:\d\d?[-./ ]+{_MONTH}[-./, ]+\d\d|{_MONTH}[-., ]+"
     r"(?:\d\d?\w*,? (?:[\d:]+ )?)?\d{4})"
@@ -32,6 +32,10 @@ class NotANumber(InputError):
     def __init__(self, message: str, row: int = 0) -> None:
         super().__init__(message)
         self.row = row
+
+
+class AmbiguousTime(NotANumber):
+    """A column of dates or durations could be read in two ways."""
 
 
 def quoted(value: object, most: int = 40) -> str:
@@ -129,7 +133,7 @@ def times(cells: Sequence[str], dates: str | None) -> np.ndarray:
     for other in readings:
         if (differs := (other != best) & filled).any() and not np.isnat(other[filled]).any():
             row = int(differs.argmax())
-            raise NotANumber(
+            raise AmbiguousTime(
                 f"{quoted(cells[row])} is ambiguous, since day and month could be swapped: it could be "
                 f"{best[row].astype('M8[D]')} or {other[row].astype('M8[D]')}. Give the order with --dates dmy, mdy "
                 'or ymd (in Python, read_table(..., dates="dmy")), or write the dates as YYYY-MM-DD.',
@@ -179,7 +183,7 @@ def _durations(texts: list[str], dates: str | None, first: int) -> np.ndarray:
     # A workbook or a stopwatch leaves out the hours, never the seconds, beside 1:02:03 or in 2:03.5.
     is_minutes = (dates or "").startswith("%M") or any(text.count(":") == 2 or "." in text for text in texts)
     if texts[first].count(":") == 1 and not (is_minutes or dates == "%H:%M"):
-        raise NotANumber(
+        raise AmbiguousTime(
             f"{quoted(texts[first])} is ambiguous: it could be hours and minutes, or minutes and seconds. "
             'Give --dates %H:%M or --dates %M:%S (in Python, read_table(..., dates="%H:%M")).',
             first,
@@ -198,11 +202,3 @@ def _past_midnight(clock: np.ndarray, first: int) -> np.ndarray:
         clock = clock.copy()
         clock[filled] += np.cumsum(falls) * _FULL_DAY
     return clock
-
-
-def is_number(cell: str) -> bool:
-    return kind(cell) == NUMBER
-
-
-def is_word(cell: str) -> bool:
-    return kind(cell) in (WORD, TIME)

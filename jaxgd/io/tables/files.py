@@ -10,10 +10,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.io.tables.delimited import read_text
-from jaxgd.io.tables.options import Options
+from jaxgd.io.tables.grid import Options
 from jaxgd.io.tables.table import Columns, Table, in_memory
-from jaxgd.io.tables.text import Bytes
+from jaxgd.io.tables.text import Bytes, read_text
 from jaxgd.io.tables.workbook import read_workbook, refuse_vast_sheets
 
 SIZE_LIMIT = 2**30  # bytes, packed or unpacked: reading takes several times as much memory
@@ -76,7 +75,9 @@ def _refuse_large(size: int, source: str, verb: str = "is") -> None:
         )
 
 
-def _refuse_sheet(source: str, options: Options) -> None:
+def _refuse_sheet(source: str, options: Options, has_lines: bool = True) -> None:
+    if options.lines is not None and not has_lines:
+        raise InputError(f"{source} is neither text nor a workbook, so it has no lines. Leave out --lines.")
     if options.sheet is not None:
         raise InputError(f"{source} is not a workbook, so it has no sheets. Leave out --sheet.")
 
@@ -100,7 +101,7 @@ def _read_archive(data: bytes, source: str, options: Options) -> Table:
     if not all(member.filename.endswith(".npy") for member in members):
         refuse_vast_sheets(archive, source)
         return read_workbook(data, source, options)
-    _refuse_sheet(source, options)
+    _refuse_sheet(source, options, has_lines=False)
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
         columns = {member.filename[:-4]: _stored_array(arrays, member.filename) for member in members}
     kept = {name: column for name, column in columns.items() if getattr(column, "ndim", 1)}
@@ -121,7 +122,7 @@ def _read_parquet(data: bytes, source: str, options: Options) -> Table:
         import pyarrow.parquet
     except ImportError:
         raise InputError(f'{source} is a Parquet file. To read it: pip install "jaxgd[parquet]"') from None
-    _refuse_sheet(source, options)
+    _refuse_sheet(source, options, has_lines=False)
     file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     size = sum(max(group.total_byte_size, 8 * group.num_rows * group.num_columns) for group in groups)

@@ -1,41 +1,124 @@
-"""What text files and workbooks share: cells that people typed, with a decimal mark to settle and totals to refuse."""
+"""What text files and workbooks share: the user's options, a decimal mark to settle, and totals to refuse."""
 
+import codecs
 import re
 from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jaxgd.errors import InputError
-from jaxgd.io.tables import cells as numerals
-from jaxgd.io.tables.cells import NotANumber, quoted
-from jaxgd.io.tables.header import Layout
-from jaxgd.io.tables.options import Options
+from jaxgd.errors import InputError, counted, fold
+from jaxgd.io.tables import cells
+from jaxgd.io.tables.cells import NUMBER, NotANumber, quoted
+from jaxgd.io.tables.layout import HEAD_LINES, Layout, Row, find_layout
 from jaxgd.io.tables.table import Table
 from jaxgd.io.tables.values import to_labels
 
 TAIL_ROWS = 4  # totals, a mean and the like stand among this many last rows
-_TOTAL = re.compile(
+ROUNDING = 0.005  # the relative error of a total that is printed with three digits
+CLOSE = 0.05  # in standard deviations of its column: further than this, a mean was not just rounded
+_SUM = re.compile(
     r"(grand |sub-? ?)?totals?|sum|summe|gesamt(summe)?|insgesamt|total[et]|totaal|somme|suma|итого|всего"
-    r"|合計|合计|总计|総計|小計|합계|average|mean|mittelwert|moyenne|平均"
+    r"|合計|合计|总计|総計|小計|합계"
 )
+_SUMMARY = re.compile(rf"{_SUM.pattern}|average|avg|mean|mittelwert|moyenne|平均|median|m(in|ax)(imum)?|sd|std?dev|std")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
+
+
+def name_list(names: str | Sequence[str]) -> list[str]:
+    """Names from a list, or from one string with commas between them."""
+    return [" ".join(str(name).split()) for name in (names.split(",") if isinstance(names, str) else names)]
+
+
+@dataclass
+class Options:
+    """How to read a file. `hints` are the names in the formula, its target first."""
+
+    hints: Sequence[str]
+    sheet: str | int | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    names: Sequence[str] | None = None
+    separator: str | None = None
+    lines: Any = None
+    dates: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'--decimal is "." or ",", not "{self.decimal}".')
+        if self.dates not in (None, *cells.ORDERS) and not re.fullmatch(
+            r"[^%]*(%[aAbBdfHIjmMpSyYz][^%]*)+", str(self.dates)
+        ):
+            raise InputError(f'--dates is dmy, mdy, ymd or a format such as %d.%m.%Y, not "{self.dates}".')
+        if self.separator is not None:
+            mark = self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
+            if len(mark) != 1 or mark not in ",;\t| :~^&@!/=*$":
+                raise InputError(f'--separator is one mark such as "," or ";", or tab or space, not "{mark}".')
+        if self.encoding is not None:
+            try:
+                "".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise InputError(f'--encoding "{self.encoding}" is not known. Try cp1252 or shift_jis.') from None
+            # What Windows calls Shift-JIS has more characters, such as ① and ㎡, than the standard.
+            self.encoding = "cp932" if codecs.lookup(self.encoding).name == "shift_jis" else self.encoding
+        given = ":".join(str(end or "") for end in self.lines) if isinstance(self.lines, tuple | list) else self.lines
+        ends = re.fullmatch(r"([1-9]\d{0,15})?:([1-9]\d{0,15})?", ":" if given is None else str(given).strip())
+        if not ends or int(ends[1] or 1) > int(ends[2] or 2**62):
+            raise InputError(f'--lines is FIRST:LAST, counted from 1, as in 12:80, 12: or :80, not "{self.lines}".')
+        self.span = range(int(ends[1] or 1) - 1, int(ends[2] or 2**62))
+
+    def head(self, lines: Sequence[Any]) -> list[tuple[int, Sequence[Any]]]:
+        """The stretches of `lines` in which the header and the first rows are looked for, and where each begins."""
+        start, stop = self.span.start, min(self.span.stop, self.span.start + HEAD_LINES)
+        near = max(start - HEAD_LINES, min(start, HEAD_LINES))
+        return [(a, lines[a:b]) for a, b in ((0, min(start, HEAD_LINES)), (near, start), (start, stop))]
+
+    def layout(self, rows: Iterable[Row], separator: str) -> Layout:
+        return find_layout(rows, separator, self.hints, self.names is not None, self.span.start)
 
 
 class Grid(Table):
-    """A table of typed cells."""
+    """A table of cells that people or programs typed."""
 
-    separator = ";"  # of the separators, this one says least about the decimal mark
     line = "line"  # what the user's editor calls one
-    length: int
-    sample: list[list[str]]  # the first rows, as text
-    tail: list[list[str]]  # the last rows
+    lines: Sequence[int] | np.ndarray  # of each row, counted from 0
+    edges: dict[int, Sequence[str]]  # the first and the last rows by their numbers, with a cell for each name
 
     def __init__(self, source: str, layout: Layout, options: Options) -> None:
-        self.source = source
-        self.layout = layout
-        self.decimal = options.decimal
-        self.names = layout.column_names(source, options.names)
+        self.source, self.layout, self.options, self.dates = source, layout, options, options.dates
+        self.where = f"{source}, {self.line}"
+        names, columns = layout.names, counted(len(layout.names), "column")
+        if options.names is not None:
+            given, every = name_list(options.names), range(len(names))
+            filled = [i for i in every if layout.run.kinds[i : i + 1].strip(cells.GAP)]
+            choices = every, [i for i in every if names[i]], filled
+            if (places := next((places for places in choices if len(places) == len(given)), None)) is None:
+                raise InputError(f"{source} has {columns}, but --names gives {len(given)}.")
+            names = [dict(zip(places, given, strict=True)).get(i, "") for i in every]
+        elif not any(names):
+            raise InputError(
+                f"{self.where} {layout.run.rows[0].line + 1}: no header stands above these {columns}. "
+                "Add a line of names, or give them with --names."
+            )
+        self.names = tuple(name_list(names))
+        hints = set(map(fold, options.hints or self.names))
+        self.wanted = [i for i, name in enumerate(self.names) if fold(name) in hints]
+
+    def hold(
+        self, lines: Sequence[int] | np.ndarray, first: Sequence[Any], last: Sequence[Any], left_out: bool
+    ) -> None:
+        """Take rows on these lines. `first` and `last` are the cells of some at either end."""
+        if not len(lines):
+            raise InputError(f"{self.header_place()}: there are no rows of data below this header.")
+        last = last[-TAIL_ROWS:]
+        ends = [*enumerate(first[:HEAD_LINES]), *enumerate(last, len(lines) - len(last))]
+        self.lines, self.edges = lines, {row: texts[: len(self.names)] for row, texts in ends}
+        read = f"Read {self.line}s {lines[0] + 1} to {lines[-1] + 1} of {self.source}." if left_out else ""
+        self.note = f"{read} {self.layout.assumption}".strip()
 
     @abstractmethod
     def cells(self, index: int) -> list[str]:
@@ -45,111 +128,139 @@ class Grid(Table):
         return self.convert(self.cells(index), index)
 
     def header_place(self) -> str:
-        return f"{self.source}, {self.line} {self.layout.header.line + 1}" if self.layout.header else self.source
+        return f"{self.where} {self.layout.header.line + 1}" if self.layout.header else self.source
 
-    def no_rows(self) -> InputError:
-        return InputError(f"{self.header_place()}: there are no rows of data below this header.")
+    def place(self, row: int) -> str:
+        return f"{self.where} {self.lines[row] + 1}"
+
+    def positions(self) -> np.ndarray:
+        return np.asarray(self.lines) - (self.lines[0] if self.note else self.layout.start)
 
     def column_at(self, index: int) -> np.ndarray:
-        self._refuse_labelled_total()
-        if numerals.are_times([row[index] for row in self.tail if len(row) > index], None):
-            return self.converted(index, numerals.times, self.cells(index), None)
+        self._refuse_totals()
+        if cells.are_times([row[index] for row in self.edges.values() if index < len(row)], self.dates):
+            return self.converted(index, cells.times, self.cells(index), self.dates)
         values = self.values(index)
-        self._refuse_sums(values, index)
+        last = len(values) - 1
+        others = self._numbers_in(last) if _ends_in_sum(values) else []
+        if len(others) > 1 and all(_ends_in_sum(self._readable(i)) for i in others):
+            raise self._total(last, "each of its numbers is the sum of those above")
         return values
 
     def labels_at(self, index: int) -> np.ndarray:
-        self._refuse_labelled_total()
-        cells = [cell.strip() for cell in self.cells(index)]
-        distinct = set(cells)
+        self._refuse_totals()
+        column = [cell.strip() for cell in self.cells(index)]
+        texts = {cell: cells.plain(cell) for cell in set(column)}
         # Among numbers NA is a gap. Among words it is Namibia, as None is a treatment.
-        if all(_INTEGER.fullmatch(cell) or not numerals.plain(cell) for cell in distinct):
-            return to_labels([int(cell) if numerals.plain(cell) else None for cell in cells])
-        return to_labels([cell or None for cell in cells])
+        if all(_INTEGER.fullmatch(cell) or not text for cell, text in texts.items()):
+            return to_labels([int(cell) if texts[cell] else None for cell in column])
+        return np.array([cell or None for cell in column], dtype=object)
 
-    def convert(self, cells: list[str], index: int) -> np.ndarray:
-        texts = {cell: numerals.plain(cell) for cell in cells}
+    def convert(self, column: list[str], index: int) -> np.ndarray:
+        texts = {cell: cells.plain(cell) for cell in column}
         mark = self.mark(list(texts.values()))
-        known = {cell: numerals.value(text, mark or ".") for cell, text in texts.items()}
+        known = {cell: cells.value(text, mark or ".") for cell, text in texts.items()}
         if None in known.values():
             wrong = [cell for cell, value in known.items() if value is None]
-            cell = next((cell for cell in wrong if not numerals.is_number(cell)), wrong[0])
+            cell = next((cell for cell in wrong if cells.kind(cell) != NUMBER), wrong[0])
             # A column of nothing but numbers is not a column of text, however they are written.
-            kind = InputError if numerals.is_number(cell) else NotANumber
-            raise kind(f"{self.cell(cells.index(cell), index)}: {numerals.complaint(cell, mark or '.')}")
+            error = InputError if cells.kind(cell) == NUMBER else NotANumber
+            raise error(f"{self.cell(column.index(cell), index)}: {cells.complaint(cell, mark or '.')}")
         if mark is None:
-            cell = next(cell for cell, text in texts.items() if numerals.is_ambiguous(text))
-            small, large = sorted((numerals.value(texts[cell], mark) or 0 for mark in ".,"), key=abs)
+            cell = next(cell for cell, text in texts.items() if cells.is_ambiguous(text))
+            small, large = sorted((cells.value(texts[cell], mark) or 0 for mark in ".,"), key=abs)
             raise InputError(
-                f"{self.cell(cells.index(cell), index)}: {quoted(cell)} is ambiguous: it could be {small:g} or "
+                f"{self.cell(column.index(cell), index)}: {quoted(cell)} is ambiguous: it could be {small:g} or "
                 f'{large:g}. Give the decimal mark with --decimal . or --decimal , (in Python, decimal="." or ",").'
             )
-        return np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))
+        return np.fromiter(map(known.__getitem__, column), np.float64, len(column))
 
     def mark(self, texts: list[str]) -> str | None:
         """The decimal mark of a column: as given, or as it proves, or as the other columns do. None if in doubt."""
-        if self.decimal:
-            return self.decimal
-        proof = next((marks for marks in map(numerals.marks, texts) if len(marks) == 1), None)
-        doubtful = [] if proof else list(filter(numerals.is_ambiguous, texts))
+        if self.options.decimal:
+            return self.options.decimal
+        proof = next((marks for marks in map(cells.marks, texts) if len(marks) == 1), None)
+        doubtful = [] if proof else list(filter(cells.is_ambiguous, texts))
         if not doubtful:
             return proof or "."
-        has_comma = any("," in text for text in doubtful)
+        has_comma, separator = any("," in text for text in doubtful), self.layout.separator
         # Other columns do not overrule the separator's custom: a version 1.2 must not make 1234 of a German 1,234.
-        if self.proven == {"."} and not (has_comma and self.separator == ";"):
+        if self.proven == {"."} and not (has_comma and separator == ";"):
             return "."
-        if self.proven == {","} and (has_comma or self.separator != ","):
+        if self.proven == {","} and (has_comma or separator != ","):
             return ","
-        if self.proven or has_comma or self.separator == ";":
+        if self.proven or has_comma or separator == ";":
             return None
         # A program that prints three decimals prints them in every row. 931 beside 1.497 looks like thousands.
-        return "." if self.separator == "," or all("." in text for text in texts if text) else None
+        return "." if separator == "," or all("." in text for text in texts if text) else None
 
     @cached_property
     def proven(self) -> set[str]:
         """The decimal marks that some number in the first rows cannot be read without."""
-        return {numerals.marks(numerals.plain(cell)) for row in self.sample for cell in row} & {".", ","}
+        return {cells.marks(cells.plain(cell)) for row in self.edges.values() for cell in row} & {".", ","}
+
+    def _numbers_in(self, row: int) -> list[int]:
+        """The columns with a number in this row, first those that are parsed already."""
+        columns = [i for i, cell in enumerate(self.edges[row]) if cells.kind(cell) == NUMBER]
+        return sorted(columns, key=set(self.wanted).__contains__, reverse=True)
+
+    def _readable(self, index: int) -> np.ndarray:
+        try:
+            return self.values(index)
+        except InputError:
+            return np.full(len(self.lines), np.nan)
+
+    def _refuse_totals(self) -> None:
+        if self._labelled_total:
+            row, word = self._labelled_total
+            raise self._total(row, f"it is labelled {quoted(word)} and its numbers follow from the others")
 
     @cached_property
-    def _total_labels(self) -> dict[int, str]:
-        rows = dict(enumerate(self.sample)) | dict(enumerate(self.tail, self.length - len(self.tail)))
-        return {i: cell for i, row in rows.items() for cell in row if _TOTAL.fullmatch(cell.strip(" :*").casefold())}
+    def _labelled_total(self) -> tuple[int, str] | None:
+        """A word such as Total or Average may be a category, so the row's numbers must bear it out."""
+        words = {row: [text.strip(" :*").casefold() for text in texts] for row, texts in self.edges.items()}
+        labels = {row: word for row, texts in words.items() for word in texts if _SUMMARY.fullmatch(word)}
+        for word in dict.fromkeys(labels.values()):
+            rows = [row for row in labels if labels[row] == word]
+            # A grand total leads its row. It may keep a column such as the year, and cover rows that are not shown.
+            is_grand = rows in ([0], [len(self.lines) - 1]) and next(filter(None, words[rows[0]])) == word
+            if all(self._bears_out(row, list(labels), bool(_SUM.fullmatch(word)), is_grand) for row in rows[:2]):
+                return rows[0], word
+        return None
 
-    def _refuse_labelled_total(self) -> None:
-        """A word such as Total marks a totals row, unless it recurs as a category does."""
-        labels = list(self._total_labels.values())
-        for row, label in self._total_labels.items():
-            if labels.count(label) == 1:
-                raise self._total(self.place(row), f"it is labelled {quoted(label)}")
+    def _bears_out(self, row: int, labelled: list[int], is_sum: bool, is_grand: bool) -> bool:
+        """Whether the row holds the sums or the means of the rows since the last such one, or of all the others."""
+        start = max((other + 1 for other in labelled if other < row), default=0)
+        columns, is_grand = self._numbers_in(row), is_grand and is_sum
+        agree = (
+            any(
+                _summarises(values[row], part, is_sum, is_grand)
+                for part in (values[start:row], np.delete(values, labelled))
+            )
+            for values in map(self._readable, columns)
+        )
+        return any(agree) if is_grand else bool(columns) and all(agree)
 
-    def _refuse_sums(self, values: np.ndarray, index: int) -> None:
-        """Subtotals under a recurring label, and a last row whose every number is the sum of its column."""
-        rows = sorted(self._total_labels)
-        blocks = [values[above + 1 : row + 1] for above, row in zip([-1, *rows], rows, strict=False)]
-        if len(blocks) > 1 and all(_ends_in_sum(block, 2) for block in blocks[:2]):
-            raise self._total(self.cell(rows[0], index), "it holds the sum of the rows above")
-        if not _ends_in_sum(values, 3):
-            return
-        others = [
-            i for i, cell in enumerate(self.tail[-1][: len(self.names)]) if i != index and numerals.is_number(cell)
-        ]
-        try:
-            is_total = bool(others) and all(_ends_in_sum(self.values(i), 3) for i in others)
-        except InputError:
-            is_total = False
-        if is_total:
-            raise self._total(self.cell(len(values) - 1, index), "each of its numbers is the sum of those above")
-
-    @staticmethod
-    def _total(place: str, reason: str) -> InputError:
-        return InputError(f"{place}: this looks like a totals row, since {reason}. Delete it: it is not a measurement.")
+    def _total(self, row: int, reason: str) -> InputError:
+        return InputError(
+            f"{self.place(row)}: this looks like a totals row, since {reason}. "
+            "Delete it, or name the lines to read with --lines."
+        )
 
 
-def _ends_in_sum(values: np.ndarray, fewest: int) -> bool:
-    """Whether the last value is the sum of at least `fewest` before it. Fewer add up by chance, as 1, 2, 3 do."""
-    if len(values) <= fewest or not 0 < abs(values[-1]) < np.inf:
+def _summarises(value: float, part: np.ndarray, is_sum: bool, may_exceed: bool) -> bool:
+    if len(part := part[np.isfinite(part)]) < 2:
         return False
     with np.errstate(all="ignore"):
+        excess = value - (part.sum() if is_sum else part.mean())
+        return bool(
+            abs(excess) <= ROUNDING * abs(value) + CLOSE * part.std() or (may_exceed and excess > 0 < part.min())
+        )
+
+
+def _ends_in_sum(values: np.ndarray) -> bool:
+    """Whether the last value is the sum of at least three before it. Fewer add up by chance, as 1, 2, 3 do."""
+    with np.errstate(all="ignore"):
         above = values[:-1]
-        is_sum = abs(above.sum(where=above == above) - values[-1]) <= 1e-9 * abs(values[-1])
-        return bool(is_sum and np.count_nonzero(abs(above) > 0) >= fewest)
+        is_sum = abs(above.sum(where=above == above) - values[-1]) < 1e-9 * abs(values[-1])
+        return bool(is_sum and np.count_nonzero(abs(above) > 0) >= 3)

@@ -66,7 +66,7 @@ class Table(ABC):
         try:
             return convert(*arguments)
         except NotANumber as error:
-            raise NotANumber(f"{self.cell(error.row, index)}: {error}") from None
+            raise type(error)(f"{self.cell(error.row, index)}: {error}") from None
 
     def positions(self) -> np.ndarray | None:
         """Each row's number in a file whose empty rows were skipped, counting those too."""

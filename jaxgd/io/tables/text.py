@@ -1,48 +1,242 @@
-"""The bytes of a text file, as lines and as records."""
+"""Text files. The csv module splits their lines, except that pandas parses a long run of rows that are all alike."""
 
+import contextlib
 import csv
+import io
 import itertools
 import mmap
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxgd.errors import InputError
-from jaxgd.io.tables.header import HEAD_LINES, Row
+from jaxgd.io.tables import cells
+from jaxgd.io.tables.grid import Grid, Options
+from jaxgd.io.tables.layout import HEAD_LINES, SPACES, Layout, Row
 
 Bytes = bytes | mmap.mmap
+SEPARATORS = (",", ";", SPACES, "\t", "|")
+MOST_COLUMNS = 20_000  # more than a spreadsheet holds
+_DECLARATION = re.compile(r'"?sep=([,;\t| :])"?[,;\s]*', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_TAIL_BYTES = 2**16  # enough for a footer, or for the last few rows of a very wide table
 _BLOCK = 2**18  # bytes compared at a time, to stay in the processor's cache
+_NO_MARK = "\x01"  # a decimal mark that no number has, so that only integers are read
 
 
-def decode(data: bytes, encoding: str | None) -> tuple[str, str | None]:
-    """The text, and the encoding that it turned out to have."""
-    from bs4 import UnicodeDammit
+def read_text(data: Bytes, path: str | None, source: str, options: Options) -> Grid:
+    """`path` is where the bytes lie on disk, if they do: from there pandas parses on several threads."""
+    # Below its first block a long file is mostly plain ASCII, which is ready as it is.
+    end = len(data) if options.encoding or np.frombuffer(data, np.int8)[_BLOCK:].min(initial=1) <= 0 else _BLOCK
+    if (start := _as_utf8(given := data[:end], source, options.encoding)) != given:
+        data, path = start + data[end:], None
+    head = list(itertools.islice(_lines(data), options.span.start + HEAD_LINES))
+    if options.span.start >= len(head) > 0:
+        raise InputError(f"{source} ends at line {len(head):,}, before the first of --lines.")
+    if not any(map(str.strip, head)):
+        raise InputError(f"{source} is empty" + ("." if len(head) < HEAD_LINES else f" for {HEAD_LINES} lines."))
+    # The semicolon is tried even where there is none: it keeps a single column of decimal commas whole.
+    text = "".join(head).replace("\t", "\t ")
+    separators = [mark for mark in SEPARATORS if mark == ";" or mark in text]
+    if declared := _DECLARATION.fullmatch(head[0]):
+        separators = [declared[1]]
+    layouts = [
+        options.layout((row for at, part in options.head(head) for row in _split(part, mark, at)), mark)
+        for mark in ([options.separator] if options.separator else separators)
+    ]
+    layout = max(layouts, key=lambda layout: (layout.merit, layout.separator != SPACES))
+    if not (layout.run.rows or any(layout.names)):
+        raise InputError(f"{source} holds no table in its first {HEAD_LINES} lines. Name a later one with --lines.")
+    if len(layout.names) > MOST_COLUMNS:
+        raise InputError(f"{source} has more than {MOST_COLUMNS:,} columns, which is the limit.")
+    if len(head) == options.span.start + HEAD_LINES:
+        with contextlib.suppress(ValueError):  # whatever is irregular is explained below, with its line
+            return Parsed(source, layout, options, data, path, head)
+    return Split(source, layout, options, data)
 
-    decoded = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
-    return decoded.unicode_markup or "", decoded.original_encoding
 
-
-def as_utf8(data: Bytes, source: str, encoding: str | None) -> bytes:
+def _as_utf8(data: bytes, source: str, encoding: str | None) -> bytes:
     """The same text in UTF-8. A NUL is made visible, since pandas would end a number there."""
-    text, found = decode(bytes(data), encoding)
-    if encoding and not (found or "").startswith(encoding):
-        raise InputError(f"{source} is not valid {encoding}. Give another --encoding, or leave it out.")
+    try:
+        text = data.decode(encoding or "ascii") if encoding or data.isascii() else _decoded(data)
+    except UnicodeError:
+        raise InputError(f"{source} is not valid {encoding}. Give another --encoding, or leave it out.") from None
     if len(re.findall("[\0-\x08\x0e-\x19]", text[:2000])) > len(text[:2000]) / 25 + 1:
         raise InputError(f"{source} is damaged, or is not text. If it is text, give its --encoding, such as utf-16-le.")
-    return text.replace("\0", "\u2400").encode(errors="replace")
+    return text.removeprefix("\ufeff").replace("\0", "\u2400").encode(errors="replace")
 
 
-def first_lines(data: Bytes, offset: int = 0, most: int = HEAD_LINES) -> list[bytes]:
-    return [line[0] for line in itertools.islice(_LINE.finditer(data, offset), most)]
+def _decoded(data: bytes) -> str:
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
 
 
-def count(data: Bytes, character: str, offset: int, outside_quotes: bool = False) -> int:
+def _lines(data: Bytes, offset: int = 0) -> Iterator[str]:
+    return (line[0].decode(errors="replace") for line in _LINE.finditer(data, offset))
+
+
+def _split(lines: Iterable[str], separator: str, first: int, where: str | None = None) -> Iterator[Row]:
+    """The records on these lines. Only with `where`, which places an error, may a quoted cell span lines."""
+    taken: list[str] = []
+
+    def fed() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            line = line.replace("\t", " ").strip() if separator == SPACES else line.rstrip("\r\n")
+            is_closed = '"' not in line or not line.count('"') % 2 or (where and not line.startswith("# "))
+            yield (line if is_closed else line.replace('"', "")) + "\n"
+
+    try:
+        for fields in csv.reader(fed(), delimiter=separator, skipinitialspace=True):
+            row = Row(first, fields, "".join(taken))
+            if (
+                where
+                and (len(taken) > 1 or (fields and fields[-1].endswith("\n")))
+                and not _is_closed(row, taken, separator)
+            ):
+                raise csv.Error
+            first += len(taken)
+            taken.clear()
+            yield row
+    except csv.Error:
+        if where:
+            raise InputError(f'{where} {first + 1}: unclosed quote. Close the " on this line, or remove it.') from None
+
+
+def _is_closed(row: Row, lines: list[str], separator: str) -> bool:
+    """A cell may span lines. Two stray quotes look the same, but swallow lines that are shaped like rows."""
+    alone = _split((line.replace('"', "") for line in lines), separator, 0)
+    shape = row.kinds.replace(cells.GAP, cells.WORD)
+    alike = sum(line.kinds.replace(cells.GAP, cells.WORD) == shape for line in alone)
+    is_strict = list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    return bool(is_strict) and (alike < 2 or cells.NUMBER not in shape)
+
+
+class Text(Grid):
+    advice = " If the names look garbled, give the file's encoding, as in --encoding shift_jis."
+
+    def rows_in(self, lines: Iterable[str], first: int) -> Iterator[Row]:
+        return self.layout.body(_split(lines, self.layout.separator, first, self.where), self.where)
+
+    def holds_more(self, lines: Iterable[str]) -> bool:
+        """Whether these lines, which are no rows, hold more than the header."""
+        return sum(bool(line.strip(' \t\r\n,;"')) for line in filter(None, lines)) > bool(self.layout.header)
+
+
+class Split(Text):
+    """Any file, line by line."""
+
+    def __init__(self, source: str, layout: Layout, options: Options, data: Bytes) -> None:
+        super().__init__(source, layout, options)
+        lines = io.StringIO(bytes(data).decode(), newline="").readlines()
+        self._rows, numbers = [], []
+        for row in self.rows_in(lines[layout.start : options.span.stop], layout.start):
+            self._rows.append(tuple(row.cells))
+            numbers.append(row.line)
+            span = row.text.count("\n", 0, -1) + 1
+            lines[row.line : row.line + span] = [""] * span
+        self.hold(numbers, self._rows, self._rows, self.holds_more(lines))
+
+    def cells(self, index: int) -> list[str]:
+        return [row[index] if index < len(row) else "" for row in self._rows]
+
+
+class Parsed(Text):
+    """A long file whose rows have a line each and one width. Plain numbers become floats at once."""
+
+    _file: str | bytes
+
+    def __init__(
+        self, source: str, layout: Layout, options: Options, data: Bytes, path: str | None, head: list[str]
+    ) -> None:
+        """Raises ValueError for any other file."""
+        super().__init__(source, layout, options)
+        start, separator, self._width = self.layout.start, self.layout.separator, len(self.layout.run.kinds)
+        first = list(self.rows_in(head[start:], start))
+        tail = list(_lines(data, max(len(data) - _TAIL_BYTES, 0)))[1:][-HEAD_LINES:]
+        last = list(self.layout.body([*first[-1:], *_split(tail, separator, len(head), self.where)], self.where))[1:]
+        if not first or not last or options.span.stop < len(data):
+            raise ValueError
+        above, below = head[: first[0].line], tail[last[-1].line - len(head) + 1 :]
+        offset, end = len("".join(above).encode()), len(data) - len("".join(below).encode())
+        # pandas counts the lines that it skips as we do only if they have no quotes and end in newlines.
+        on_disk = path and not below and not any('"' in line or line[-1] == "\r" for line in above)
+        self._file, self._skipped = (path, len(above)) if path and on_disk else (data[offset:end], 0)
+        self.edges = dict(enumerate(row.cells for row in first))
+        marks = [mark for mark in (".", ",", _NO_MARK) if mark != separator]
+        plain, mark = max(
+            (([i for i in self.wanted if self._is_plain(i, m)], m) for m in marks), key=lambda pair: len(pair[0])
+        )
+        columns = self._parse(plain, float, decimal=mark, na_values=cells.GAPS)
+        self._rows = self._filled(columns, data, offset, end, bool(plain))
+        self._floats = {i: columns[i][self._rows] for i in plain}
+        every = range(len(above), len(above) + len(columns[0]))
+        lines = every if isinstance(self._rows, slice) else np.flatnonzero(self._rows) + every.start
+        self.hold(lines, [row.cells for row in first], [row.cells for row in last], self.holds_more(above + below))
+
+    def _is_plain(self, index: int, mark: str) -> bool:
+        """Whether a column begins with plain numbers, and even a later 1.234 in it would be read with this mark."""
+        numeral = re.compile(rf"[+-]?(\d*[{mark}]?\d*(e[+-]?\d+)?|inf)", re.ASCII)
+        texts = [cells.plain(row[index]) if index < len(row) else "?" for row in self.edges.values()]
+        return all(map(numeral.fullmatch, texts)) and (mark == _NO_MARK or self.mark([*texts, f"1{mark}234"]) == mark)
+
+    def _parse(self, indices: Sequence[int], dtype: type, **options: Any) -> list[np.ndarray]:
+        """Every line, with these columns as `dtype` and the first byte of each other cell."""
+        import pandas
+
+        frame = pandas.read_csv(
+            self._file if isinstance(self._file, str) else io.BytesIO(self._file),
+            sep=r"\s+" if self.layout.separator == SPACES else self.layout.separator,
+            header=None,
+            names=range(self._width),
+            dtype=dict.fromkeys(range(self._width), "S1") | dict.fromkeys(indices, dtype),
+            skiprows=self._skipped,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            compression=None,
+            **options,
+        )
+        return [column.to_numpy() for _, column in frame.items()]
+
+    def _filled(self, columns: list[np.ndarray], data: Bytes, offset: int, end: int, has_floats: bool) -> Any:
+        """Which lines are not empty. pandas pads a short line in silence, so the separators must add up."""
+        separator, has_quotes = self.layout.separator, data.find(b'"', offset, end) >= 0
+        codes = np.frombuffer(data, np.uint8)[offset:end]
+        is_regular = has_floats and all(_blank(column).all() for column in columns[len(self.names) :])
+        is_regular &= columns[0].dtype.kind == "f" or not (columns[0].astype("S1", copy=False) == b"#").any()
+        is_regular &= not has_quotes or _count(codes[:-1], "\n", False) + 1 == len(columns[0])
+        empty = _blank(columns[-1])
+        if empty.any():
+            for column in columns[:-1]:
+                empty &= _blank(column)
+            is_regular &= separator != SPACES and self._width > 1
+            is_regular &= _count(codes, separator, has_quotes) == np.count_nonzero(~empty) * (self._width - 1)
+        if not is_regular:
+            raise ValueError
+        return ~empty if empty.any() else slice(None)
+
+    def cells(self, index: int) -> list[str]:
+        if index >= self._width:
+            return [""] * len(self.lines)
+        return self._parse([index], object, na_filter=False)[index][self._rows].tolist()
+
+    def values(self, index: int) -> np.ndarray:
+        return self._floats[index] if index in self._floats else super().values(index)
+
+
+def _blank(column: np.ndarray) -> np.ndarray:
+    """Where a column of floats or of first bytes may have an empty cell."""
+    return np.isnan(column) if column.dtype.kind == "f" else column.astype("S1", copy=False).view(np.uint8) <= ord(" ")
+
+
+def _count(codes: np.ndarray, character: str, outside_quotes: bool) -> int:
     """As bytes.count, several times faster."""
-    codes = np.frombuffer(data, np.uint8)
     total, is_open = 0, False
-    for start in range(offset, len(codes), _BLOCK):
+    for start in range(0, len(codes), _BLOCK):
         block = codes[start : start + _BLOCK]
         found = block == ord(character)
         if outside_quotes:
@@ -50,18 +244,3 @@ def count(data: Bytes, character: str, offset: int, outside_quotes: bool = False
             found, is_open = found & ~inside, bool(inside[-1])
         total += int(np.count_nonzero(found))
     return total
-
-
-def split(lines: Sequence[bytes], separator: str, strict: bool = False) -> Iterator[Row]:
-    """The records on these lines. One that cannot be read comes last, with no cells and an end beyond the lines."""
-    texts: Iterable[str] = (line.decode(errors="replace").rstrip("\r\n") + "\n" for line in lines)
-    if separator == " ":
-        texts = (text.replace("\t", " ").strip(" \n") + "\n" for text in texts)
-    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = 0
-    try:
-        for cells in reader:
-            yield Row(line, reader.line_num, cells, lines[line].decode(errors="replace") if separator == " " else "")
-            line = reader.line_num
-    except csv.Error:
-        yield Row(line, len(lines) + 1, [])

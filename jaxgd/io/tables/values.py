@@ -95,9 +95,10 @@ def to_labels(values: Any) -> np.ndarray:
         raise NotANumber("group labels need one value per row.")
     if array.dtype.kind in "iub":
         return array
-    # As floats, long integers would run together.
-    exact = [getattr(values, name) for name in ("to_pylist", "to_list", "tolist") if hasattr(values, name)]
-    entries = exact[0]() if exact and array.dtype.kind == "f" else array if array.dtype.kind in "mM" else array.tolist()
+    entries = array if array.dtype.kind in "mM" else array.tolist()
+    if array.dtype.kind == "f":  # as which long integers would run together
+        own = (getattr(values, name)() for name in ("to_pylist", "to_list", "tolist") if hasattr(values, name))
+        entries = next(own, values if isinstance(values, list) and int in map(type, values) else entries)
     labels = [None if _is_missing(entry) or (type(entry) is str and not entry) else entry for entry in entries]
     if all(v is None or type(v) is int or (type(v) is float and v.is_integer()) for v in labels):
         labels = [None if v is None else int(v) for v in labels]

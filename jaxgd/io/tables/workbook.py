@@ -1,20 +1,23 @@
 """Spreadsheets, read by calamine."""
 
 import io
+import itertools
 import re
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxgd.errors import InputError, fold, listed, suggestion
-from jaxgd.io.tables.grid import TAIL_ROWS, Grid
-from jaxgd.io.tables.header import HEAD_LINES, Layout, Row, find_layout
-from jaxgd.io.tables.options import Options
+from jaxgd.io.tables import cells
+from jaxgd.io.tables.grid import Grid, Options
+from jaxgd.io.tables.layout import HEAD_LINES, Layout, Row
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
 MOST_CELLS = 30_000_000  # about 1 GiB in calamine, which stores the empty cells of a sheet too
+_SEPARATOR = ";"  # of the separators, this one says least about the decimal mark
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 
 
@@ -34,26 +37,27 @@ def refuse_vast_sheets(archive: "ZipFile", source: str) -> None:
 
 
 def read_workbook(data: bytes, source: str, options: Options) -> Grid:
-    """The sheet that was asked for, or else the one that has the formula's columns."""
-    from python_calamine import CalamineWorkbook
+    """The sheet that was asked for, or else the visible one that has the formula's columns."""
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     sheets = {}
-    for name in book.sheet_names if options.sheet is None else [_chosen(book.sheet_names, options.sheet, source)]:
-        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-        head = [Row(i, i + 1, list(map(_text, row))) for i, row in enumerate(rows[:HEAD_LINES])]
-        layout = find_layout(head, options.hints, options.names is not None)
-        if layout.names:
-            sheets[name] = rows, layout
+    for name in visible if options.sheet is None else [_chosen(book.sheet_names, options.sheet, source)]:
+        stored = _cells(book.get_sheet_by_name(name, load_merged_cells=True))
+        head = (row for at, part in options.head(stored) for row in _rows(part, at))
+        if (layout := options.layout(head, _SEPARATOR)).run.rows or any(layout.names):
+            sheets[name] = stored, layout
     if not sheets:
         raise InputError(f"{source} is empty." if options.sheet is None else f"{source}: that sheet is empty.")
     hints = set(map(fold, options.hints))
-    merits = {n: (*s.merit[:4], len(hints.intersection(map(fold, s.names)))) for n, (_, s) in sheets.items()}
+    merits = {n: (*s.merit[:2], len(hints.intersection(map(fold, s.names)))) for n, (_, s) in sheets.items()}
     best = [name for name, merit in merits.items() if merit == max(merits.values())]
     if len(best) > 1:
         raise InputError(f"{source} has a table on each of the sheets {_shown(best)}. Choose one with --sheet.")
     others = [name for name in book.sheet_names if name != best[0]]
-    table = Sheet(f'{source}, sheet "{best[0]}"' if others else source, *sheets[best[0]], options)
+    stored, layout = sheets[best[0]]
+    table = Sheet(f'{source}, sheet "{best[0]}"' if others else source, layout, options, stored)
     table.advice = f" Choose another sheet with --sheet: {_shown(others)}." if others else ""
     return table
 
@@ -73,40 +77,42 @@ def _shown(names: list[str]) -> str:
     return listed(f'"{name}"' for name in names)
 
 
-def _is_stored_number(cell: Any) -> bool:
-    return isinstance(cell, float | int)
+def _cells(sheet: Any) -> list[list[Any]]:
+    """A merged cell covers each of its rows, as a group's label does."""
+    stored = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in stored[top + 1 : bottom + 1]:
+            row[left : left + 1] = stored[top][left : left + 1]
+    return stored
 
 
-def _text(cell: Any) -> str:
-    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+def _rows(stored: Iterable[list[Any]], first: int) -> Iterator[Row]:
+    for line, row in enumerate(stored, first):
+        texts = [repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
+        yield Row(line, texts, _SEPARATOR.join(texts).rstrip(_SEPARATOR).replace("\n", " "))
 
 
 class Sheet(Grid):
     line = "row"
 
-    def __init__(self, source: str, rows: list[list[Any]], layout: Layout, options: Options) -> None:
+    def __init__(self, source: str, layout: Layout, options: Options, stored: list[list[Any]]) -> None:
         super().__init__(source, layout, options)
-        self._lines = [i for i in range(layout.start, len(rows)) if any(str(cell).strip() for cell in rows[i])]
-        self._rows = [rows[i] for i in self._lines]
-        self.length = len(self._rows)
-        if not self.length:
-            raise self.no_rows()
+        rows = list(_rows(stored, 0))
+        body = list(layout.body(rows[: options.span.stop], self.where))
+        self._rows = [row.cells for row in body]
+        self._stored = [stored[row.line] for row in body]
         # A stored number says nothing of the decimal mark in those that were typed as text.
-        self.sample = [[cell for cell in row if isinstance(cell, str)] for row in self._rows[:HEAD_LINES]]
-        self.tail = [list(map(_text, row)) for row in self._rows[-TAIL_ROWS:]]
-
-    def positions(self) -> np.ndarray:
-        return np.array(self._lines) - self.layout.start
-
-    def place(self, row: int) -> str:
-        return f"{self.source}, row {self._lines[row] + 1}"
+        typed = (cell for row in self._stored[:HEAD_LINES] for cell in row if isinstance(cell, str))
+        self.proven = {cells.marks(cells.plain(cell)) for cell in typed} & {".", ","}
+        left_out = sum(row.width > 0 for row in rows) > len(body) + bool(self.layout.header)
+        self.hold([row.line for row in body], self._rows, self._rows, left_out)
 
     def cells(self, index: int) -> list[str]:
-        return [_text(row[index]) for row in self._rows]
+        return [row[index] for row in self._rows]
 
     def values(self, index: int) -> np.ndarray:
-        column = [row[index] for row in self._rows]
-        stored = [_is_stored_number(cell) for cell in column]
-        values = self.convert(["" if _is_stored_number(cell) else str(cell) for cell in column], index)
-        values[stored] = list(filter(_is_stored_number, column))
+        column = [row[index] for row in self._stored]
+        is_number = [isinstance(cell, float | int) for cell in column]
+        values = self.convert(["" if isinstance(cell, float | int) else str(cell) for cell in column], index)
+        values[is_number] = list(itertools.compress(column, is_number))
         return values

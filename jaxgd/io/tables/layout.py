@@ -1,0 +1,305 @@
+"""Where the table stands in a file, by one rule for text and for sheets.
+
+The table is the run of like rows below the line that holds the formula's names. Names and fields line up from whichever
+end fits. What stands above, between and after is not data, but a line that interrupts the run is an error.
+"""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from jaxgd.errors import InputError, counted, fold
+from jaxgd.io.tables.cells import GAP, NUMBER, TIME, WORD, kind
+
+HEAD_LINES = 1000  # the header is looked for in these: several times the longest instrument preamble
+NEAR = 12  # lines around a possible header that say whether it is one
+SPACES = " "  # as a separator, any run of spaces and tabs
+UNFIT, FROM_ONE_END, EXACT = range(3)  # how names and fields line up
+_MARK = re.compile(r"\s*(#+(?!N/A|[A-Z/0]+[!?])|//|[%!]+(?=\s))\s*")  # of a comment, which #N/A and #REF! are not
+_LABEL = re.compile(r"\s*(#[A-Z]\s|[^:=]*[:=]\s*)")  # as in "Data:  y  x"
+_RULE = "-=_+:| "
+_UNIT = re.compile(rf"\(.*\)|\[.*\]|[kmcnµμu]?([smglLAVWJNK]|Hz|Pa|mol)|min|h|%|(°|deg).*|\w+/\S+|[{_RULE}]+")
+_SLIP = re.compile(r"\W*(\d|$)")  # such as 12o or ?
+
+
+@dataclass
+class Row:
+    """One record, which begins on `line`, counted from 0."""
+
+    line: int
+    cells: list[str]
+    text: str  # as it was written
+
+    @cached_property
+    def width(self) -> int:
+        return _filled_width(self.cells)
+
+    @cached_property
+    def kinds(self) -> str:
+        """A letter for each cell's kind. A comment is all words, but a row may begin with a label such as #3."""
+        kinds = "".join(map(kind, self.cells))
+        is_comment = _MARK.match(self.text) and (re.match(r"\s*#+\s", self.text) or not _values(kinds[1:]))
+        return WORD * len(kinds) if is_comment else kinds
+
+    @property
+    def is_comment(self) -> bool:
+        return bool(_MARK.match(self.text)) and not _values(self.kinds)
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    """The number of cells without the empty ones that trailing separators leave."""
+    return next((i for i in range(len(cells), 0, -1) if cells[i - 1].strip()), 0)
+
+
+def _values(kinds: str) -> list[int]:
+    return [i for i, kind in enumerate(kinds) if kind in (NUMBER, TIME)]
+
+
+def _purity(kinds: str) -> float:
+    """Low for settings, and for lines that a wrong separator has split: both hold many words for their values."""
+    return (len(_values(kinds)) / max(len(kinds.replace(GAP, "")), 1)) ** 2
+
+
+class Run:
+    """Rows with values that follow one another: their commonest shape, and those that are like it."""
+
+    def __init__(self, rows: Sequence[Row] = ()) -> None:
+        counts = Counter(row.kinds for row in rows)
+        self.kinds = max(counts, key=lambda k: (counts[k] * _purity(k), -k.count(GAP), len(k) > 1, -len(k)), default="")
+        self.values = _values(self.kinds)
+        self.rows = list(filter(self.is_like, rows))
+        widths = [row.width for row in self.rows if len(row.cells) == len(self.kinds)]
+        self.width, self.least_width = max(widths, default=0), min(widths, default=0)
+        self.size = len(self.rows) * len(self.values) * _purity(self.kinds)
+
+    def is_like(self, row: Row) -> bool:
+        """Whether the row has a value of the run's kind, or a gap, wherever the run has values."""
+        if not self.values or len(row.cells) <= self.values[-1] or row.width > len(self.kinds):
+            return False
+        return all(row.kinds[i] in (self.kinds[i], GAP) for i in self.values) and bool(_values(row.kinds))
+
+    def includes(self, row: Row) -> bool:
+        """Whether a row at some distance is one of these."""
+        return self.is_like(row) and all(row.kinds[i] == self.kinds[i] for i in (0, self.values[0]))
+
+    def words_in(self, row: Row) -> list[int]:
+        """Where the row has a word, and not just a slip of the pen, in place of a value."""
+        texts = {
+            i: row.cells[i].strip() for i in self.values if row.kinds[i : i + 1] not in ("", GAP, NUMBER, self.kinds[i])
+        }
+        return [
+            i for i, text in texts.items() if row.kinds[i] == TIME or _UNIT.fullmatch(text) or not _SLIP.match(text)
+        ]
+
+
+class Merit(NamedTuple):
+    """Compares the layouts that different headers, separators or sheets give. The most telling comes first."""
+
+    fits: bool
+    match: tuple[bool, bool, float]  # the formula's target; a longer name, since a title may hold a, b and c; any name
+    is_split: bool  # whether the names hold no separator
+    found: int  # how many of the formula's names
+    size: float
+    is_words: bool
+    fit: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]  # one for each field
+    header: Row | None
+    run: Run
+    separator: str
+    start: int  # no line above this is data
+    merit: Merit
+    assumption: str = ""  # for the report
+
+    def body(self, rows: Iterable[Row], where: str) -> Iterator[Row]:
+        """The rows of the table. `where` is followed by a line's number in messages."""
+        fields, key = len(self.run.kinds), (self.run.values or [0])[0]
+        last: Row | None = None
+        aside: list[Row] = []
+        for row in rows:
+            is_usual = 0 < len(row.cells) == fields <= len(self.names) and row.cells[key].lstrip(" -")[:1].isdigit()
+            if last and is_usual and not aside and "#" not in row.text:  # as nearly all are, so spare them the rest
+                yield (last := row)
+            elif row.line >= self.start and row.width and not row.is_comment:
+                if last and self.header and row.cells[: row.width] == self.header.cells[: self.header.width]:
+                    raise InputError(
+                        f"{where} {row.line + 1}: a second table has the same header. Choose one with --lines."
+                    )
+                aside.append(row)
+                if self._resumes(aside, last) if last and len(aside) > 1 else self._is_row(row, last):
+                    yield from (self._checked(row, where) for row in (aside if last else [row]))
+                    last, aside = row, []
+
+    def _resumes(self, lines: list[Row], last: Row) -> bool:
+        """Whether the last of these lines goes on with the table, which makes damaged rows of the others."""
+        run, is_apart = self.run, len(lines) > 2 or lines[0].line > last.line + 1
+        if not run.includes(lines[-1]):
+            return not is_apart and self._is_row(lines[-1], last)
+        names = ({row.cells[i] for i in run.words_in(row)} for row in lines[: 2 * NEAR] if row.width <= len(run.kinds))
+        return not (self.header and is_apart and max(len(run.values), 2) in map(len, names))  # they head another table
+
+    def _is_row(self, row: Row, last: Row | None) -> bool:
+        """Whether a line at either end of the table is a row, be it damaged."""
+        run, words = self.run, self.run.words_in(row)
+        values = set(run.values).intersection(_values(row.kinds)).difference(words)
+        touches = bool(self.header) and row.line == (last.line + 1 if last else self.start)
+        if not run.values:
+            return True
+        if not self._fits(row):  # one field alone is a count or a time, with nothing measured
+            has_pair = len(row.kinds.replace(GAP, "")) > 1 or (touches and not last)
+            return bool(values and not words and has_pair and (last or self.header))
+        if not (last or self.header):
+            return bool(values) and run.values[0] not in words
+        if not (values or words):  # a remark alone in a column of text, or a row of gaps
+            return touches or row.width > 1 or row.kinds[0] == GAP or run.values[0] == 0
+        if not words or (run.values[0] not in words and row.kinds[run.values[0]] != GAP):
+            return True
+        # A label in place of the first value, such as "blank" or "Total", is not to be passed over.
+        return touches and len(values) >= len(words) and not row.cells[0].rstrip().endswith((":", "="))
+
+    def _fits(self, row: Row) -> bool:
+        fields, named = len(self.run.kinds), len(self.names)
+        # A stray separator or a decimal comma pushes a cell into a column that other rows leave empty or leave out.
+        is_shifted = len(row.cells) > fields and row.width == named > self.run.least_width
+        is_comment_column = fields < named and (NUMBER not in row.kinds[fields:] or self.separator != ",")
+        return row.width <= named and len(row.cells) >= min(fields, named) and (is_comment_column or not is_shifted)
+
+    def _checked(self, row: Row, where: str) -> Row:
+        if self._fits(row):
+            return row
+        cells, named = len(row.cells), len(self.names)
+        advice = "Look for a stray separator, or put quotes around a cell that holds one."
+        if cells < min(named, len(self.run.kinds)):
+            advice = f'It ends before column "{self.names[cells]}". Write NA for a gap, or begin a note with "# ".'
+        raise InputError(
+            f"{where} {row.line + 1}: ragged row: it has {counted(cells, 'field')}, but the table has "
+            f"{counted(named, 'column')}. {advice} To leave out lines, name those to read with --lines."
+        )
+
+
+def find_layout(rows: Iterable[Row], separator: str, hints: Sequence[str], named: bool, first: int) -> Layout:
+    """The best reading of these rows, with data from line `first` on. `named` says that the user gives the names."""
+    rows = [row for row in rows if row.width]
+    hints = [] if named else [fold(hint) for hint in hints]
+    lines = [row for row in rows if row.line >= first and not row.is_comment]
+    runs = [
+        Run(list(group))
+        for has_values, group in itertools.groupby(lines, lambda row: bool(_values(row.kinds)))
+        if has_values
+    ]
+    bare = _without_header(max(runs, key=lambda run: run.size, default=Run()), separator, hints, first)
+    ranked = []
+    for at, row in enumerate(rows if runs else rows[:NEAR]):
+        run = next((run for run in runs if run.rows[-1].line > row.line), Run())
+        if _values(row.kinds) and (not run.words_in(row) or (named and NUMBER in row.kinds)):
+            continue
+        above, below = rows[max(at - NEAR, 0) : at], rows[at + 1 : at + NEAR]
+        is_inside = any(run.includes(other) for other in above if other.line >= first) if run.rows else bool(runs)
+        for layout in _with_header(row, run, separator, hints, first):
+            if not _is_title(layout, below, bare) and (layout.merit.match[2] or not is_inside):
+                tie = not _is_units(row, above), len(set(layout.names) - {""}), at if runs else -at
+                ranked.append(((layout.merit[:4], not is_inside, layout.merit[4:], tie), layout))
+    best = max(ranked, key=lambda pair: pair[0], default=((), bare))[1]
+    # A header that fits no row is still the header if the formula names its columns: the rows are then ragged.
+    is_last_resort = not (named or any(bare.names)) and len(best.names) > 1
+    return best if best.merit.match[2] or is_last_resort or best.merit >= bare.merit or not runs else bare
+
+
+def _without_header(run: Run, separator: str, hints: list[str], first: int) -> Layout:
+    """Two columns are x and y. So are the first two of three between spaces, as in gnuplot, if they are asked for."""
+    has_errors = separator == SPACES and run.kinds == NUMBER * 3
+    asked = bool({"x", "y"} & set(hints)) and (has_errors or run.kinds.strip(GAP) in (NUMBER * 2, TIME + NUMBER))
+    known = dict(zip(run.values if asked else (0, 1) if run.width == 2 else (), ("x", "y", "column3"), strict=False))
+    merit = Merit(bool(run.rows), (False, False, asked / 2), True, 0, run.size, False, EXACT)
+    assumption = "With no header, the first two columns were taken as x and y." if asked and has_errors else ""
+    return Layout([known.get(i, "") for i in range(run.width)], None, run, separator, first, merit, assumption)
+
+
+def _with_header(row: Row, run: Run, separator: str, hints: list[str], first: int) -> Iterator[Layout]:
+    start = max(row.line + row.text.count("\n", 0, -1) + 1, first)
+    for spelling in _spellings(row, separator, hints):
+        names, fit = _lined_up(spelling, run, separator)
+        found = set(map(fold, names)).intersection(hints)
+        match = bool(hints) and hints[0] in found, any(len(name) > 2 for name in found), bool(found)
+        is_split = len(names) > 1 or not re.search(r"[,;\t|]", names[0])
+        merit = Merit(fit > UNFIT, match, is_split, len(found) * (fit == EXACT), run.size, NUMBER not in row.kinds, fit)
+        end = "left" if names[0] == spelling[0] else "right"
+        assumption = f"The names were lined up with the fields from the {end}." if fit == FROM_ONE_END else ""
+        yield Layout(names, row, run, separator, start, merit, assumption)
+
+
+def _is_title(layout: Layout, below: list[Row], bare: Layout) -> bool:
+    """Whether what could be a header is rather an equation, a setting or a remark."""
+    row, merit, is_xy_asked = layout.header, layout.merit, bool(bare.merit.match[2])
+    if row is None or "=" in layout.names or not layout.run.rows:
+        return "=" in layout.names
+    if merit.match[2]:
+        return is_xy_asked and not merit.fits and " ".join(layout.names).count(" ") > len(bare.names)
+    between = [other for other in below if other.line < layout.run.rows[0].line]
+    is_apart = any(len(other.cells) < len(layout.names) and other.text.strip(_RULE + "\r\n") for other in between)
+    if (
+        NUMBER in row.kinds
+        and (between or row.cells[0].endswith(":"))
+        or row.is_comment
+        and (is_xy_asked or not merit.fits)
+    ):
+        return True
+    is_setting = NUMBER in row.kinds or ":" in row.text or row.line < bare.start
+    return (any(bare.names) and is_apart) or (is_xy_asked and is_setting)
+
+
+def _is_units(row: Row, above: list[Row]) -> bool:
+    texts = [cell.strip() for cell in row.cells if cell.strip()]
+    units = sum(bool(_UNIT.fullmatch(text)) for text in texts)
+    return units == len(texts) or (units > 1 and any(other.width == row.width for other in above[-1:]))
+
+
+def _spellings(row: Row, separator: str, hints: list[str]) -> Iterator[list[str]]:
+    """The ways to read a line as names, likeliest first: without a label or a comment's mark, or split otherwise."""
+    first, *rest = row.cells
+    if (mark := _MARK.match(first + " ")) and fold(first) not in hints:
+        first = first[mark.end() :].strip('"')
+    if rest and (_LABEL.fullmatch(first) or (mark and not first)):
+        yield rest
+    yield [first or row.cells[0], *rest]
+    if separator == SPACES or row.width == 1:
+        text = row.text if rest else row.cells[0]
+        for prefix in _MARK.match(text), _LABEL.match(text):
+            for gap in r"\s{2,}|\t", r"\s+(?![\s(\[])", r"\s*[,;]\s*":
+                if len(names := re.split(gap, text[prefix.end() if prefix else 0 :].strip())) > 1:
+                    yield [name.strip('"') for name in names]
+
+
+def _lined_up(names: list[str], run: Run, separator: str) -> tuple[list[str], int]:
+    """A name for each field, and how well they fit."""
+    named, fields = _filled_width(names), len(run.kinds)
+    if 0 < run.width <= len(names) and 0 < named <= fields and (named > 1 or run.width == 1):
+        return names[: max(named, run.width)], EXACT
+    names = names[: named or 1]
+    if named > fields > 1 and separator != SPACES:  # between spaces, one name may be two words
+        return names, FROM_ONE_END
+    if run.width == named + 1 > 2:
+        labels = [row.cells[0].strip() for row in run.rows]
+        if _are_row_names(labels, run, separator):
+            return ["", *names], FROM_ONE_END
+        if run.kinds[named] != NUMBER and not all(map(str.isdigit, labels)) and separator != SPACES:
+            return [*names, ""], FROM_ONE_END
+    return names, UNFIT
+
+
+def _are_row_names(labels: list[str], run: Run, separator: str) -> bool:
+    """Whether the first fields only name their rows, as R and pandas write them, or only indent them."""
+    text = run.rows[0].text.lstrip()
+    # Between commas, whole numbers may be the two halves of a decimal.
+    if len(set(labels)) < len(labels) or (separator == "," and not any("." in row.text for row in run.rows)):
+        return not any(labels)
+    counts = any(labels == [str(i) for i in range(start, start + len(labels))] for start in (0, 1))
+    is_quoted = text.startswith('"') and labels[0].isdigit()
+    return run.kinds[0] in (WORD, GAP) or is_quoted or (counts and run.kinds[run.width - 1] == NUMBER)
