@@ -117,7 +117,9 @@ def test_e_is_not_fitted_as_the_base_of_a_power_unless_it_is_declared(body):
 def test_the_limits_allow_forty_peaks_and_refuse_what_would_not_compile():
     peaks = " + ".join(f"a{i}/(s{i}*sqrt(2*pi))*exp(-(x - m{i})**2/(2*s{i}**2))" for i in range(40))
     assert len(bound(f"{peaks} + k*x + b").parameters) == 122
-    for text in ("a" + "*x" * 4000, "+".join(f"a{i}*x" for i in range(300)), "+".join(["voigt(x)"] * 45)):
+    assert len(bound("+".join(["voigt(x)"] * 30)).parameters) == 120
+    product = "*".join(f"(x + a{i})" for i in range(150))
+    for text in (product, "a" + "*x" * 4000, "+".join(f"a{i}*x" for i in range(300)), "+".join(["voigt(x)"] * 45)):
         with pytest.raises(InputError, match="limit"):
             bound(text)
 

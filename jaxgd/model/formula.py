@@ -14,9 +14,12 @@ MAX_LENGTH = 10_000
 MAX_DEPTH = 100
 # Compiling takes about a second for 200 operations. This many hold 40 Gaussians, written out with their areas.
 MAX_OPERATIONS = 800
+# XLA compiles an operation again for each name beneath it, unless it is a sum. A long product would take minutes.
+MAX_LINKS = 4_000
 # What takes as long to compile as this many plain operations.
-COSTS = {"gaussian": 10, "lorentzian": 10, "pseudo_voigt": 18, "voigt": 30, "emg": 30}
+COSTS = {"gaussian": 10, "lorentzian": 10, "pseudo_voigt": 18, "voigt": 25, "emg": 25}
 COSTS |= dict.fromkeys("j0 j1 erfcx i0e gamma gammaln lgamma".split(), 15)
+COSTS |= dict.fromkeys("hypot logaddexp mod sinc ndtr".split(), 4)
 
 # Each binary operator's precedence. Powers bind tighter than a sign, and to the right.
 BINARY = {
@@ -123,12 +126,25 @@ def parse(text: str) -> Formula:
     if parser.token.kind != "end":
         missing = parser.token.kind != "symbol" or parser.token.value == "("
         parser.fail("an operator such as * is missing here" if missing else f'"{parser.token.value}" is out of place')
-    if (size := sum(COSTS.get(step.value, 1) for step in target + body if step.operation)) > MAX_OPERATIONS:
-        raise InputError(
-            f"The formula is as long as {size:,} plain operations, and the limit is {MAX_OPERATIONS:,}. "
-            "Use a function, with an array for the parameters of like terms."
-        )
+    _require_short(body)
     return Formula(text, target, body, names_in(target + body), frozenset(parser.quoted), parser.own)
+
+
+def _require_short(body: Expression) -> None:
+    operations = links = 0
+    beneath: list[set[str]] = []
+    for step in body:
+        operands = [beneath.pop() for _ in range(step.operands)]
+        beneath.append({step.value} if step.kind == "name" else set().union(*operands))
+        cost = COSTS.get(step.value, 1) if step.operation else 0
+        operations += cost
+        links += 0 if step.operation in SIGNS else cost * len(beneath[-1])
+    for size, limit, what in (operations, MAX_OPERATIONS, "operations"), (links, MAX_LINKS, "steps of the chain rule"):
+        if size > limit:
+            raise InputError(
+                f"The formula counts as {size:,} {what}, and the limit is {limit:,}. "
+                "Use a function, with an array for the parameters of like terms."
+            )
 
 
 class _Token(NamedTuple):
