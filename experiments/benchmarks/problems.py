@@ -175,8 +175,12 @@ def generate(family, seed):
     count = int(random.integers(70, 250))
     unit = np.linspace(0, 1, count) if random.random() < 0.6 else np.sort(random.random(count))
     x = frame.origin + frame.span * (1e-4 ** (1 - unit) if spacing == "logarithmic" else unit)
-    truth = draw(frame)
-    code = compile(formula, family, "eval")
+    return solved_from(formula, x, draw(frame), random, frame.between(0.002, 0.06))
+
+
+def solved_from(formula, x, truth, random, level):
+    """The problem with noise of this part of the curve's range."""
+    code = compile(formula, "formula", "eval")
 
     def curve(values):
         return eval(code, NAMES | {"x": x} | dict(zip(truth, values, strict=True)))
@@ -184,8 +188,8 @@ def generate(family, seed):
     start = np.array(list(truth.values()))
     with np.errstate(all="ignore"):
         clean = curve(start)
-        noise = np.ptp(clean) * frame.between(0.002, 0.06)
-        y = clean + noise * random.normal(size=count)
+        noise = np.ptp(clean) * level
+        y = clean + noise * random.normal(size=len(x))
         # Each parameter in units of the change that moves the curve by the noise.
         nudges = np.diag(np.abs(start) * 1e-11)
         units = np.array(

@@ -50,7 +50,9 @@ _OVER_ROWS: dict[str, Callable[[Any], Any]] = {
 _UNCHANGED = ("convert_element_type", "broadcast_in_dim", "reshape", "squeeze", "copy", "copy_p", "transpose")
 _LINEAR = ("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "slice", "concatenate", "pad", "rev", "stack")
 _BILINEAR = ("mul", "dot_general", "conv_general_dilated")
-_FAMILIES = (("add", "sub", "neg"), ("mul", "div"))  # an operation, and then its inverses
+# An operation, and then its inverses.
+_SUM: tuple[str, ...] = ("add", "sub", "neg")
+_PRODUCT: tuple[str, ...] = ("mul", "div")
 
 
 class Node(NamedTuple):
@@ -61,11 +63,19 @@ class Node(NamedTuple):
     has_data: bool
 
 
+class Operand(NamedTuple):
+    """Of a sum or a product."""
+
+    shape: int  # equal for those that differ only in their parameters
+    sign: int  # -1 if it is subtracted, or divided by
+    node: int
+    places: tuple[int, ...]
+
+
 class LikeTerms(NamedTuple):
     places: np.ndarray  # (terms, parameters that each has to itself), fixed ones included
-    nodes: tuple[int, ...]  # each term
+    first: list[Operand]  # what the first term consists of
     whole: int  # the node of their sum or product
-    sign: int  # -1 if they are subtracted, or divided by
 
 
 class Graph:
@@ -107,6 +117,12 @@ class Graph:
         picks = source is not None and source.op in ("parameter", "column") and op in ("slice", "unstack")
         if source and picks and (picked := self._pick(source, shape, eqn)):
             return picked
+        if source and op in ("slice", "unstack") and (picked := self._unstack(source, shape, eqn)):
+            return picked
+        if op in ("stack", "concatenate"):
+            return [
+                self._add(op, inputs, (eqn.outvars[0].aval.shape, eqn.params.get("axis", eqn.params.get("dimension"))))
+            ]
         if op == "integer_pow":
             return [self._add(op, inputs, eqn.params["y"])]
         plain = op in NUMPY or (op in _OVER_ROWS and len(shape) == 1)
@@ -125,11 +141,21 @@ class Graph:
             return [self._add("column", (), (source.value[0], place)) for place in places]
         return []
 
-    def ancestry(self, index: int, without: int | None = None) -> list[int]:
-        """The node and all that it is computed from, in order. The node `without` counts as given."""
+    def _unstack(self, source: Node, shape: tuple[int, ...], eqn: Any) -> list[int]:
+        """The operands of a stack that is taken apart again, as by ``x, y = X``."""
+        stacked, axis = source.value if source.op in ("stack", "concatenate") else (None, 0)
+        if stacked != shape or shape[axis] != len(source.inputs):
+            return []
+        if eqn.primitive.name == "unstack":
+            return list(source.inputs) if eqn.params["axis"] == axis else []
+        single = eqn.outvars[0].aval.shape == (*shape[:axis], 1, *shape[axis + 1 :])
+        return [source.inputs[eqn.params["start_indices"][axis]]] if single else []
+
+    def ancestry(self, index: int, given: Sequence[int] = ()) -> list[int]:
+        """The node and all that it is computed from, in order, not looking below the nodes that are `given`."""
         needed = {index}
         for other in range(index, -1, -1):
-            if other in needed and other != without:
+            if other in needed and other not in given:
                 needed.update(self.nodes[other].inputs)
         return sorted(needed)
 
@@ -178,29 +204,29 @@ class Graph:
     @functools.cached_property
     def like_terms(self) -> list[LikeTerms]:
         """Each set of terms of one sum, or factors of one product, that differ only in parameters of their own."""
-        shapes, groups = self._shapes(), collections.defaultdict(list)
-        uses = collections.Counter(
-            place for index in shapes if self.nodes[index].op == "parameter" for place in self.nodes[index].value
-        )
+        shapes, wholes, found = self._shapes(), collections.defaultdict(list), []
         for index, (shape, places) in shapes.items():
-            root, sign = self._whole(index)
-            if root != index and places and self.nodes[index].has_data:
-                outside = [self.nodes[other] for other in self.ancestry(self.output, without=index)]
+            whole, sign = self._whole(index)
+            if whole != index and places and self.nodes[index].has_data:
+                wholes[whole].append(Operand(shape, sign, index, places))
+        for whole, operands in wholes.items():
+            groups = collections.defaultdict(list)
+            for term in _linked(operands) if len(operands) > 1 else ():
+                places = list(dict.fromkeys(place for operand in term for place in operand.places))
+                outside = map(self.nodes.__getitem__, self.ancestry(self.output, [operand.node for operand in term]))
                 shared = {place for node in outside if node.op == "parameter" for place in node.value}
-                own = [place for place in places if place not in shared and uses[place] == 1]
-                pattern = tuple(None if place in own else place for place in places)
-                groups[root, sign, shape, pattern].append((own, index))
-        return [
-            LikeTerms(np.array([own for own, _ in terms]), tuple(index for _, index in terms), root, sign)
-            for (root, sign, _, pattern), terms in zip(groups, map(sorted, groups.values()), strict=True)
-            if len(terms) > 1 and None in pattern
-        ]
+                wiring = tuple((part.shape, part.sign, *map(places.index, part.places)) for part in term)
+                if own := [place for place in places if place not in shared]:
+                    groups[wiring, tuple(place if place in shared else None for place in places)].append((own, term))
+            for terms in (sorted(terms) for terms in groups.values() if len(terms) > 1):
+                found.append(LikeTerms(np.array([own for own, _ in terms]), terms[0][1], whole))
+        return found
 
     def _whole(self, index: int) -> tuple[int, int]:
         """The largest sum or product of which the node is one operand, and -1 if that subtracts or divides by it."""
-        sign, users = 1, self.users[index]
-        family: tuple[str, ...] = next((ops for ops in _FAMILIES if len(users) == 1 and self.nodes[users[0]].op in ops), ())
-        if self.nodes[index].op in family[:2]:
+        sign, used_by = 1, [self.nodes[user].op for user in self.users[index]]
+        family = _SUM if used_by and used_by[0] in _SUM else _PRODUCT
+        if self.nodes[index].op in family and len(used_by) == 1:
             return index, sign
         while len(self.users[index]) == 1 and (user := self.nodes[self.users[index][0]]).op in family:
             if user.inputs.count(index) > 1:
@@ -273,3 +299,18 @@ def compute(node: Node, inputs: list[Any]) -> Any:
     if node.op == "integer_pow":
         return np.asarray(inputs[0], float) ** node.value
     return np.asarray(NUMPY[node.op](*inputs), float) if node.op in NUMPY else np.float64(np.nan)
+
+
+def _linked(operands: list[Operand]) -> list[list[Operand]]:
+    """Operands that share a parameter are one term, as a sine and a cosine are, unless all of their shape share it."""
+    common: dict[int, set[int]] = {}
+    for shape, count in collections.Counter(operand.shape for operand in operands).items():
+        alike = [set(operand.places) for operand in operands if operand.shape == shape]
+        common[shape] = set.intersection(*alike) if count > 1 else set()
+    everywhere = set().union(*common.values())
+    terms: list[list[Operand]] = []
+    for operand in operands:
+        own = set(operand.places) - everywhere
+        joined = [term for term in terms if any(own.intersection(part.places) for part in term)]
+        terms = [term for term in terms if term not in joined] + [sorted(itertools.chain([operand], *joined))]
+    return terms

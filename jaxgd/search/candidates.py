@@ -29,15 +29,21 @@ class Draws:
 
     def draw(self, kept: np.ndarray | None = None) -> np.ndarray:
         """(curves, candidates, parameters). Whatever in `kept` is not NaN stays as it is."""
+        size = self.problem.model.size
+        kept = np.full(size, np.nan) if kept is None else kept
+        missing = np.isnan(kept).reshape(-1, size).any(axis=0)
+        for place in np.flatnonzero(~missing & ~self.problem.model.linear):
+            self.params[place] = kept[..., place]
         with np.errstate(all="ignore"):
-            for site in sites_of(self.problem.model):
-                values = self._one(site)
-                if kept is not None:
-                    values = np.where(np.isnan(kept[..., site.place]), values, kept[..., site.place])
-                self.params[site.place] = values
-                if kept is not None and site.kind == "shift" and site.leader == site.place:
-                    self._move_anchor(site, ~np.isnan(kept[..., site.place]))
-        return np.stack([np.broadcast_to(w, self.shape) for w in self.params[: self.problem.model.size]], axis=-1)
+            sites = sites_of(self.problem.model)
+            leaders = {site.leader for site in sites if missing[site.place]}
+            for site in sites:
+                given = ~np.isnan(kept[..., site.place])
+                if missing[site.place]:
+                    self.params[site.place] = np.where(given, kept[..., site.place], self._one(site))
+                if site.kind == "shift" and site.place in leaders and given.any():
+                    self._move_anchor(site, given)
+        return np.stack([np.broadcast_to(w, self.shape) for w in self.params[:size]], axis=-1)
 
     def _one(self, site: Site) -> np.ndarray:
         low, high = self.problem.low[site.place], self.problem.high[site.place]
