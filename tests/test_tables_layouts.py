@@ -56,6 +56,11 @@ LAYOUTS = {
     "a table before it": ("Peak,Height\n1,2\n3,4\n\nu,v\n", "{u},{v}", ""),
     "settings with its names": ("Channel,u,v\nGain,1,2\nOffset,0,0\n\nt,u,v\n", "{i},{u},{v}", ""),
     "settings below the header": ("t,u,v\nUnit,V,V\nRange:,10,10\n\n", "{i},{u},{v}", ""),
+    "several settings below it": ("u,v\nGain,10\nOffset,0\n", "{u},{v}", "Min,3\nPoints,4\n"),
+    "results in the margin": (",u,v\n", ",{u},{v}", "\nSlope,1.9,0.3\n"),
+    "a label in the first cell": ("Definition=u, v, n\n", "{u},{v},{i}", "</Segment>\n"),
+    "a mark before each name": ("#u\t\t#v\n", "{u}\t{v}", ""),
+    "no header, a column of settings": ("".join(f"{i}\n" for i in range(20)) + "DATA\n", "{u}\t{v}", ""),
     "no header, markers": ("Lamp file\nPixels: 4\n>>Begin Data<<\n", "{u}\t{v}", ">>End Data<<\n"),
     "no header, settings": (
         "XUNITS\tNM\nYUNITS\tABS\nFIRST\t0.25\nXYDATA\n",
@@ -111,6 +116,21 @@ def test_a_damaged_row_at_either_end_is_not_passed_over(tmp_path, form, row):
 def test_a_code_in_an_unused_column_does_not_make_a_header_of_the_first_row(tmp_path):
     (path := tmp_path / "run.txt").write_text('"u" "v" "sex"\n' + rows('"rat {i}" {u} {v} 1').replace("5 1", "5 ?", 1))
     assert read_table(path)["v"].tolist() == V
+
+
+def test_a_column_that_no_row_reaches_is_refused(tmp_path):
+    (path := tmp_path / "run.txt").write_text("Data,u,v\n" + rows("{u},{v}"))
+    with pytest.raises(InputError, match='line 1: the rows end before column "v".*--names'):
+        read_table(path, columns=["u", "v"])
+    assert read_table(path, names="u,v")["v"].tolist() == V
+
+
+def test_labels_among_the_numbers_of_an_unused_column_cost_no_row(tmp_path):
+    (path := tmp_path / "run.txt").write_text(
+        "id,u,v\nblank,1,2\nctrl,1,2\n" + rows("{i},{u},{v}", 3) + "QC,1,2\nstd,1,2\n"
+    )
+    for columns in ["u", "v"], None:
+        assert read_table(path, columns=columns)["v"].tolist() == [2, 2, *V * 3, 2, 2]
 
 
 def test_a_plain_file_has_no_note(tmp_path):

@@ -116,6 +116,8 @@ REFUSED = {
     "two unclosed quotes": (NOTES.format('"a', '"b'), "line 2: unclosed quote"),
     "ditto marks": (NOTES.format('"', '"'), "line 2: unclosed quote"),
     "labelled total": ("n,x,y\na,1,2\nb,2,5\nTotal:,3,7\n", "line 4.*totals row"),
+    "labelled mean": ("n,x,y\na,1,2\nb,2,5\nc,4,6\nSD,1.5,2.1\nAverage,2.33,4.33\n", "line 6.*totals row"),
+    "extremes": ("n,x,y\na,1,2\nb,2,5\n\nMin,1,2\nMax,2,5\n", "line 5.*totals row"),
     "bare total": (CLEAN + "1237.75,36.9\n", "line 5.*totals row"),
     "subtotals": ("n,x,y\n" + "a,1,2\nb,2,5\nTotal,3,7\n" * 2, "line 4.*totals row"),
     "duplicate": ("x,y,y\n1,2,3\n", 'line 1: duplicate column "y": columns 2 and 3'),

@@ -17,11 +17,11 @@ _WIDE = re.compile("[\u00a0\u2009\u202f\u3000\uff01-\uff5e]")  # not all of NFKC
 _OTHER = {".": ",", ",": "."}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY = re.compile(r"(?!\d\d?\W\d\d?\W\d\b)(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?=$|[ t]|, )")
-_DATE = re.compile(
-    rf"{_DAY.pattern}|\d{{4}}[-/]\d\d$|(?:[a-z]{{3,9}},? )?(?:\d\d?[-./ ]+{_MONTH}[-./, ]+\d\d|{_MONTH}[-., ]+"
-    r"(?:\d\d?\w*,? (?:[\d:]+ )?)?\d{4})"
-)
+_NAMED_DAY = rf"\d\d?[-./ ]+{_MONTH}[-./, ]+\d\d(?:\d\d)?|{_MONTH}[-., ]+(?:\d\d?\w*,? (?:[\d:]+ )?)?\d{{4}}"
+_CLOCK = r"[ t,]+\d\d?:[\d:.,]+(?: ?(?:[a-z]{1,4}|[+-][\d:]{2,5})){0,3}"  # with AM or PM, and a zone
+_DATE = re.compile(rf"(?:{_DAY.pattern}|\d{{4}}[-/]\d\d|(?:[a-z]{{3,9}},? )?(?:{_NAMED_DAY}))(?:{_CLOCK})?$")
 _DURATION = re.compile(r"-?(\d+ days?,? )?\d+(:\d\d){1,2}([.,]\d+)?( ?[ap]m)?$|\d+ days$")
+_FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")  # the last is 20 times slower
 _FULL_DAY = np.timedelta64(24, "h")
 _CENTURY_TURN = 69  # as in strptime, 68 is 2068 and 69 is 1969
 
@@ -157,7 +157,7 @@ def _dates(texts: list[str], dates: str | None, first: int) -> list[np.ndarray]:
     """The column under each order of day, month and year that it could have."""
     day = _DAY.match(texts[first])
     orders = ["ymd"] if not day or len(day[1]) == 4 else [dates] if dates in ORDERS else ORDERS[: 3 - len(day[4]) // 4]
-    readings = [_parsed([_year_first(text, order) for text in texts], ["ISO8601", "mixed"]) for order in orders]
+    readings = [_parsed([_year_first(text, order) for text in texts], _FORMATS) for order in orders]
     spans = [np.ptp(reading[~np.isnat(reading)].view(np.int64)) for reading in readings if not np.isnat(reading[first])]
     # 13/01/24 and 14/01/24 are two days in a row, and not days of 2013 and 2014.
     return readings[:2] if len(spans) > 1 and spans[-1] >= min(spans[:-1]) else readings
@@ -178,7 +178,7 @@ def _durations(texts: list[str], dates: str | None, first: int) -> np.ndarray:
 
     texts = [text.replace(", ", " ").replace(",", ".") if _DURATION.match(text) else "" for text in texts]
     if texts[first].endswith("m"):
-        clock = _parsed([f"1970-01-01 {text}" if text else "" for text in texts], ["mixed"])
+        clock = _parsed([f"1970-01-01 {text.upper()}" if text else "" for text in texts], _FORMATS)
         return _past_midnight(clock - np.datetime64(0, "D"), first)
     # A workbook or a stopwatch leaves out the hours, never the seconds, beside 1:02:03 or in 2:03.5.
     is_minutes = (dates or "").startswith("%M") or any(text.count(":") == 2 or "." in text for text in texts)

@@ -138,7 +138,13 @@ class Grid(Table):
 
     def column_at(self, index: int) -> np.ndarray:
         self._refuse_totals()
-        if cells.are_times([row[index] for row in self.edges.values() if index < len(row)], self.dates):
+        sample = [row[index] for row in self.edges.values() if index < len(row)]
+        if not sample and self.options.hints:
+            raise InputError(
+                f'{self.header_place()}: the rows end before column "{self.names[index]}". '
+                "If the names do not stand above their columns, give them with --names."
+            )
+        if cells.are_times(sample, self.dates):
             return self.converted(index, cells.times, self.cells(index), self.dates)
         values = self.values(index)
         last = len(values) - 1
@@ -223,18 +229,19 @@ class Grid(Table):
         for word in dict.fromkeys(labels.values()):
             rows = [row for row in labels if labels[row] == word]
             # A grand total leads its row. It may keep a column such as the year, and cover rows that are not shown.
-            is_grand = rows in ([0], [len(self.lines) - 1]) and next(filter(None, words[rows[0]])) == word
-            if all(self._bears_out(row, list(labels), bool(_SUM.fullmatch(word)), is_grand) for row in rows[:2]):
+            leads = bool(_SUM.fullmatch(word)) and next(filter(None, words[rows[0]])) == word
+            is_grand = leads and rows in ([0], [len(self.lines) - 1])
+            if all(self._bears_out(word, row, list(labels), is_grand) for row in rows[:2]):
                 return rows[0], word
         return None
 
-    def _bears_out(self, row: int, labelled: list[int], is_sum: bool, is_grand: bool) -> bool:
-        """Whether the row holds the sums or the means of the rows since the last such one, or of all the others."""
+    def _bears_out(self, word: str, row: int, labelled: list[int], is_grand: bool) -> bool:
+        """Whether the row summarises the rows since the last such one, or all the others."""
         start = max((other + 1 for other in labelled if other < row), default=0)
-        columns, is_grand = self._numbers_in(row), is_grand and is_sum
+        columns = self._numbers_in(row)
         agree = (
             any(
-                _summarises(values[row], part, is_sum, is_grand)
+                _summarises(word, values[row], part, is_grand)
                 for part in (values[start:row], np.delete(values, labelled))
             )
             for values in map(self._readable, columns)
@@ -248,11 +255,13 @@ class Grid(Table):
         )
 
 
-def _summarises(value: float, part: np.ndarray, is_sum: bool, may_exceed: bool) -> bool:
+def _summarises(word: str, value: float, part: np.ndarray, may_exceed: bool) -> bool:
     if len(part := part[np.isfinite(part)]) < 2:
         return False
     with np.errstate(all="ignore"):
-        excess = value - (part.sum() if is_sum else part.mean())
+        excess = value - (
+            part.sum() if _SUM.fullmatch(word) else {"min": part.min, "max": part.max}.get(word[:3], part.mean)()
+        )
         return bool(
             abs(excess) <= ROUNDING * abs(value) + CLOSE * part.std() or (may_exceed and excess > 0 < part.min())
         )

@@ -15,11 +15,11 @@ from typing import NamedTuple
 from jaxgd.errors import InputError, counted, fold
 from jaxgd.io.tables.cells import GAP, NUMBER, TIME, WORD, kind
 
-HEAD_LINES = 1000  # the header is looked for in these: several times the longest instrument preamble
+HEAD_LINES = 500  # the header is looked for in these: several times the longest instrument preamble
 NEAR = 12  # lines around a possible header that say whether it is one
 SPACES = " "  # as a separator, any run of spaces and tabs
 UNFIT, FROM_ONE_END, EXACT = range(3)  # how names and fields line up
-_MARK = re.compile(r"\s*(#+(?!N/A|[A-Z/0]+[!?])|//|[%!]+(?=\s))\s*")  # of a comment, which #N/A and #REF! are not
+_MARK = re.compile(r"\s*(#+(?!N/A|[A-Z/0]+[!?]|\d+\b)|//|[%!]+(?=\s))\s*")  # of a comment, unlike #N/A, #REF! and #3
 _LABEL = re.compile(r"\s*(#[A-Z]\s|[^:=]*[:=]\s*)")  # as in "Data:  y  x"
 _RULE = "-=_+:| "
 _UNIT = re.compile(rf"\(.*\)|\[.*\]|[kmcnµμu]?([smglLAVWJNK]|Hz|Pa|mol)|min|h|%|(°|deg).*|\w+/\S+|[{_RULE}]+")
@@ -40,10 +40,17 @@ class Row:
 
     @cached_property
     def kinds(self) -> str:
-        """A letter for each cell's kind. A comment is all words, but a row may begin with a label such as #3."""
+        """A letter for each cell's kind. A comment is all words, but a row may begin with a label such as #A1."""
         kinds = "".join(map(kind, self.cells))
         is_comment = _MARK.match(self.text) and (re.match(r"\s*#+\s", self.text) or not _values(kinds[1:]))
         return WORD * len(kinds) if is_comment else kinds
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether it has NA or the like, and no value."""
+        return any(
+            kind == GAP and cell.strip() for kind, cell in zip(self.kinds, self.cells, strict=True)
+        ) and not _values(self.kinds)
 
     @property
     def is_comment(self) -> bool:
@@ -67,14 +74,14 @@ def _purity(kinds: str) -> float:
 class Run:
     """Rows with values that follow one another: their commonest shape, and those that are like it."""
 
-    def __init__(self, rows: Sequence[Row] = ()) -> None:
+    def __init__(self, rows: Sequence[Row] = (), everywhere: Sequence[Row] = ()) -> None:
         counts = Counter(row.kinds for row in rows)
         self.kinds = max(counts, key=lambda k: (counts[k] * _purity(k), -k.count(GAP), len(k) > 1, -len(k)), default="")
         self.values = _values(self.kinds)
         self.rows = list(filter(self.is_like, rows))
         widths = [row.width for row in self.rows if len(row.cells) == len(self.kinds)]
         self.width, self.least_width = max(widths, default=0), min(widths, default=0)
-        self.size = len(self.rows) * len(self.values) * _purity(self.kinds)
+        self.size = sum(map(self.is_like, everywhere)) * len(_values(self.kinds)) * _purity(self.kinds)
 
     def is_like(self, row: Row) -> bool:
         """Whether the row has a value of the run's kind, or a gap, wherever the run has values."""
@@ -84,7 +91,9 @@ class Run:
 
     def includes(self, row: Row) -> bool:
         """Whether a row at some distance is one of these."""
-        return self.is_like(row) and all(row.kinds[i] == self.kinds[i] for i in (0, self.values[0]))
+        return self.is_like(row) and all(
+            row.kinds[i] == self.kinds[i] for i in (0, self.values[0]) if i in self.values or self.kinds[i] == GAP
+        )
 
     def words_in(self, row: Row) -> list[int]:
         """Where the row has a word, and not just a slip of the pen, in place of a value."""
@@ -117,39 +126,57 @@ class Layout:
     start: int  # no line above this is data
     merit: Merit
     assumption: str = ""  # for the report
+    used: frozenset[int] = frozenset()  # the columns that the formula names
 
     def body(self, rows: Iterable[Row], where: str) -> Iterator[Row]:
         """The rows of the table. `where` is followed by a line's number in messages."""
-        fields, key = len(self.run.kinds), (self.run.values or [0])[0]
         last: Row | None = None
-        aside: list[Row] = []
-        for row in rows:
-            is_usual = 0 < len(row.cells) == fields <= len(self.names) and row.cells[key].lstrip(" -")[:1].isdigit()
-            if last and is_usual and not aside and "#" not in row.text:  # as nearly all are, so spare them the rest
+        aside: list[Row] = []  # the lines since `last`: damaged rows if the table goes on, and otherwise not data
+        for row in (rest := iter(rows)):
+            if last and row.line == last.line + 1 and self._is_usual(row):
                 yield (last := row)
-            elif row.line >= self.start and row.width and not row.is_comment:
-                if last and self.header and row.cells[: row.width] == self.header.cells[: self.header.width]:
-                    raise InputError(
-                        f"{where} {row.line + 1}: a second table has the same header. Choose one with --lines."
-                    )
+            elif row.line < self.start or not row.width or row.is_comment:
+                continue
+            elif not self._goes_on(row, aside, last):
                 aside.append(row)
-                if self._resumes(aside, last) if last and len(aside) > 1 else self._is_row(row, last):
-                    yield from (self._checked(row, where) for row in (aside if last else [row]))
-                    last, aside = row, []
+            elif last and self._heads_another(aside, last):
+                break
+            else:
+                kept = aside if last else self._labelled(aside[::-1], row)[::-1]
+                self._refuse_second_header(kept, where)
+                yield from (self._checked(row, where) for row in (*kept, row))
+                last, aside = row, []
+        if last:
+            self._refuse_second_header(itertools.chain(aside, rest), where)
+            yield from self._labelled(aside, last)
 
-    def _resumes(self, lines: list[Row], last: Row) -> bool:
-        """Whether the last of these lines goes on with the table, which makes damaged rows of the others."""
-        run, is_apart = self.run, len(lines) > 2 or lines[0].line > last.line + 1
-        if not run.includes(lines[-1]):
-            return not is_apart and self._is_row(lines[-1], last)
-        names = ({row.cells[i] for i in run.words_in(row)} for row in lines[: 2 * NEAR] if row.width <= len(run.kinds))
-        return not (self.header and is_apart and max(len(run.values), 2) in map(len, names))  # they head another table
+    def _is_usual(self, row: Row) -> bool:
+        """A quick test that spares nearly all rows the others."""
+        has_width = bool(self.run.values) and len(row.cells) == len(self.run.kinds) <= len(self.names)
+        return has_width and row.cells[self.run.values[0]].lstrip(" -")[:1].isdigit() and "#" not in row.text
+
+    def _goes_on(self, row: Row, aside: list[Row], last: Row | None) -> bool:
+        if last and aside and self.run.includes(row):
+            return True
+        return not (last and _is_apart(aside, last)) and self._is_row(row, last)
+
+    def _heads_another(self, aside: list[Row], last: Row) -> bool:
+        """Whether these lines hold the names of another table, and are set apart as a damaged row would not be."""
+        run = self.run
+        names = ({row.cells[i] for i in run.words_in(row)} for row in aside if row.width <= len(run.kinds))
+        return bool(self.header) and _is_apart(aside, last) and max(len(run.values), 2) in map(len, names)
+
+    def _refuse_second_header(self, rows: Iterable[Row], where: str) -> None:
+        names = self.header.cells[: self.header.width] if self.header else None
+        for row in rows:
+            if names and row.cells[: len(names)] == names and row.width == len(names):
+                raise InputError(f"{where} {row.line + 1}: a second table has this header. Choose one with --lines.")
 
     def _is_row(self, row: Row, last: Row | None) -> bool:
         """Whether a line at either end of the table is a row, be it damaged."""
         run, words = self.run, self.run.words_in(row)
         values = set(run.values).intersection(_values(row.kinds)).difference(words)
-        touches = bool(self.header) and row.line == (last.line + 1 if last else self.start)
+        touches = row.line == (last.line + 1 if last else self.start)
         if not run.values:
             return True
         if not self._fits(row):  # one field alone is a count or a time, with nothing measured
@@ -157,26 +184,40 @@ class Layout:
             return bool(values and not words and has_pair and (last or self.header))
         if not (last or self.header):
             return bool(values) and run.values[0] not in words
-        if not (values or words):  # a remark alone in a column of text, or a row of gaps
-            return touches or row.width > 1 or row.kinds[0] == GAP or run.values[0] == 0
-        if not words or (run.values[0] not in words and row.kinds[run.values[0]] != GAP):
-            return True
-        # A label in place of the first value, such as "blank" or "Total", is not to be passed over.
-        return touches and len(values) >= len(words) and not row.cells[0].rstrip().endswith((":", "="))
+        if words:  # a column that is not used may hold anything, but a line that begins with a word may be a setting
+            is_label = next(i for i in run.values if row.kinds[i] != GAP) in words
+            is_setting = row.cells[0].rstrip().endswith((":", "=")) or (0 in words and not touches)
+            return not is_label or not (is_setting or self.used.intersection(words) or len(words) > len(values))
+        is_remark = row.width == 1 or (bool(last) and run.kinds[0] == GAP and not self.names[0])
+        return touches or not (is_remark and row.kinds[0] == WORD)
+
+    def _labelled(self, lines: list[Row], edge: Row) -> list[Row]:
+        """Rows beside the `edge` whose first value is one label, such as "blank". Several labels are settings."""
+
+        def is_labelled(row: Row) -> bool:
+            return (
+                self._fits(row) and 2 * len(self.run.words_in(row)) <= len(self.run.values) > 1 and NUMBER in row.kinds
+            )
+
+        rows = list(itertools.takewhile(is_labelled, lines))
+        labels = {row.cells[0].strip() for row in rows}
+        is_one = len(labels) == 1 and not labels.pop().endswith((":", "="))
+        return rows if self.header and is_one and abs(rows[0].line - edge.line) == 1 else []
 
     def _fits(self, row: Row) -> bool:
         fields, named = len(self.run.kinds), len(self.names)
         # A stray separator or a decimal comma pushes a cell into a column that other rows leave empty or leave out.
         is_shifted = len(row.cells) > fields and row.width == named > self.run.least_width
-        is_comment_column = fields < named and (NUMBER not in row.kinds[fields:] or self.separator != ",")
-        return row.width <= named and len(row.cells) >= min(fields, named) and (is_comment_column or not is_shifted)
+        may_be_decimal = self.separator == "," and NUMBER in row.kinds[fields:] and "." not in row.text
+        has_room = row.width <= named and (not is_shifted or (fields < named and not may_be_decimal))
+        return has_room and len(row.cells) >= min(fields, named)
 
     def _checked(self, row: Row, where: str) -> Row:
         if self._fits(row):
             return row
-        cells, named = len(row.cells), len(self.names)
+        cells, named = len(row.cells), min(len(self.names), len(self.run.kinds)) if self.merit.fits else len(self.names)
         advice = "Look for a stray separator, or put quotes around a cell that holds one."
-        if cells < min(named, len(self.run.kinds)):
+        if cells < named:
             advice = f'It ends before column "{self.names[cells]}". Write NA for a gap, or begin a note with "# ".'
         raise InputError(
             f"{where} {row.line + 1}: ragged row: it has {counted(cells, 'field')}, but the table has "
@@ -184,17 +225,20 @@ class Layout:
         )
 
 
+def _is_apart(aside: list[Row], last: Row) -> bool:
+    return len(aside) > 1 or any(row.line > last.line + 1 for row in aside)
+
+
 def find_layout(rows: Iterable[Row], separator: str, hints: Sequence[str], named: bool, first: int) -> Layout:
     """The best reading of these rows, with data from line `first` on. `named` says that the user gives the names."""
     rows = [row for row in rows if row.width]
     hints = [] if named else [fold(hint) for hint in hints]
-    lines = [row for row in rows if row.line >= first and not row.is_comment]
-    runs = [
-        Run(list(group))
-        for has_values, group in itertools.groupby(lines, lambda row: bool(_values(row.kinds)))
-        if has_values
-    ]
-    bare = _without_header(max(runs, key=lambda run: run.size, default=Run()), separator, hints, first)
+    lines = [row for row in rows if row.line >= first and not (row.is_comment or row.is_missing)]
+    groups = itertools.groupby(lines, lambda row: bool(_values(row.kinds)))
+    runs = [Run(list(group), lines) for has_values, group in groups if has_values]
+    bare = _without_header(
+        max(runs, key=lambda run: (len(run.values) > 1, run.size), default=Run()), separator, hints, first
+    )
     ranked = []
     for at, row in enumerate(rows if runs else rows[:NEAR]):
         run = next((run for run in runs if run.rows[-1].line > row.line), Run())
@@ -225,14 +269,15 @@ def _without_header(run: Run, separator: str, hints: list[str], first: int) -> L
 def _with_header(row: Row, run: Run, separator: str, hints: list[str], first: int) -> Iterator[Layout]:
     start = max(row.line + row.text.count("\n", 0, -1) + 1, first)
     for spelling in _spellings(row, separator, hints):
-        names, fit = _lined_up(spelling, run, separator)
-        found = set(map(fold, names)).intersection(hints)
+        names, fit = _lined_up(spelling, run, separator if row.width > 1 else SPACES)
+        used = frozenset(i for i, name in enumerate(names) if fold(name) in hints)
+        found = {fold(names[i]) for i in used}
         match = bool(hints) and hints[0] in found, any(len(name) > 2 for name in found), bool(found)
         is_split = len(names) > 1 or not re.search(r"[,;\t|]", names[0])
         merit = Merit(fit > UNFIT, match, is_split, len(found) * (fit == EXACT), run.size, NUMBER not in row.kinds, fit)
         end = "left" if names[0] == spelling[0] else "right"
         assumption = f"The names were lined up with the fields from the {end}." if fit == FROM_ONE_END else ""
-        yield Layout(names, row, run, separator, start, merit, assumption)
+        yield Layout(names, row, run, separator, start, merit, assumption, used)
 
 
 def _is_title(layout: Layout, below: list[Row], bare: Layout) -> bool:
@@ -242,6 +287,8 @@ def _is_title(layout: Layout, below: list[Row], bare: Layout) -> bool:
         return "=" in layout.names
     if merit.match[2]:
         return is_xy_asked and not merit.fits and " ".join(layout.names).count(" ") > len(bare.names)
+    if row.is_missing and 2 * len(layout.run.words_in(row)) < len(layout.run.values):
+        return True
     between = [other for other in below if other.line < layout.run.rows[0].line]
     is_apart = any(len(other.cells) < len(layout.names) and other.text.strip(_RULE + "\r\n") for other in between)
     if (
@@ -269,6 +316,10 @@ def _spellings(row: Row, separator: str, hints: list[str]) -> Iterator[list[str]
     if rest and (_LABEL.fullmatch(first) or (mark and not first)):
         yield rest
     yield [first or row.cells[0], *rest]
+    if (label := _LABEL.match(first)) and fold(first[label.end() :]) in hints:
+        yield [first[label.end() :], *rest]
+    if mark and rest:
+        yield [cell.lstrip("# ") for cell in row.cells]
     if separator == SPACES or row.width == 1:
         text = row.text if rest else row.cells[0]
         for prefix in _MARK.match(text), _LABEL.match(text):
@@ -296,10 +347,10 @@ def _lined_up(names: list[str], run: Run, separator: str) -> tuple[list[str], in
 
 def _are_row_names(labels: list[str], run: Run, separator: str) -> bool:
     """Whether the first fields only name their rows, as R and pandas write them, or only indent them."""
-    text = run.rows[0].text.lstrip()
     # Between commas, whole numbers may be the two halves of a decimal.
     if len(set(labels)) < len(labels) or (separator == "," and not any("." in row.text for row in run.rows)):
         return not any(labels)
     counts = any(labels == [str(i) for i in range(start, start + len(labels))] for start in (0, 1))
-    is_quoted = text.startswith('"') and labels[0].isdigit()
-    return run.kinds[0] in (WORD, GAP) or is_quoted or (counts and run.kinds[run.width - 1] == NUMBER)
+    is_quoted = run.rows[0].text.lstrip().startswith('"') and (labels[0].isdigit() or separator == SPACES)
+    may_end_in_flag = separator != SPACES and run.kinds[run.width - 1] != NUMBER
+    return run.kinds[0] in (WORD, GAP) or is_quoted or (counts and not may_end_in_flag)

@@ -21,6 +21,7 @@ SEPARATORS = (",", ";", SPACES, "\t", "|")
 MOST_COLUMNS = 20_000  # more than a spreadsheet holds
 _DECLARATION = re.compile(r'"?sep=([,;\t| :])"?[,;\s]*', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_COMMENT = re.compile(rb"#(?<![^\r\n]#)#*(?:[ \t][^\r\n]*)?(?![^\r\n])")  # a whole line; #N/A and #3 are cells
 _TAIL_BYTES = 2**16  # enough for a footer, or for the last few rows of a very wide table
 _BLOCK = 2**18  # bytes compared at a time, to stay in the processor's cache
 _NO_MARK = "\x01"  # a decimal mark that no number has, so that only integers are read
@@ -154,28 +155,40 @@ class Parsed(Text):
     ) -> None:
         """Raises ValueError for any other file."""
         super().__init__(source, layout, options)
-        start, separator, self._width = self.layout.start, self.layout.separator, len(self.layout.run.kinds)
-        first = list(self.rows_in(head[start:], start))
+        self._width = len(layout.run.kinds)
+        first = list(self.rows_in(head[layout.start :], layout.start))
         tail = list(_lines(data, max(len(data) - _TAIL_BYTES, 0)))[1:][-HEAD_LINES:]
-        last = list(self.layout.body([*first[-1:], *_split(tail, separator, len(head), self.where)], self.where))[1:]
+        ending = itertools.chain(first[-1:], _split(tail, layout.separator, len(head), self.where))
+        last = list(layout.body(ending, self.where))[1:]
         if not first or not last or options.span.stop < len(data):
             raise ValueError
         above, below = head[: first[0].line], tail[last[-1].line - len(head) + 1 :]
-        offset, end = len("".join(above).encode()), len(data) - len("".join(below).encode())
+        start, stop = len("".join(above).encode()), len(data) - len("".join(below).encode())
+        has_quotes, comments = data.find(b'"', start, stop) >= 0, 0
         # pandas counts the lines that it skips as we do only if they have no quotes and end in newlines.
-        on_disk = path and not below and not any('"' in line or line[-1] == "\r" for line in above)
-        self._file, self._skipped = (path, len(above)) if path and on_disk else (data[offset:end], 0)
+        if path and not below and data.find(b"#", start) < 0 and not re.search('"|\r(?!\n)', "".join(above)):
+            self._file, self._skipped, codes = path, len(above), np.frombuffer(data, np.uint8)[start:]
+        else:
+            text, comments = _COMMENT.subn(b" ", data[start:stop])
+            self._file, self._skipped, codes = text, 0, np.frombuffer(text, np.uint8)
+
         self.edges = dict(enumerate(row.cells for row in first))
-        marks = [mark for mark in (".", ",", _NO_MARK) if mark != separator]
-        plain, mark = max(
-            (([i for i in self.wanted if self._is_plain(i, m)], m) for m in marks), key=lambda pair: len(pair[0])
-        )
-        columns = self._parse(plain, float, decimal=mark, na_values=cells.GAPS)
-        self._rows = self._filled(columns, data, offset, end, bool(plain))
-        self._floats = {i: columns[i][self._rows] for i in plain}
+        columns = self._parse_plain()
+        self._rows = self._filled(columns, codes, has_quotes)
+        self._floats = {i: column[self._rows] for i, column in enumerate(columns) if column.dtype.kind == "f"}
         every = range(len(above), len(above) + len(columns[0]))
         lines = every if isinstance(self._rows, slice) else np.flatnonzero(self._rows) + every.start
-        self.hold(lines, [row.cells for row in first], [row.cells for row in last], self.holds_more(above + below))
+        left_out = comments > 0 or self.holds_more(above + below)
+        self.hold(lines, [row.cells for row in first], [row.cells for row in last], left_out)
+
+    def _parse_plain(self) -> list[np.ndarray]:
+        """With the decimal mark under which most of the wanted columns are plain numbers."""
+        marks = [mark for mark in (".", ",", _NO_MARK) if mark != self.layout.separator]
+        plain = {mark: [i for i in self.wanted if self._is_plain(i, mark)] for mark in marks}
+        mark = max(marks, key=lambda mark: len(plain[mark]))
+        if not plain[mark]:  # then nothing would stop pandas at a line of words
+            raise ValueError
+        return self._parse(plain[mark], float, decimal=mark, na_values=cells.GAPS)
 
     def _is_plain(self, index: int, mark: str) -> bool:
         """Whether a column begins with plain numbers, and even a later 1.234 in it would be read with this mark."""
@@ -202,19 +215,18 @@ class Parsed(Text):
         )
         return [column.to_numpy() for _, column in frame.items()]
 
-    def _filled(self, columns: list[np.ndarray], data: Bytes, offset: int, end: int, has_floats: bool) -> Any:
+    def _filled(self, columns: list[np.ndarray], codes: np.ndarray, has_quotes: bool) -> slice | np.ndarray:
         """Which lines are not empty. pandas pads a short line in silence, so the separators must add up."""
-        separator, has_quotes = self.layout.separator, data.find(b'"', offset, end) >= 0
-        codes = np.frombuffer(data, np.uint8)[offset:end]
-        is_regular = has_floats and all(_blank(column).all() for column in columns[len(self.names) :])
-        is_regular &= columns[0].dtype.kind == "f" or not (columns[0].astype("S1", copy=False) == b"#").any()
-        is_regular &= not has_quotes or _count(codes[:-1], "\n", False) + 1 == len(columns[0])
-        empty = _blank(columns[-1])
-        if empty.any():
-            for column in columns[:-1]:
-                empty &= _blank(column)
-            is_regular &= separator != SPACES and self._width > 1
-            is_regular &= _count(codes, separator, has_quotes) == np.count_nonzero(~empty) * (self._width - 1)
+        separator, short = self.layout.separator, _blank(columns[-1])
+        empty = np.logical_and.reduce([_blank(column) for column in columns]) if short.any() else short
+        is_regular = all(_blank(column).all() for column in columns[len(self.names) :])
+        if has_quotes:
+            is_regular &= _count(codes[:-1], "\n", False) + 1 == len(empty)
+        if separator == SPACES:
+            is_regular &= np.array_equal(short, empty) and (self._width > 1 or not empty.any())
+        elif short.any():
+            separators = int(np.count_nonzero(~empty)) * (self._width - 1)
+            is_regular &= separators > 0 and _count(codes, separator, has_quotes) == separators
         if not is_regular:
             raise ValueError
         return ~empty if empty.any() else slice(None)
