@@ -92,7 +92,9 @@ def test_the_table_is_the_run_of_like_rows_below_its_names(tmp_path, name, repea
         assert frame.attrs["note"].startswith(f"Read lines {first} to {first + 4 * repeats - 1} of {path}.")
 
 
-@pytest.mark.parametrize("damage", ["sensor error", "7", "?", "1 2 3 4 5 6 7 8", "1,2,3,4,5,6,7,8", "\nERR\nERR"])
+@pytest.mark.parametrize(
+    "damage", ["sensor error", "7", "?", "1 2 3 4 5 6 7 8", "1,2,3,4,5,6,7,8", "\nERR\nERR", "no signal\ntrying again"]
+)
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_damaged_line_with_rows_after_it_is_an_error(tmp_path, name, damage):
     above, form, after = LAYOUTS[name]

@@ -75,6 +75,8 @@ SAME = {
     "no header, decimal commas": GERMAN.removeprefix("x;y\n"),
     "unused text and dates": NOTES.format("2024-01-31", '"Lee, ""Al"""'),
     "a cell of two lines": NOTES.format('"one\ntwo"', "a\0"),
+    "a name of two lines": NOTES.format("a", "b").replace("note", '"a\nnote"'),
+    "a comment with one quote": '# the "best run\n' + CLEAN,
     "numbered samples": "id,x,y\n" + "".join(f"#{i},{row}\n" for i, row in enumerate(BODY.split())),
     "code fence": f"```csv\n{CLEAN}```\n",
     "unused duplicates": "n,x,y,n\n" + "".join(f"a,{row},b\n" for row in BODY.split()),
@@ -112,6 +114,7 @@ REFUSED = {
     "short row": ("x,y\n1,2\n3\n6,7\n", 'line 3: ragged row.*before column "y"'),
     "shifted row": ("x,y,note\n1,2,\n3,5,4,\n6,7,\n", "line 3: ragged"),
     "second table": (CLEAN + "\n" + CLEAN, "line 6: a second table.*--lines"),
+    "second table behind #": (f"# x,y\n{BODY * 300}" * 2, "line 902: a second table"),
     "unclosed quote": (NOTES.format("a", '"b'), "line 3: unclosed quote"),
     "two unclosed quotes": (NOTES.format('"a', '"b'), "line 2: unclosed quote"),
     "ditto marks": (NOTES.format('"', '"'), "line 2: unclosed quote"),
@@ -167,7 +170,15 @@ def test_options_and_the_rest_of_the_file_settle_a_doubt(saved, content, options
 
 @pytest.mark.parametrize(
     "options",
-    [{"decimal": ";"}, {"encoding": "klingon"}, {"encoding": "ascii"}, {"names": "x"}, {"sheet": 1}, {"separator": ""}],
+    [
+        {"decimal": ";"},
+        {"encoding": "klingon"},
+        {"encoding": "ascii"},
+        {"names": "x"},
+        {"sheet": 1},
+        {"separator": ""},
+        {"dates": "%d%d"},
+    ],
 )
 def test_an_option_that_cannot_apply_is_named(saved, options):
     with pytest.raises(InputError, match=f"--{next(iter(options))}"):

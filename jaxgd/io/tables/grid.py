@@ -26,6 +26,7 @@ _SUM = re.compile(
 )
 _SUMMARY = re.compile(rf"{_SUM.pattern}|average|avg|mean|mittelwert|moyenne|平均|median|m(in|ax)(imum)?|sd|std?dev|std")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+_DATE_FORMAT = re.compile(r"[^%]*((%[aAbBdfHIjmMpSyYz])(?!.*\2)[^%]*)+")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -50,9 +51,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f'--decimal is "." or ",", not "{self.decimal}".')
-        if self.dates not in (None, *cells.ORDERS) and not re.fullmatch(
-            r"[^%]*(%[aAbBdfHIjmMpSyYz][^%]*)+", str(self.dates)
-        ):
+        if self.dates not in (None, *cells.ORDERS) and not _DATE_FORMAT.fullmatch(str(self.dates)):
             raise InputError(f'--dates is dmy, mdy, ymd or a format such as %d.%m.%Y, not "{self.dates}".')
         if self.separator is not None:
             mark = self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
@@ -108,9 +107,7 @@ class Grid(Table):
         hints = set(map(fold, options.hints or self.names))
         self.wanted = [i for i, name in enumerate(self.names) if fold(name) in hints]
 
-    def hold(
-        self, lines: Sequence[int] | np.ndarray, first: Sequence[Any], last: Sequence[Any], left_out: bool
-    ) -> None:
+    def hold(self, lines: Sequence[int] | np.ndarray, first: list[Any], last: list[Any], left_out: bool) -> None:
         """Take rows on these lines. `first` and `last` are the cells of some at either end."""
         if not len(lines):
             raise InputError(f"{self.header_place()}: there are no rows of data below this header.")

@@ -23,7 +23,6 @@ _MARK = re.compile(r"\s*(#+(?!N/A|[A-Z/0]+[!?]|\d+\b)|//|[%!]+(?=\s))\s*")  # of
 _LABEL = re.compile(r"\s*(#[A-Z]\s|[^:=]*[:=]\s*)")  # as in "Data:  y  x"
 _RULE = "-=_+:| "
 _UNIT = re.compile(rf"\(.*\)|\[.*\]|[kmcnµμu]?([smglLAVWJNK]|Hz|Pa|mol)|min|h|%|(°|deg).*|\w+/\S+|[{_RULE}]+")
-_SLIP = re.compile(r"\W*(\d|$)")  # such as 12o or ?
 
 
 @dataclass
@@ -48,9 +47,7 @@ class Row:
     @property
     def is_missing(self) -> bool:
         """Whether it has NA or the like, and no value."""
-        return any(
-            kind == GAP and cell.strip() for kind, cell in zip(self.kinds, self.cells, strict=True)
-        ) and not _values(self.kinds)
+        return not _values(self.kinds) and any(cell.strip() and kind(cell) == GAP for cell in self.cells)
 
     @property
     def is_comment(self) -> bool:
@@ -81,7 +78,7 @@ class Run:
         self.rows = list(filter(self.is_like, rows))
         widths = [row.width for row in self.rows if len(row.cells) == len(self.kinds)]
         self.width, self.least_width = max(widths, default=0), min(widths, default=0)
-        self.size = sum(map(self.is_like, everywhere)) * len(_values(self.kinds)) * _purity(self.kinds)
+        self.size = sum(map(self.is_like, everywhere)) * len(self.values) * _purity(self.kinds)
 
     def is_like(self, row: Row) -> bool:
         """Whether the row has a value of the run's kind, or a gap, wherever the run has values."""
@@ -91,18 +88,18 @@ class Run:
 
     def includes(self, row: Row) -> bool:
         """Whether a row at some distance is one of these."""
-        return self.is_like(row) and all(
-            row.kinds[i] == self.kinds[i] for i in (0, self.values[0]) if i in self.values or self.kinds[i] == GAP
-        )
+        keys = [0, *self.values[:1]] if self.kinds.startswith(GAP) else self.values[:1]
+        return self.is_like(row) and all(row.kinds[i] == self.kinds[i] for i in keys)
 
     def words_in(self, row: Row) -> list[int]:
         """Where the row has a word, and not just a slip of the pen, in place of a value."""
-        texts = {
-            i: row.cells[i].strip() for i in self.values if row.kinds[i : i + 1] not in ("", GAP, NUMBER, self.kinds[i])
-        }
-        return [
-            i for i, text in texts.items() if row.kinds[i] == TIME or _UNIT.fullmatch(text) or not _SLIP.match(text)
-        ]
+        unlike = (i for i in self.values if row.kinds[i : i + 1] not in ("", GAP, NUMBER, self.kinds[i]))
+        return [i for i in unlike if row.kinds[i] == TIME or not _is_slip(row.cells[i].strip())]
+
+
+def _is_slip(text: str) -> bool:
+    """Whether this is a damaged value, such as 12o or ?, and not a word or a unit."""
+    return bool(re.match(r"\W*(\d|$)", text)) and not _UNIT.fullmatch(text)
 
 
 class Merit(NamedTuple):
@@ -136,7 +133,7 @@ class Layout:
             if last and row.line == last.line + 1 and self._is_usual(row):
                 yield (last := row)
             elif row.line < self.start or not row.width or row.is_comment:
-                continue
+                self._refuse_second_header([row] if last else [], where)
             elif not self._goes_on(row, aside, last):
                 aside.append(row)
             elif last and self._heads_another(aside, last):
@@ -158,13 +155,15 @@ class Layout:
     def _goes_on(self, row: Row, aside: list[Row], last: Row | None) -> bool:
         if last and aside and self.run.includes(row):
             return True
-        return not (last and _is_apart(aside, last)) and self._is_row(row, last)
+        is_over = last and aside and (len(aside) > 1 or aside[0].line > last.line + 1)
+        return not is_over and self._is_row(row, last)
 
     def _heads_another(self, aside: list[Row], last: Row) -> bool:
         """Whether these lines hold the names of another table, and are set apart as a damaged row would not be."""
         run = self.run
-        names = ({row.cells[i] for i in run.words_in(row)} for row in aside if row.width <= len(run.kinds))
-        return bool(self.header) and _is_apart(aside, last) and max(len(run.values), 2) in map(len, names)
+        words = [{row.cells[i] for i in run.words_in(row)} if row.width <= len(run.kinds) else () for row in aside]
+        are_names = [len(names) == max(len(run.values), 2) for names in words]
+        return bool(self.header) and any(are_names) and (aside[0].line > last.line + 1 or not are_names[0])
 
     def _refuse_second_header(self, rows: Iterable[Row], where: str) -> None:
         names = self.header.cells[: self.header.width] if self.header else None
@@ -193,16 +192,13 @@ class Layout:
 
     def _labelled(self, lines: list[Row], edge: Row) -> list[Row]:
         """Rows beside the `edge` whose first value is one label, such as "blank". Several labels are settings."""
-
-        def is_labelled(row: Row) -> bool:
-            return (
-                self._fits(row) and 2 * len(self.run.words_in(row)) <= len(self.run.values) > 1 and NUMBER in row.kinds
-            )
-
-        rows = list(itertools.takewhile(is_labelled, lines))
+        rows = list(itertools.takewhile(self._is_half_values, lines))
         labels = {row.cells[0].strip() for row in rows}
         is_one = len(labels) == 1 and not labels.pop().endswith((":", "="))
         return rows if self.header and is_one and abs(rows[0].line - edge.line) == 1 else []
+
+    def _is_half_values(self, row: Row) -> bool:
+        return self._fits(row) and NUMBER in row.kinds and 2 * len(self.run.words_in(row)) <= len(self.run.values)
 
     def _fits(self, row: Row) -> bool:
         fields, named = len(self.run.kinds), len(self.names)
@@ -223,10 +219,6 @@ class Layout:
             f"{where} {row.line + 1}: ragged row: it has {counted(cells, 'field')}, but the table has "
             f"{counted(named, 'column')}. {advice} To leave out lines, name those to read with --lines."
         )
-
-
-def _is_apart(aside: list[Row], last: Row) -> bool:
-    return len(aside) > 1 or any(row.line > last.line + 1 for row in aside)
 
 
 def find_layout(rows: Iterable[Row], separator: str, hints: Sequence[str], named: bool, first: int) -> Layout:
@@ -291,15 +283,10 @@ def _is_title(layout: Layout, below: list[Row], bare: Layout) -> bool:
         return True
     between = [other for other in below if other.line < layout.run.rows[0].line]
     is_apart = any(len(other.cells) < len(layout.names) and other.text.strip(_RULE + "\r\n") for other in between)
-    if (
-        NUMBER in row.kinds
-        and (between or row.cells[0].endswith(":"))
-        or row.is_comment
-        and (is_xy_asked or not merit.fits)
-    ):
+    if NUMBER in row.kinds and (between or row.cells[0].endswith(":")):
         return True
-    is_setting = NUMBER in row.kinds or ":" in row.text or row.line < bare.start
-    return (any(bare.names) and is_apart) or (is_xy_asked and is_setting)
+    is_remark = row.is_comment or NUMBER in row.kinds or ":" in row.text or row.line < bare.start
+    return (any(bare.names) and is_apart) or (is_xy_asked and is_remark) or (row.is_comment and not merit.fits)
 
 
 def _is_units(row: Row, above: list[Row]) -> bool:

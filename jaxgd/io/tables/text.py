@@ -80,24 +80,20 @@ def _lines(data: Bytes, offset: int = 0) -> Iterator[str]:
 
 
 def _split(lines: Iterable[str], separator: str, first: int, where: str | None = None) -> Iterator[Row]:
-    """The records on these lines. Only with `where`, which places an error, may a quoted cell span lines."""
+    """The records on these lines. An unclosed quote is refused if `where` is given, to place it."""
     taken: list[str] = []
 
     def fed() -> Iterator[str]:
         for line in lines:
             taken.append(line)
             line = line.replace("\t", " ").strip() if separator == SPACES else line.rstrip("\r\n")
-            is_closed = '"' not in line or not line.count('"') % 2 or (where and not line.startswith("# "))
-            yield (line if is_closed else line.replace('"', "")) + "\n"
+            yield (line.replace('"', "") if line.startswith("# ") else line) + "\n"
 
     try:
         for fields in csv.reader(fed(), delimiter=separator, skipinitialspace=True):
             row = Row(first, fields, "".join(taken))
-            if (
-                where
-                and (len(taken) > 1 or (fields and fields[-1].endswith("\n")))
-                and not _is_closed(row, taken, separator)
-            ):
+            runs_on = len(taken) > 1 or (fields and fields[-1].endswith("\n"))
+            if where and runs_on and not _is_closed(row, taken, separator):
                 raise csv.Error
             first += len(taken)
             taken.clear()
@@ -171,6 +167,8 @@ class Parsed(Text):
         else:
             text, comments = _COMMENT.subn(b" ", data[start:stop])
             self._file, self._skipped, codes = text, 0, np.frombuffer(text, np.uint8)
+        if comments and layout.header and data.find(layout.header.text.encode(), start) >= 0:
+            raise ValueError
 
         self.edges = dict(enumerate(row.cells for row in first))
         columns = self._parse_plain()

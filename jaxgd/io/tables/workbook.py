@@ -44,7 +44,7 @@ def read_workbook(data: bytes, source: str, options: Options) -> Grid:
     visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     sheets = {}
     for name in visible if options.sheet is None else [_chosen(book.sheet_names, options.sheet, source)]:
-        stored = _cells(book.get_sheet_by_name(name, load_merged_cells=True))
+        stored = _cells(book, name)
         head = (row for at, part in options.head(stored) for row in _rows(part, at))
         if (layout := options.layout(head, _SEPARATOR)).run.rows or any(layout.names):
             sheets[name] = stored, layout
@@ -77,10 +77,16 @@ def _shown(names: list[str]) -> str:
     return listed(f'"{name}"' for name in names)
 
 
-def _cells(sheet: Any) -> list[list[Any]]:
+def _cells(book: Any, name: str) -> list[list[Any]]:
     """A merged cell covers each of its rows, as a group's label does."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        merged = (sheet := book.get_sheet_by_name(name, load_merged_cells=True)).merged_cell_ranges
+    except MergedCellsNotSupported:  # in .ods
+        merged, sheet = [], book.get_sheet_by_name(name, load_merged_cells=False)
     stored = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in stored[top + 1 : bottom + 1]:
             row[left : left + 1] = stored[top][left : left + 1]
     return stored
