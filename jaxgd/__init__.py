@@ -10,29 +10,27 @@ __version__ = "0.1.0"
 # Names load on first use, so that `jaxgd --help` does not wait for JAX.
 _HOMES = {
     "Fit": "result",
-    "Fits": "results",
+    "Fits": "result",
     "Run": "core.descend",
     "Status": "core.status",
     "check_gradient": "core.gradient_check",
     "descend": "core.descend",
     "fit": "api",
-    "fit_many": "api_many",
-    "load": "result",
+    "fit_many": "api",
+    "load": "api",
     "mse": "core.objective",
     "read_table": "io.tables",
 }
 
 if TYPE_CHECKING:
     from jaxgd import plot
-    from jaxgd.api import fit
-    from jaxgd.api_many import fit_many
+    from jaxgd.api import fit, fit_many, load
     from jaxgd.core.descend import Run, descend
     from jaxgd.core.gradient_check import check_gradient
     from jaxgd.core.objective import mse
     from jaxgd.core.status import Status
     from jaxgd.io.tables import read_table
-    from jaxgd.result import Fit, load
-    from jaxgd.results import Fits
+    from jaxgd.result import Fit, Fits
 
 __all__ = [
     "Fit",

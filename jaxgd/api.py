@@ -1,22 +1,15 @@
-"""`fit`: one model, one data set."""
+"""`fit`, `fit_many` and `load`."""
 
-import math
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from jaxgd.data.cleaning import clean, noise_column, refuse_rows, require_rows
-from jaxgd.data.source import read
-from jaxgd.errors import FitWarning
-from jaxgd.inference.divergence import impossible_rows
-from jaxgd.inference.estimate import record_of
-from jaxgd.io.terminal import ProgressBar
+from jaxgd.data.source import Given
+from jaxgd.errors import FitWarning, InputError
 from jaxgd.options import Options
-from jaxgd.result import Fit
-from jaxgd.solve.dataset import Dataset, processes
-from jaxgd.solve.single import fit_rows
+from jaxgd.pipeline import run
+from jaxgd.result import Fit, Fits
 
 Values = Mapping[str, Any]
 
@@ -35,7 +28,9 @@ def fit(
     bounds: Values | None = None,
     fixed: Values | None = None,
     sigma: Any = None,
+    sigma_x: Any = None,
     weights: Any = None,
+    where: Any = None,
     loss: str = "squared",
     loss_scale: float | None = None,
     record: bool = False,
@@ -45,7 +40,7 @@ def fit(
     """Fit `model` to the data by descending its mean squared error, in float64.
 
     Args:
-        model: a formula such as ``"users ~ a*views + b"``, or a function ``f(x, a, b)`` written with `jax.numpy`.
+        model: a formula such as ``"users ~ a*views + b"``, or a function ``f(x, a, b)`` written as for `curve_fit`.
         data: a file name, a DataFrame or a dict of columns; or the array x, with rows along its first axis.
         y: the observations or their column's name, unless the formula has a left side.
         init: starting values by name, or a list of such. With none or only some, jaxgd searches. With all, it descends
@@ -55,15 +50,18 @@ def fit(
         optimizer: any optax optimizer, in place of the default rule.
         gtol: stop once the largest absolute gradient entry is below this.
         max_steps: the most steps: 5,000 for the default rule and 100,000 otherwise.
-        bounds: ``{name: (low, high)}``, with None for an open side.
-        fixed: ``{name: value}`` for parameters that are not fitted.
-        sigma: each row's standard deviation, as numbers or a column's name. Standard errors are then not rescaled.
+        bounds: ``{name: (low, high)}``, with None for an open side. A name may be a pattern, as ``"area*"``.
+        fixed: ``{name: value}`` for parameters that are not fitted. A formula, as ``"2*s1"``, ties one to others.
+        sigma: each row's standard deviation, as numbers or a column's name, or their covariance matrix. Standard
+            errors are then not rescaled.
+        sigma_x: the standard deviations of x, by name if there are several inputs.
         weights: relative weights on the squared residuals.
-        loss: ``"squared"``, or ``"huber"``, ``"soft_l1"`` or ``"cauchy"`` to discount outliers.
+        where: the rows to fit, as a test such as ``"(x > 900) & (x < 1200)"``, or a flag for each.
+        loss: ``"squared"``; ``"poisson"`` for counts; or ``"huber"``, ``"soft_l1"`` or ``"cauchy"`` to discount outliers.
         loss_scale: the residual at which a robust loss begins to discount. It is estimated if left out.
         record: keep every step in `Fit.path`.
         seed: of the search.
-        device: ``"cpu"``, ``"gpu"``, ``"gpu:1"`` or a `jax.Device`. The default is JAX's.
+        device: ``"cpu"``, ``"gpu"``, ``"gpu:1"`` or a `jax.Device`. Left out, it goes by the size of the work.
 
     Raises:
         InputError: if the model, the data or an option cannot be used.
@@ -71,28 +69,73 @@ def fit(
     Warns:
         FitWarning: for each reason to doubt the answer.
     """
-    options = Options(
-        init, starts, learning_rate, optimizer, gtol, max_steps, bounds, fixed, loss, loss_scale, record, seed, device
+    options = Options.of(
+        init, bounds, fixed, loss, loss_scale, starts, learning_rate, optimizer, gtol, max_steps, record, seed, device
     )
-    source = read(model, data, y, options.declared, tuple([name for name in (sigma, weights) if isinstance(name, str)]))
-    rows, kept, gaps = clean(source, noise_column(source, sigma, weights))
-    shapes, widths = options.shapes(source.parameters), tuple([column.shape[1:] for column in rows.columns])
-    alone = processes() == 1
-    if alone:
-        require_rows(len(rows.y), 0, gaps)
-    problem = options.problem(source.model(shapes, frozenset(options.fixed), len(rows.y), widths), sigma is not None)
-    plan = options.plan(problem)
-    dataset = Dataset(problem, rows, shared=not alone, least=8 if plan.studies_a_method else 64)
-    require_rows(dataset.count, problem.model.size, gaps)
+    outcome = run(model, Given(data, y, sigma, weights, sigma_x, where), options)
+    return _warned(Fit(outcome.estimate, outcome.subject))
 
-    with ProgressBar() as problem.progress, np.errstate(all="ignore"):  # wild trial points are part of the work
-        outcome = fit_rows(dataset, plan)
-    problem.progress = None
-    if outcome.end.mse == math.inf:
-        refuse_rows(source, rows, kept, impossible_rows(dataset))
 
-    result = record_of(source.description, dataset, plan, outcome, kept)
-    result.doubts[:0] = *source.doubts, *gaps
-    for doubt in result.doubts:
-        warnings.warn(doubt, FitWarning, stacklevel=2)
-    return Fit(result, source.model, problem, rows, source.table.path if source.table else None)
+def fit_many(
+    model: str | Callable[..., Any],
+    x: Any,
+    Y: Any = None,
+    *,
+    by: Any = None,
+    init: Values | Sequence[Values] | None = None,
+    starts: int | None = None,
+    learning_rate: float | Values | None = None,
+    optimizer: Any = None,
+    gtol: float | None = None,
+    max_steps: int | None = None,
+    bounds: Values | None = None,
+    fixed: Values | None = None,
+    sigma: Any = None,
+    sigma_x: Any = None,
+    weights: Any = None,
+    where: Any = None,
+    loss: str = "squared",
+    loss_scale: float | None = None,
+    record: bool = False,
+    seed: int = 0,
+    device: Any = None,
+) -> Fits:
+    """Fit `model` to each row of `Y`, or to each group of a table. One bad curve never spoils the rest.
+
+    Args:
+        x: the inputs, shared or with a row for each curve. With `by`, the table.
+        Y: a row for each curve, with NaN for a missing point.
+        by: the column whose values name the groups, or those labels themselves.
+        init: as for `fit`. A value may also have an entry for each curve.
+        sigma, sigma_x, weights: one value, one for each point, or a row for each curve.
+
+    The other arguments are those of `fit`. Each descent stops within 1e-3 of a standard error of its minimum.
+
+    Warns:
+        FitWarning: once, to sum up the curves that are in doubt.
+    """
+    if record:
+        raise InputError("fit_many keeps no paths. To record one curve's descent, use fit with record=True.")
+    options = Options.of(
+        init, bounds, fixed, loss, loss_scale, starts, learning_rate, optimizer, gtol, max_steps, record, seed, device
+    )
+    outcome = run(model, Given(x, Y, sigma, weights, sigma_x, where, by, many=by is None), options)
+    return _warned(Fits(outcome.estimate, outcome.subject, outcome.groups, by if isinstance(by, str) else "group"))
+
+
+def _warned(result: Any) -> Any:
+    for text in result.warnings:
+        warnings.warn(text, FitWarning, stacklevel=3)
+    return result
+
+
+def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, *, group: Any = None) -> Fit:
+    """Read a fit that `Fit.save` or ``jaxgd fit --json`` wrote.
+
+    Args:
+        model: for a fit of a Python function, that function again.
+        group: for a file that ``--by`` wrote, the label of the group to load.
+    """
+    from jaxgd.io import saved
+
+    return Fit.restored(saved.read(path, group), model)

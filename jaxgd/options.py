@@ -1,96 +1,126 @@
-"""Checks the options that `fit` and `fit_many` share, and turns them into a problem and a plan."""
+"""Checks the options that `fit` and `fit_many` share, and turns them into a problem and its settings."""
 
-import dataclasses
+import fnmatch
+import graphlib
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgd.backend import devices
+from jaxgd.core.descend import OPTIMIZER_STEPS
+from jaxgd.data.arrays import Data
+from jaxgd.data.source import Source
 from jaxgd.errors import InputError, listed, require_memory, suggestion
 from jaxgd.io.tables import as_numbers
-from jaxgd.model.model import Model, Parameters, Shape
-from jaxgd.solve.loss import LOSSES
-from jaxgd.solve.problem import Plan, Problem
-from jaxgd.solve.study import step_limit
+from jaxgd.model.formula import parse
+from jaxgd.model.model import Model, tied
+from jaxgd.model.operations import CONSTANTS
+from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.search.search import AT_ONCE
+from jaxgd.solve.loss import LOSSES, Loss
+from jaxgd.solve.problem import Problem, Progress, Settings
 
 _PLAIN = (float, int, np.float64)
+_NOTHING = np.zeros(0)
 
 
-@dataclasses.dataclass
-class Options:
-    init: Any
+class Options(NamedTuple):
+    init: list[Mapping[str, Any]]
+    bounds: Mapping[str, Any]
+    fixed: Mapping[str, Any]
+    loss: Loss
+    loss_scale: Any
     starts: Any
     learning_rate: Any
     optimizer: Any
     gtol: Any
     max_steps: Any
-    bounds: Any
-    fixed: Any
-    loss: Any
-    loss_scale: Any
     record: Any
     seed: Any
     device: Any
 
-    def __post_init__(self) -> None:
-        several = isinstance(self.init, list | tuple) and all(isinstance(start, Mapping) for start in self.init)
-        self.init = [_mapping(start, "init", "1.0") for start in (self.init or [None] if several else [self.init])]
-        self.bounds, self.fixed = _mapping(self.bounds, "bounds", "(0, None)"), _mapping(self.fixed, "fixed", "1.0")
-        self.declared = frozenset().union(self.bounds, self.fixed, *self.init)
+    @classmethod
+    def of(cls, init: Any, bounds: Any, fixed: Any, loss: Any, *rest: Any) -> "Options":
+        several = isinstance(init, list | tuple) and all(isinstance(start, Mapping) for start in init)
+        starts = [_mapping(start, "init", "1.0") for start in (init or [None] if several else [init])]
+        if not isinstance(loss, str) or loss not in LOSSES:
+            raise InputError(f"loss must be one of {listed(map(repr, LOSSES))}, not {loss!r}.")
+        return cls(
+            starts, _mapping(bounds, "bounds", "(0, None)"), _mapping(fixed, "fixed", "1.0"), LOSSES[loss], *rest
+        )
+
+    @property
+    def declared(self) -> frozenset[str]:
+        """The names that are parameters whatever the columns are."""
+        return frozenset().union(self.bounds, self.fixed, *self.init)
 
     def shapes(self, parameters: tuple[str, ...], curves: int | None = None) -> tuple[Shape, ...]:
         """Each parameter's shape, which is that of its value in init or fixed, less an axis for the `curves`."""
-        if not self.declared.issubset(parameters):
-            for what, given in [
-                ("bounds", self.bounds),
-                ("fixed", self.fixed),
-                *(("init", start) for start in self.init),
-            ]:
-                _require_known(given, what, parameters)
+        _require_known(self.fixed, "fixed", parameters)
+        for start in self.init:
+            _require_known(start, "init", parameters)
         if len(self.fixed) == len(parameters):
             raise InputError("Every parameter is fixed, so there is nothing to fit. Leave at least one out of fixed.")
         shapes: dict[str, Shape] = {}
         for given in (*self.init, self.fixed):
             for name, value in given.items():
-                if type(value) not in _PLAIN:
+                if type(value) not in _PLAIN and not (given is self.fixed and isinstance(value, str)):
                     shape = as_numbers(value, f'the value of "{name}"').shape
                     shapes.setdefault(name, shape[1:] if shape[:1] == (curves,) and given is not self.fixed else shape)
                     if 0 in shape:
                         raise InputError(f'The value of "{name}" is an empty array.')
         return tuple([shapes.get(name, ()) for name in parameters])
 
-    def problem(self, model: Model, absolute: bool) -> Problem:
-        layout = model.parameters
-        if self.loss not in LOSSES:
-            raise InputError(f"loss must be one of {listed(map(repr, LOSSES))}, not {self.loss!r}.")
-        if self.loss_scale is not None and self.loss == "squared":
+    def model(self, source: Source, shapes: tuple[Shape, ...], rows: int, widths: tuple[Shape, ...]) -> Model:
+        model = source.model(shapes, frozenset(self.fixed), rows, widths)
+        ties = self.fixed and _ties(self.fixed, source.parameters)
+        return tied(model, tuple(ties)) if ties else model
+
+    def problem(self, source: Source, model: Model, data: Data, points: int, distributed: bool) -> Problem:
+        """`points` is the size of the whole work, by which a device is chosen."""
+        layout, loss = model.parameters, self.loss
+        if self.loss_scale is not None and loss.tuning is None:
             raise InputError('loss_scale applies only to a robust loss. Add loss="huber", "soft_l1" or "cauchy".')
         scale = None if self.loss_scale is None else _positive(self.loss_scale, "loss_scale")
-        fixed, low, high = layout.no_fixed, layout.no_low, layout.no_high
+        if data.weight is not None:
+            _require_compatible(loss, model, data)
+        if distributed and not (model.row_wise and not data.correlated):
+            raise InputError("The function mixes rows, so its rows cannot be split among processes. Fit it in one.")
+        fixed, (low, high) = _NOTHING, layout.unbounded
         if self.fixed:
-            fixed = _vector(layout, self.fixed, "fixed")[layout.size :]
-        if self.bounds:
-            low, high = self._box(layout)
+            fixed = _vector(layout, self.fixed | dict.fromkeys(dict(layout.ties), 0.0), "fixed")[layout.size :]
+        if self.bounds or (source.binding and source.binding.natural_bounds):
+            low, high = self._box(layout, source)
             self._require_inside(layout, np.concatenate([low[: layout.size], fixed]), low, high, "fixed value")
-        bounded = bool(self.bounds) and bool(
-            np.isfinite(low[: layout.size]).any() or np.isfinite(high[: layout.size]).any()
-        )
-        return Problem(
-            model, fixed, low[: layout.size], high[: layout.size], bounded, absolute, self.loss, scale, self.device
-        )
+            low, high = low[: layout.size], high[: layout.size]
+        absolute = source.weighting == "sigma" or loss.known_dispersion
+        place = devices.choose(self.device, points)
+        return Problem(model, data, fixed, low, high, place, loss, scale, absolute, distributed)
 
-    def _box(self, layout: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        for name, pair in self.bounds.items():
+    def _box(self, layout: Parameters, source: Source) -> tuple[np.ndarray, np.ndarray]:
+        """A pattern stands for each name that it matches, unless that name has bounds of its own."""
+        natural = source.binding.natural_bounds if source.binding else {}
+        pairs = {name: pair for name, pair in natural.items() if name not in layout.fixed}
+        for key, pair in sorted(self.bounds.items(), key=lambda item: item[0] in layout.names):
             if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
-                raise InputError(f'The bounds of "{name}" must be a pair (low, high), with None for an open side.')
+                raise InputError(f'The bounds of "{key}" must be a pair (low, high), with None for an open side.')
+            if key in dict(layout.ties):
+                raise InputError(f"{key} is tied to other parameters, so it has no bounds of its own. Bound those.")
+            names = (
+                [key] if key in layout.names else [name for name in layout.names if fnmatch.fnmatchcase(name, str(key))]
+            )
+            _require_known(names or [key], "bounds", layout.names)
+            for name in (name for name in names if name == key or name not in layout.fixed):
+                pairs[name] = [
+                    own if own is not None else usual
+                    for own, usual in zip(pair, natural.get(name, (None, None)), strict=True)
+                ]
         low, high = (
             _vector(
-                layout,
-                {name: pair[side] for name, pair in self.bounds.items() if pair[side] is not None},
-                "bounds",
-                open_,
+                layout, {name: pair[side] for name, pair in pairs.items() if pair[side] is not None}, "bounds", open_
             )
             for side, open_ in enumerate((-np.inf, np.inf))
         )
@@ -112,39 +142,31 @@ class Options:
                 f"({low[at]:g}, {high[at]:g}). Move it inside, or widen them."
             )
 
-    def plan(self, problem: Problem, curves: int | None = None) -> Plan:
-        """With `curves`, init has a leading axis: of that length if any value differs from curve to curve."""
+    def settings(self, problem: Problem, tolerance: float, progress: Progress, curves: int | None = None) -> Settings:
+        """With `curves`, a value in init may have an entry for each of that many."""
         layout = problem.model.parameters
         vectors = [_vector(layout, start, "init", curves=curves)[..., : layout.size] for start in self.init]
-        init = vectors[0][..., None, :] if len(vectors) == 1 else np.stack(np.broadcast_arrays(*vectors), axis=-2)
-        if problem.bounded:
+        init = vectors[0] if len(vectors) == 1 else np.stack(np.broadcast_arrays(*vectors), axis=-2)
+        init = init.reshape(-1, len(vectors), layout.size)
+        if problem.low is not layout.unbounded[0]:
             self._require_inside(layout, init, problem.low, problem.high, "start")
-        plan = Plan(
-            init if curves is None or init.ndim == 3 else init[None], optimizer=self.optimizer, record=bool(self.record)
+        if self.learning_rate is not None and self.optimizer is not None:
+            raise InputError("Give learning_rate or optimizer, not both. An optimizer carries its own rate.")
+        settings = Settings(
+            init,
+            tolerance,
+            None if self.starts is None else _whole(self.starts, "starts", 1),
+            None if self.learning_rate is None else self._rates(layout),
+            self.optimizer,
+            None if self.gtol is None else _positive(self.gtol, "gtol", or_zero=True),
+            None if self.max_steps is None else _whole(self.max_steps, "max_steps", 0, 2 * 10**9),
+            bool(self.record),
+            _whole(self.seed, "seed", 0),
+            progress,
         )
-        if self.starts is not None:
-            plan.starts = _whole(self.starts, "starts", 1)
-            if plan.starts < len(vectors):
-                raise InputError(
-                    f"starts is {plan.starts}, but init lists {len(vectors)}. Raise starts, or leave it out."
-                )
-            if plan.starts > 1:
-                size = 64 * plan.starts * (layout.size + 8) * min(curves or 1, 2048)
-                require_memory(size, f"{plan.starts:,} starts", "Use fewer.")
-        if self.learning_rate is not None:
-            if self.optimizer is not None:
-                raise InputError("Give learning_rate or optimizer, not both. An optimizer carries its own rate.")
-            plan.rates = self._rates(layout)
-        plan.gtol = None if self.gtol is None else _positive(self.gtol, "gtol", or_zero=True)
-        plan.max_steps = None if self.max_steps is None else _whole(self.max_steps, "max_steps", 0, 2 * 10**9)
-        plan.seed = _whole(self.seed, "seed", 0)
-        if plan.record and (plan.studies_a_method or plan.max_steps):
-            starts, steps = plan.starts or len(vectors), step_limit(plan)
-            what = f"Recording {steps:,} steps" + (f" from {starts:,} starts" if starts > 1 else "")
-            require_memory(
-                8 * starts * steps * (layout.size + 1), what, "Lower max_steps or starts, or leave out record."
-            )
-        return plan
+        if settings.record or (settings.starts or 1) > 1 or len(vectors) > 1:
+            _require_room(settings, min(problem.curves, AT_ONCE))
+        return settings
 
     def _rates(self, layout: Parameters) -> np.ndarray:
         if not isinstance(self.learning_rate, Mapping):
@@ -159,6 +181,47 @@ class Options:
         return rates
 
 
+def _require_room(settings: Settings, curves: int) -> None:
+    (_, listed_starts, size), starts = settings.init.shape, settings.starts or settings.init.shape[1]
+    if starts < listed_starts:
+        raise InputError(f"starts is {starts}, but init lists {listed_starts}. Raise starts, or leave it out.")
+    require_memory(64 * starts * (size + 8) * curves, f"{starts:,} starts", "Use fewer.")
+    if settings.record and (settings.own_rule or settings.max_steps):
+        steps = OPTIMIZER_STEPS if settings.max_steps is None else settings.max_steps
+        what = f"Recording {steps:,} steps" + (f" from {starts:,} starts" if starts > 1 else "")
+        require_memory(8 * starts * steps * (size + 1), what, "Lower max_steps or starts, or leave out record.")
+
+
+def _require_compatible(loss: Loss, model: Model, data: Data) -> None:
+    if loss.known_dispersion:
+        raise InputError('With loss="poisson" the counts give their own noise, so leave out sigma and weights.')
+    if data.correlated and (data.sigma_x or not loss.quadratic):
+        other = "sigma_x" if data.sigma_x else "a robust loss"
+        raise InputError(
+            f"A covariance matrix mixes the rows, and {other} takes each by itself. Give sigma for each row."
+        )
+    if data.sigma_x and not loss.quadratic:
+        raise InputError("A robust loss judges outliers in y alone, so it does not go with sigma_x. Leave out one.")
+    if data.sigma_x and not model.row_wise:
+        raise InputError(
+            "sigma_x needs a model that JAX can trace and that takes each row by itself, and this is none."
+        )
+
+
+def _ties(fixed: Mapping[str, Any], parameters: tuple[str, ...]) -> list[tuple[str, str]]:
+    """The formulas in `fixed`, each after those that it needs."""
+    formulas = {name: parse(text) for name, text in fixed.items() if isinstance(text, str)}
+    for name, formula in formulas.items():
+        _require_known([each for each in formula.names if each not in CONSTANTS], f'fixed["{name}"]', parameters)
+        if formula.target:
+            raise InputError(f'fixed["{name}"] is the right side alone, as in fixed={{"s2": "2*s1"}}.')
+    try:
+        order = list(graphlib.TopologicalSorter({name: each.names for name, each in formulas.items()}).static_order())
+    except graphlib.CycleError as error:
+        raise InputError(f"fixed ties {listed(error.args[1][1:])} in a circle. Leave one of them free.") from None
+    return [(name, formulas[name].text) for name in order if name in formulas]
+
+
 def _mapping(given: Any, what: str, example: str) -> Mapping[str, Any]:
     if given is None or type(given) is dict:
         return given or {}
@@ -167,7 +230,7 @@ def _mapping(given: Any, what: str, example: str) -> Mapping[str, Any]:
     return dict(given)
 
 
-def _require_known(given: Mapping[Any, Any], what: str, parameters: tuple[str, ...]) -> None:
+def _require_known(given: Any, what: str, parameters: tuple[str, ...]) -> None:
     for name in given:
         if name not in parameters:
             raise InputError(
@@ -185,7 +248,7 @@ def _vector(
         return np.array(values, float)
     parts = []
     for (name, places), value in zip(layout.places.items(), values, strict=True):
-        array, shape = as_numbers(value, f'{what} for "{name}"'), layout.shapes[name]
+        array, shape = as_numbers(value, f'{what} for "{name}"'), layout.shape_of[name]
         if name in given and (np.isnan(array).any() if what == "bounds" else not np.isfinite(array).all()):
             raise InputError(
                 f'{what} for "{name}" must be {"a number" if what == "bounds" else "finite"}, not {value!r}.'

@@ -10,7 +10,7 @@ import pytest
 from conftest import BLOG
 
 import jaxgd
-from jaxgd.cli import cache
+from jaxgd.backend import compiling
 
 SAVED = Path(__file__).parent / "saved" / "format-1.json"
 
@@ -63,7 +63,7 @@ def test_the_cache_is_private_and_mends_itself_in_silence(start, tmp_path):
 
 
 def test_the_users_own_cache_wins(start, tmp_path):
-    start("--version", JAX_COMPILATION_CACHE_DIR=str(tmp_path / "own")).communicate()
+    start("predict", SAVED, BLOG, JAX_COMPILATION_CACHE_DIR=str(tmp_path / "own")).communicate()
     assert not (tmp_path / "jaxgd").exists()
 
 
@@ -71,7 +71,7 @@ def test_the_cache_drops_its_oldest_entries(tmp_path):
     for age in range(4):
         (entry := tmp_path / f"{age}-cache").write_bytes(bytes(100))
         os.utime(entry, (1e9 - age, 1e9 - age))
-    cache.trim(str(tmp_path), 250)
+    compiling.trim(tmp_path, 250)
     assert sorted(os.listdir(tmp_path)) == ["0-cache", "1-cache"]
 
 

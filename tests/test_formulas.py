@@ -193,7 +193,7 @@ def test_a_line_shape_is_its_area_times_a_density_with_a_known_height_and_width(
 def test_shapes_name_their_own_parameters_whatever_the_columns_are():
     binding = bound("y ~ gaussian(x) + pseudo_voigt(x) + emg(x, a, z, s, 1/tau)", available=("x", "y", "z", "area1"))
     assert binding.parameters[:7] == ("area1", "center1", "sigma1", "area2", "center2", "fwhm2", "fraction2")
-    assert (binding.positive, binding.fractions) == (("sigma1", "fwhm2", "s"), ("fraction2",))
+    assert binding.natural_bounds == dict.fromkeys(["sigma1", "fwhm2", "s"], (0, None)) | {"fraction2": (0, 1)}
     assert list(binding.peaks) == ["gaussian(x)", "pseudo_voigt(x)"]
 
 

@@ -1,6 +1,5 @@
 """The report, on records that are written out by hand."""
 
-import dataclasses
 import io
 import math
 import sys
@@ -11,21 +10,29 @@ import pytest
 from rich.cells import cell_len
 
 from jaxgd import Status
-from jaxgd.inference.record import Description, Record, Search
+from jaxgd.data.description import Description
+from jaxgd.inference.doubts import Doubt
+from jaxgd.inference.estimate import Estimate, How, Method, Minimum
+from jaxgd.inference.fitted import Fitted, Subject
 from jaxgd.io import report
 from jaxgd.io.report import with_error
-from jaxgd.model.model import Parameters
+from jaxgd.model.parameters import Parameters
+
+LINE = Description("function", "y ~ a*x + b", "y", {"x": "x"})
 
 
-def record_with(names=("a", "b"), shapes=None, fixed=(), **changes):
+def record_with(names=("a", "b"), shapes=None, fixed=(), description=LINE, weighting="none", loss="squared", **changes):
     """Values 1, 2, ... with errors of 0.1, on 10 rows whose squares sum to 40 of 400."""
-    layout = Parameters(names, shapes or ((),) * len(names), frozenset(fixed))
-    record = Record(
-        *(Description("formula", "y ~ a*x + b", "y", {"x": "x"}), layout, np.arange(1.0, layout.total + 1)),
-        *(np.zeros(layout.size), np.eye(layout.size) / 10, None, 10, 8, 4.0, 40.0, 400.0, 5.0, 1.0, "none"),
-        *("squared", None, 7, Status.CONVERGED, "Levenberg-Marquardt", "CPU", Search("linear"), [], []),
-    )
-    return dataclasses.replace(record, **changes)
+    parameters = Parameters(names, shapes or ((),) * len(names), frozenset(fixed))
+    size = parameters.size
+    own = {"values": np.arange(1.0, parameters.total + 1), "gradient": np.zeros(size), "factor": np.eye(size) / 10}
+    own |= {"undetermined": np.zeros(size, bool), "n": 10, "dof": 10 - size, "mse": 4.0, "rmse": 2.0, "r2": 0.9}
+    own |= {"tss": 400.0, "deviance": 40.0, "noise": 2.0, "typical_weight": 1.0, "loss_scale": math.nan, "steps": 7}
+    own |= {"status": Status.CONVERGED, "tally": (How.LINEAR, 1, 0, 0), "twins": np.zeros((0, size))}
+    sparse = {name: {0: changes.pop(name, [])} for name in ("doubts", "minima", "discounted")}
+    method = Method(description, parameters, weighting, loss, "Levenberg-Marquardt", "CPU")
+    arrays = {name: np.array([value]) for name, value in (own | changes).items()}
+    return Fitted(Estimate(method, **arrays, **sparse), Subject(None, []))
 
 
 @pytest.mark.parametrize(
@@ -53,12 +60,12 @@ def test_it_gives_the_names_the_method_and_the_quality():
     text = report.text(record_with(fixed=["a"], weighting="sigma"))
     for words in "Columns: y against x", "Parameters: a and b", "7 steps of Levenberg-Marquardt, on CPU", "(fixed)":
         assert words in text
-    assert f"n = 10   R² = 0.9   RMSE = 2   reduced χ² = 5   AIC = 42   BIC = {40 + math.log(10):.4f}" in text
+    assert f"n = 10   R² = 0.9   RMSE = 2   reduced χ² = 4.444   AIC = 42   BIC = {40 + math.log(10):.4f}" in text
     assert "χ²" not in report.text(record_with())
 
 
 def test_a_nearly_perfect_fit_does_not_read_as_perfect():
-    assert "R² = 0.9999975 " in report.text(record_with(raw_rss=0.001))
+    assert "R² = 0.9999975 " in report.text(record_with(r2=0.9999975))
 
 
 def test_only_strong_correlations_are_listed():
@@ -68,10 +75,10 @@ def test_only_strong_correlations_are_listed():
 
 
 def test_it_says_how_the_minimum_was_found():
-    assert "local minimum, the one nearest init" in report.text(record_with(search=Search("local")))
-    assert "from init failed, so the search took over" in report.text(record_with(search=Search("rescue", 64)))
-    others = [(np.zeros(2), 9.0, 10), (np.ones(2), 12.0, 4)]
-    text = report.text(record_with(search=Search("search", 64, 3), others=others))
+    assert "local minimum, the one nearest init" in report.text(record_with(tally=(How.LOCAL, 1, 0, 0)))
+    assert "from init failed, so the search took over" in report.text(record_with(tally=(How.RESCUE, 64, 0, 0)))
+    others = [Minimum(np.zeros(2), 9.0, 10), Minimum(np.ones(2), 12.0, 4)]
+    text = report.text(record_with(tally=(How.SEARCH, 64, 3, 0), minima=others))
     for words in "47 of 64 starts reached the best", "14 ended in 2 other minima", "3 did not converge":
         assert words in text
     assert "local" not in text
@@ -80,7 +87,7 @@ def test_it_says_how_the_minimum_was_found():
 @pytest.mark.parametrize("show", [report.text, report.html])
 def test_doubts_and_discounted_rows_are_shown(show):
     robust = {"loss": "huber", "loss_scale": 0.25, "discounted": np.array([2, 7])}
-    shown = show(record_with(status=Status.STUCK, doubts=["One doubt.", "Another."], **robust))
+    shown = show(record_with(status=Status.STUCK, doubts=[Doubt("", "One doubt."), Doubt("", "Another.")], **robust))
     for words in "Not converged", "One doubt.", "Another.", "huber, with scale 0.25", "2 rows discounted", "2 and 7":
         assert words in shown
 
@@ -105,7 +112,7 @@ def test_wide_and_accented_names_line_up():
 
 def test_names_are_shown_as_typed_and_never_obeyed():
     name = "<b>$1$ & [red]\x1b[2J"
-    record = record_with((name, "b"), description=Description("formula", name, name, {name: name}), doubts=[name])
+    record = record_with((name, "b"), description=Description("function", name, name, {name: name}), doubts=[Doubt("", name)])
     text, page = report.text(record), ElementTree.fromstring(report.html(record))
     assert "\x1b" not in text
     assert page.find(".//b") is None

@@ -1,7 +1,6 @@
 """Saving and loading fits, and writing files safely."""
 
 import copy
-import dataclasses
 import json
 import os
 import shutil
@@ -18,6 +17,7 @@ from jaxgd.io.output import atomic
 LINE = "users ~ a*views + b"
 SAMPLE = Path(__file__).parent / "saved" / "format-1.json"
 FIELDS = [name for name in dir(jaxgd.Fit) if name[0] != "_" and not callable(getattr(jaxgd.Fit, name))]
+FIELDS = sorted(set(FIELDS) - {"problem", "residuals"})  # which need the data
 X = np.linspace(1, 5, 20)
 Y = 3 + 2 * X + np.sin(7 * X) / 10
 TABLE = {"time (s)": X, "x2": 2 + np.cos(X), "y": Y}
@@ -50,8 +50,6 @@ def assert_same(loaded, fit, new):
     assert {"params", "stderr", "covariance", "aic", "minima", "path", "message"} < set(FIELDS)
     for name in FIELDS:
         np.testing.assert_equal(getattr(loaded, name), getattr(fit, name), err_msg=name)
-    for name in {field.name for field in dataclasses.fields(fit.record)} - {"layout"}:
-        np.testing.assert_equal(getattr(loaded.record, name), getattr(fit.record, name), err_msg=name)
     assert str(loaded) == str(fit)
     np.testing.assert_array_equal(loaded.predict(new), fit.predict(new))
     for kind in "confidence", "prediction":
@@ -73,17 +71,14 @@ def test_a_loaded_fit_is_the_same_to_the_last_bit(case, tmp_path):
 
 
 def test_other_minima_outliers_and_infinite_errors_survive(tmp_path):
-    fit = jaxgd.load(SAMPLE)
-    fit.record = dataclasses.replace(
-        fit.record,
-        search=fit.record.search._replace(how="search", starts=9, unconverged=2, unlisted=1),
-        others=[(np.array([1.0, 2.0]), 7e3, 4)],
-        undetermined=np.array([True, False]),
-        loss="huber",
-        loss_scale=2.0,
-        discounted=np.array([3]),
-    )
-    fit.save(path := tmp_path / "fit.json")
+    document = strict(SAMPLE.read_text())
+    document["minima"].append({"params": {"a": 1.0, "b": 2.0}, "mse": 7e3, "count": 4})
+    document |= {"search": {"how": "search", "starts": 9, "unconverged": 2, "unlisted": 1}, "discounted": [3]}
+    document |= {"undetermined": [True, False], "loss": "huber", "loss_scale": 2.0}
+    (path := tmp_path / "fit.json").write_text(json.dumps(document))
+    fit = jaxgd.load(path)
+    assert [minimum.count for minimum in fit.minima] == [2, 4] and fit.discounted.tolist() == [3]
+    fit.save(path)
     document = strict(path.read_text())
     assert (document["stderr"]["a"], document["covariance"][0]) == ("Infinity", ["Infinity", "NaN"])
     assert_same(jaxgd.load(path), fit, X)
@@ -104,7 +99,7 @@ def test_the_first_format_still_opens(blog):
         (b"\x80\x04\x95", "not JSON"),
         (b"[" * 100_000, "not JSON"),
         (b"[1]", "not a saved fit"),
-        (b'{"format_version": 2}', "Upgrade"),
+        (b'{"format_version": 3}', "Upgrade"),
         (b'{"format_version": 1}', "damaged"),
         (SAMPLE.read_bytes().replace(b"a*views", b"c*views"), "damaged"),
         (SAMPLE.read_bytes().replace(b"a*views", b"__import__('os')"), "formula"),

@@ -48,8 +48,7 @@ def test_minima_are_distinct_and_best_first(bumps):
     for minimum in fit.minima:
         assert minimum.params["s"] > 0
         assert minimum.mse == pytest.approx(np.mean((peak(X, **minimum.params) - bumps) ** 2))
-    search = fit.record.search
-    assert sum(minimum.count for minimum in fit.minima) + search.unconverged + search.unlisted == 200
+    assert sum(minimum.count for minimum in fit.minima) + fit.estimate.tally[0, 2:].sum() == 200
 
 
 def test_the_same_seed_gives_the_same_result(bumps):
@@ -97,7 +96,7 @@ def test_aliases_lose_on_rounded_dates_unless_bounds_call_for_one(random):
 
 
 def test_a_linear_model_is_not_searched(decaying):
-    assert jaxgd.fit(DECAY, *decaying, fixed={"tau": 2}).record.search.starts == 1
+    assert jaxgd.fit(DECAY, *decaying, fixed={"tau": 2}).minima[0].count == 1
 
 
 @pytest.mark.parametrize(("height", "width"), [(30, 2e-4), (0.5, 0.03)], ids=["a few rows wide", "under the noise"])

@@ -1,84 +1,84 @@
-"""Where work runs, and how it is compiled for that place."""
+"""Where work runs, and under which of JAX's settings."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxlib import xla_client
+from jax.sharding import Mesh
 
-from jaxgd.backend.tracing import usual_promotion
+from jaxgd.backend import unstable
 from jaxgd.errors import InputError, counted, listed
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Beyond eight, threads mostly wait for Python.
+CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
 AXIS = "devices"
-SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+# On a GPU each step of a loop waits for the host, about as long as a CPU takes over this many points.
+WORTH_A_GPU = 2**18
+
+_config: Any = jax.config
+_forked = False
 
 
-class Place:
-    """One or more devices of one kind. `place_of` gives the same object for the same devices."""
+class Devices(NamedTuple):
+    """One or more devices of one kind."""
 
-    def __init__(self, devices: tuple[Any, ...]) -> None:
-        self.devices, self.on_cpu = devices, devices[0].platform == "cpu"
+    members: tuple[Any, ...]
+    name: str
+    on_cpu: bool
+    spare_cores: bool = False  # whether it is one core that stands for them all
 
-    @functools.cached_property
-    def first(self) -> "Place":
-        return self if len(self.devices) == 1 else place_of(self.devices[:1])
+    @classmethod
+    def of(cls, members: Any) -> "Devices":
+        on_cpu = members[0].platform == "cpu"
+        name = ("CPU" if on_cpu else members[0].device_kind) + (f" × {len(members)}" if len(members) > 1 else "")
+        processes = len({member.process_index for member in members})
+        return cls(tuple(members), name + (f" in {processes} processes" if processes > 1 else ""), on_cpu)
+
+    @property
+    def first(self) -> "Devices":
+        return self if len(self.members) == 1 else self.of(self.members[:1])
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), (AXIS,))
+        return Mesh(np.array(self.members), (AXIS,))
 
-    @property
-    def by_core(self) -> "Place":
-        """For work that is worth spreading over the cores of a CPU."""
-        return place_of(_cores()) if self.devices == _cores()[:1] else self
-
-    @functools.cached_property
-    def name(self) -> str:
-        if self.devices[0] in _cores():
-            return "CPU"
-        kind = "CPU" if self.on_cpu else self.devices[0].device_kind
-        processes = len({device.process_index for device in self.devices})
-        spread = f"{kind} × {len(self.devices)}" if len(self.devices) > 1 else kind
-        return spread + (f" in {processes} processes" if processes > 1 else "")
+    def spread(self, processes: bool) -> "Devices":
+        """For rows that are worth splitting: every core, or the devices of all `processes`."""
+        if processes:
+            return self.of(jax.devices(self.members[0].platform))
+        return Devices(unstable.cpu_cores(CORES), self.name, True) if self.spare_cores else self
 
 
-@functools.cache
-def place_of(devices: tuple[Any, ...]) -> Place:
-    return Place(devices)
+def choose(device: Any, points: int) -> Devices:
+    """This process's devices for `device`, which is ``"gpu"``, ``"gpu:1"``, a `jax.Device`, or None to go by size."""
+    if _forked:
+        raise RuntimeError(
+            "This process was forked from one that had started JAX, whose threads do not survive a fork. Start "
+            'workers with multiprocessing.get_context("spawn"), or fit all the curves at once with fit_many.'
+        )
+    device = _config.jax_default_device if device is None else device
+    return _named(device) if device is not None or points >= WORTH_A_GPU or processes() > 1 else _small()
 
 
 @functools.cache
-def _cores() -> tuple[Any, ...]:
-    """A device for each core, from a CPU client of our own, which needs no global setting.
-
-    It also runs a program in the calling thread. JAX's own hands it to another, which takes longer than a small fit.
-    """
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=min(CORES, 8))
-    return tuple(client.devices())
-
-
-def choose(device: Any) -> Place:
-    """This process's devices for `device`: None, ``"gpu"``, ``"gpu:1"`` or a `jax.Device`."""
-    return _choose(jax.config.jax_default_device if device is None else device)  # type: ignore[attr-defined]
+def _small() -> Devices:
+    return _named(None if jax.default_backend() == "cpu" or _config.jax_platforms else "cpu")
 
 
 @functools.lru_cache(maxsize=16)
-def _choose(device: Any) -> Place:
+def _named(device: Any) -> Devices:
     if isinstance(device, jax.Device):
-        return place_of((device,))
+        return Devices.of([device])
     platform, _, number = str(device or "").lower().partition(":")
     try:
-        devices = jax.local_devices(backend=platform or None)
-        if len(devices) == 1 and devices[0].platform == "cpu" and not number and not jax.distributed.is_initialized():
-            return place_of(_cores()[:1])
-        return place_of((devices[int(number)],) if number else tuple(devices))
+        found = jax.local_devices(backend=platform or None)
+        if len(found) == 1 and found[0].platform == "cpu" and not number and processes() == 1:
+            return Devices(unstable.cpu_cores(CORES)[:1], "CPU", True, spare_cores=True)
+        return Devices.of([found[int(number)]] if number else found)
     except (RuntimeError, ValueError, IndexError):
         found = jax.local_devices()
         raise InputError(
@@ -87,38 +87,43 @@ def _choose(device: Any) -> Place:
         ) from None
 
 
-def compile_for(
-    place: Place, function: Callable[..., Any], splits: Any = WHOLE, result: Any = WHOLE, one_kernel: bool = False
-) -> Any:
-    """`jax.jit` for a place. On several devices each runs `function` on its own part of the `SPLIT` arguments.
-
-    With `one_kernel`, a CPU gets it as one native function, loops and all. That is only for plain arithmetic on a few
-    rows, where launching each operation costs several times more than doing it.
-    """
-    # XLA stops at 256 bits unless asked, and ignores this where the processor has no wider vectors.
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if place.on_cpu else {}
-    if len(place.devices) > 1:
-        function = jax.shard_map(function, mesh=place.mesh, in_specs=splits, out_specs=result, check_vma=False)
-    elif one_kernel and place.on_cpu:
-        options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
-        # The first makes sums that are not vectorised, and the second would try to split the function among threads.
-        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
-        function = functools.partial(_as_one_kernel, function)
-    placed = NamedSharding(place.mesh, result if len(place.devices) > 1 else WHOLE)
-    return jax.jit(usual_promotion(function), out_shardings=placed, compiler_options=options)
+def processes() -> int:
+    return jax.process_count() if jax.distributed.is_initialized() else 1
 
 
-def _as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
-    def reading_all(*arguments: Any) -> Any:
-        # JAX 0.10's XLA aborts if an argument turns out unused, so a test that never holds reads each one.
-        read = sum(leaf.ravel()[0].astype(float) for leaf in jax.tree.leaves(arguments))
-        (first, *others), structure = jax.tree.flatten(function(*arguments))
-        return jax.tree.unflatten(structure, [jnp.where(read == -1.234567e-301, jnp.nan, first), *others])
-
-    return set_xla_metadata(jax.jit(reading_all)(*arguments), xla_cpu_small_call="true", inlineable="false")
+def from_all_processes(array: np.ndarray) -> np.ndarray:
+    """Each process's `array`, stacked. They must have one shape."""
+    with own_settings():
+        return np.asarray(unstable.gather(array))
 
 
-def call(program: Any, *arguments: Any) -> Any:
-    """Run a compiled program in float64, whatever the caller's setting is."""
-    with jax.enable_x64(True):
-        return program(*arguments)
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """float64 and JAX's defaults in this thread, whatever the caller has set. Trial points are often NaN."""
+    with (
+        jax.enable_x64(True),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.disable_jit(False),
+        jax.transfer_guard("allow"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.set_mesh(None),
+    ):
+        yield
+
+
+def call(program: Any, *arguments: Any) -> np.ndarray:
+    """The result of a compiled program. Entering all of `own_settings` would take as long as a small fit."""
+    watched = _config.jax_debug_nans or _config.jax_debug_infs or jax.transfer_guard_host_to_device.value
+    with own_settings() if watched else jax.enable_x64(True):
+        return np.asarray(program(*arguments))
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = unstable.has_started()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)

@@ -1,9 +1,10 @@
 """``jaxgd fit``: check the outputs, read the file, fit, and write."""
 
-import dataclasses
+import functools
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jaxgd
@@ -63,9 +64,8 @@ def fit_file(
         result = (
             jaxgd.fit(formula, table, **options) if by is None else jaxgd.fit_many(formula, table, by=by, **options)
         )
-    doubts = [console.with_flags(doubt, (*parsed.names, *table.names)) for doubt in result.warnings]
     try:
-        _print(result, doubts, outputs)
+        _print(result, functools.partial(console.with_flags, names=(*parsed.names, *table.names)), outputs)
     finally:  # a closed pipe does not cost the files
         if outputs.save:
             console.emit([_json(result)], outputs.save)
@@ -79,24 +79,24 @@ def _require_few_groups(table: Table, by: str) -> None:
         raise InputError(f'--plot draws up to {MOST_PANELS} groups, and "{by}" has {count:,}. Leave out --plot.')
 
 
-def _print(result: "Fit | Fits", doubts: list[str], outputs: Outputs) -> None:
+def _print(result: "Fit | Fits", reword: Callable[[str], str], outputs: Outputs) -> None:
     reports = isinstance(result, jaxgd.Fit) and not outputs.json
     if not (reports and sys.stdout.isatty()):  # where the report is on the screen, it shows them
-        for doubt in doubts:
-            console.tell("Warning", doubt)
+        for doubt in result.warnings:
+            console.tell("Warning", reword(doubt))
     if outputs.json:
         console.emit([_json(result)])
     elif isinstance(result, jaxgd.Fit):
-        print(report.text(dataclasses.replace(result.record, doubts=doubts)), flush=True)
+        print(report.text(result, reword), flush=True)
     else:
         console.emit(output.blocks(result.columns()))
 
 
 def _json(result: "Fit | Fits") -> str:
     if isinstance(result, jaxgd.Fit):
-        return saved.dumps(result.record)
+        return saved.dumps(result)
     assert result.groups is not None
-    return saved.dumps_groups(result.by, zip(result.groups.tolist(), (fit.record for fit in result), strict=True))
+    return saved.dumps_groups(result.by, zip(result.groups.tolist(), result, strict=True))
 
 
 def _draw(result: "Fit | Fits", path: str, kind: str) -> None:

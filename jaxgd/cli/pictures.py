@@ -7,8 +7,7 @@ from matplotlib.figure import Figure
 
 from jaxgd.core.status import Status
 from jaxgd.plot.drawing.lettering import as_typed
-from jaxgd.result import Fit
-from jaxgd.results import Fits
+from jaxgd.result import Fit, Fits
 
 PANEL = (4.4, 3.6)  # inches
 

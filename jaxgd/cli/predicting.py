@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from jaxgd.cli import console
-from jaxgd.data.reuse import input_names, inputs_for, restored_model
+from jaxgd.data.reuse import input_names, inputs_for
 from jaxgd.data.source import column_named
 from jaxgd.errors import InputError, counted, listed
-from jaxgd.inference.record import Record
 from jaxgd.io import output, saved
 from jaxgd.io.tables import open_table
 from jaxgd.model.formula import parse
@@ -28,8 +27,9 @@ def predict_file(
         output.refuse_overwriting(target, [path, file])
         output.require_writable(target)
     found = saved.read_any(path)
-    by, records = found if isinstance(found, saved.Groups) else (None, {"": found})
-    description = next(iter(records.values())).description
+    by, estimates = found if isinstance(found, saved.Groups) else (None, {"": found})
+    fits = {label: Fit.restored(estimate) for label, estimate in estimates.items()}
+    description = next(iter(fits.values())).estimate.method.description
     if description.kind != "formula":
         raise InputError(
             f"{path} is a fit of the Python function {description.text}, and a saved fit holds no code. "
@@ -50,14 +50,14 @@ def predict_file(
     members: dict[str, Any] = {"": slice(None)}
     if by is not None:
         columns.insert(0, (by, labels := table.labels(column_named(table, by))))
-        members = _members(labels, records, by)
+        members = _members(labels, fits, by)
 
     results = {name: np.full(count, np.nan) for name in ("prediction", *(("low", "high") if interval else ()))}
     for label, rows in members.items():
-        values = _predicted(records[label], _at(inputs, rows), interval, _at(spreads, rows))
+        values = _predicted(fits[label], _at(inputs, rows), interval, _at(spreads, rows))
         for result, part in zip(results.values(), values, strict=True):
             result[rows] = part
-    _tell_doubts({label: records[label] for label in members}, results["prediction"])
+    _tell_doubts({label: fits[label] for label in members}, results["prediction"])
     if len(parse(description.text).target) > 1:
         console.tell("Note", f"The predictions are of {description.target}, the formula's left side.")
     console.emit(output.blocks(output.distinct([*columns, *results.items()])), target)
@@ -74,25 +74,24 @@ def _at(columns: Named, rows: Any) -> Named:
     return {name: column[rows] for name, column in columns.items()}
 
 
-def _members(labels: np.ndarray, records: dict[str, Record], by: str) -> dict[str, list[int]]:
+def _members(labels: np.ndarray, fits: dict[str, Fit], by: str) -> dict[str, list[int]]:
     """The rows of each group that has a fit."""
     members = defaultdict(list)
     for row, label in enumerate(labels.tolist()):
         if label is not None:
             members[str(label)].append(row)
-    if unknown := [label for label in members if label not in records]:
+    if unknown := [label for label in members if label not in fits]:
         console.tell("Warning", f"There is no fit for {by} {listed(unknown)}.")
-    return {label: rows for label, rows in members.items() if label in records}
+    return {label: rows for label, rows in members.items() if label in fits}
 
 
-def _predicted(record: Record, inputs: Named, interval: dict[str, Any], spreads: Named) -> list[np.ndarray]:
-    fit = Fit(record, restored_model(record, None))
+def _predicted(fit: Fit, inputs: Named, interval: dict[str, Any], spreads: Named) -> list[np.ndarray]:
     return [fit.predict(inputs), *(fit.interval(inputs, **interval, **spreads) if interval else ())]  # type: ignore[arg-type]
 
 
-def _tell_doubts(records: dict[str, Record], predictions: np.ndarray) -> None:
-    if doubted := [label for label, record in records.items() if record.doubts]:
+def _tell_doubts(fits: dict[str, Fit], predictions: np.ndarray) -> None:
+    if doubted := [label for label, fit in fits.items() if fit.warnings]:
         which = f"The fits of {listed(doubted)} were saved with warnings. The first" if any(doubted) else "When fitted"
-        console.tell("Warning", f"{which}: {console.with_flags(' '.join(records[doubted[0]].doubts))}")
+        console.tell("Warning", f"{which}: {console.with_flags(' '.join(fits[doubted[0]].warnings))}")
     if gaps := int(np.isnan(predictions).sum()):
         console.tell("Warning", f"No prediction for {counted(gaps, 'row')}, where an input or the model has no value.")

@@ -9,8 +9,6 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from jaxgd.cli import cache
-
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 interrupted = threading.Event()
 
@@ -21,7 +19,7 @@ def prepared() -> Iterator[None]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes 75% of a GPU for any fit
     os.environ["MPLBACKEND"] = "agg"
     gc.set_threshold(500_000)  # importing JAX makes many objects and little garbage
-    with _interruptible(), cache.enabled():
+    with _interruptible():
         try:
             yield
         finally:

@@ -6,34 +6,13 @@ as many digits to ill-conditioning. Both give a *whitener*: a matrix W with Wᵀ
 
 import abc
 import dataclasses
-from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxgd.core.linalg import UNROLLED, diagonal, inverse_cholesky, orthonormalise, symmetric, times, total, triangle
-
-
-def jacobian(function: Callable[[Any], Array], params: Any) -> list[Array]:
-    """The derivatives of the flattened `function`: a column for each scalar leaf, and a matrix for each array leaf.
-
-    Leaves are differentiated one by one, so that JAX drops the terms that do not depend on the leaf.
-    """
-    leaves, structure = jax.tree.flatten(params)
-
-    def derivative(index: int) -> Array:
-        def of_leaf(leaf: Array) -> Array:
-            return function(jax.tree.unflatten(structure, [*leaves[:index], leaf, *leaves[index + 1 :]])).ravel()
-
-        leaf = leaves[index]
-        if leaf.ndim == 0:
-            return jax.jvp(of_leaf, (leaf,), (np.ones((), leaf.dtype),))[1]
-        return jax.jacfwd(of_leaf)(leaf).reshape(-1, leaf.size)
-
-    return [derivative(index) for index in range(len(leaves))]
+from jaxgd.core.linalg import UNROLLED, diagonal, inverse_cholesky, orthonormalise, times, total, triangle
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +21,7 @@ class Curvature(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def of(cls, columns: list[Array], share: Any) -> Self:
+    def of(cls, jacobian: Array, share: Any) -> Self:
         """From the Jacobian of one block of rows, which stands for `share` of the MSE."""
 
     @abc.abstractmethod
@@ -81,12 +60,11 @@ class Curvature(abc.ABC):
 @dataclasses.dataclass(frozen=True)
 class Gram(Curvature):
     @classmethod
-    def of(cls, columns: list[Array], share: Any) -> Self:
-        rows = len(columns[0])
-        if len(columns) <= UNROLLED and all(column.ndim == 1 for column in columns):
-            return cls(symmetric(lambda i, j: jnp.sum(columns[i] * columns[j]), len(columns)) * (share / rows))
-        whole = jnp.column_stack(columns)
-        return cls(jnp.matmul(whole.T, whole, precision="highest") * (share / rows))
+    def of(cls, jacobian: Array, share: Any) -> Self:
+        count, rows = jacobian.shape
+        if count > UNROLLED:
+            return cls(jnp.matmul(jacobian, jacobian.T, precision="highest") * (share / rows))
+        return cls(jnp.sum(jacobian[:, None] * jacobian, axis=-1) * (share / rows))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(self.matrix + other.matrix)
@@ -111,9 +89,8 @@ class Gram(Curvature):
 @dataclasses.dataclass(frozen=True)
 class Root(Curvature):
     @classmethod
-    def of(cls, columns: list[Array], share: Any) -> Self:
-        vectors = jnp.concatenate([column.reshape(len(column), -1).T for column in columns])
-        return cls(triangle(vectors) * jnp.sqrt(share / vectors.shape[1]))
+    def of(cls, jacobian: Array, share: Any) -> Self:
+        return cls(triangle(jacobian) * jnp.sqrt(share / jacobian.shape[1]))
 
     def __add__(self, other: Self) -> Self:
         return type(self)(triangle(jnp.concatenate([self.matrix, other.matrix]).T))

@@ -39,17 +39,23 @@ def levenberg_marquardt(kind: type[Curvature], size: Any, **options: Any) -> Rul
 
 
 def scale_by_inverse_curvature(
-    tolerance: Any = None, box: Box | None = None, radius: Any = -1.0, worst_condition: float | None = None
+    tolerance: Any = None,
+    box: Box | None = None,
+    radius: Any = -1.0,
+    scale: Any = 0.0,
+    worst_condition: float | None = None,
 ) -> Transformation:
     """An optax transformation whose update takes the MSE as `value`, and the `curvature`.
 
     It settles once the undamped step would lower the MSE by under `tolerance` of itself, or when steps are lost in
     rounding. It also settles past `worst_condition`, for a caller that will go on with a better factorisation.
-    A linear model can start with an infinite `radius`.
+    `radius` and `scale` resume an earlier descent. A linear model can start with an infinite radius.
     """
 
     def init(params: Array) -> Trust:
-        return Trust(jnp.asarray(radius, params.dtype), jnp.zeros_like(params), jnp.bool_(False), jnp.bool_(False))
+        return Trust(
+            jnp.asarray(radius, params.dtype), jnp.zeros_like(params) + scale, jnp.bool_(False), jnp.bool_(False)
+        )
 
     def update(
         grad: Array, state: Trust, params: Array, *, value: Array, curvature: Curvature, **extra: Any

@@ -1,7 +1,6 @@
 """Factorisations of small matrices, written in array operations so that `vmap` vectorises them across lanes."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,12 +9,6 @@ from jax import Array, lax
 # Up to this many parameters, separate sums and elimination by whole-array operations beat BLAS and LAPACK, above all
 # under `vmap`. Beyond it they only slow the compiler down.
 UNROLLED = 12
-
-
-def symmetric(entry: Callable[[int, int], Array], size: int) -> Array:
-    """The symmetric matrix whose entries on and below the diagonal are ``entry(row, column)``."""
-    lower = {(i, j): entry(i, j) for i in range(size) for j in range(i + 1)}
-    return jnp.stack([lower[max(i, j), min(i, j)] for i in range(size) for j in range(size)]).reshape(size, size)
 
 
 def inverse_cholesky(matrix: Array) -> Array:

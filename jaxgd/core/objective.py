@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.backend.interpreter import without_repeats
-from jaxgd.core.curvature import Curvature, jacobian
+from jaxgd.core.curvature import Curvature
 from jaxgd.errors import InputError
 
 Params = Any  # a pytree of arrays
@@ -44,6 +43,36 @@ class Point(NamedTuple):
     mse: Array
     grad: Params
     curvature: Any = None  # only for a rule that asks for it
+    extra: Any = None  # whatever else the objective wants kept with the point
+
+
+class Expansion(NamedTuple):
+    """Residuals to first order in the parameters. The gradient and the curvature then share one pass of the model."""
+
+    residuals: Array
+    jacobian: Array  # (parameters, rows)
+    information: Array | None = None  # what stands for the Jacobian in the curvature, as in Fisher scoring
+
+    def measure(self, share: Any, kind: type[Curvature] | None) -> tuple[Array, Array, Any]:
+        """The MSE, its gradient and its curvature, for rows that stand for `share` of it."""
+        no_step = jnp.zeros_like(self.jacobian[:, 0])
+        value, grad = jax.value_and_grad(mse, 1)(_to_first_order, no_step, self[:2], no_step.dtype.type(0))
+        columns = self.jacobian if self.information is None else self.information
+        return share * value, share * grad, kind and kind.of(columns, share)
+
+
+@jax.custom_jvp
+def _to_first_order(step: Array, expansion: tuple[Array, Array]) -> Array:
+    return expansion[0]  # the step is zero
+
+
+_to_first_order.defjvps(lambda change, _, step, expansion: jnp.sum(expansion[1] * change[:, None], axis=0), None)
+
+
+def expand(function: Callable[[Array], Array], params: Array, places: Any = slice(None)) -> Expansion:
+    """`function` of a vector, with its derivatives by the entries at `places`, in forward mode."""
+    directions = jnp.eye(len(params), dtype=params.dtype)[places]
+    return Expansion(*jax.vmap(lambda one: jax.jvp(function, (params,), (one,)), out_axes=(None, 0))(directions))
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +89,7 @@ class Objective:
     y: Any
     size: Any  # the root mean square of the observations, which sets the rounding error of a residual
     share: Any = 1.0  # rows in a block, padding included, over rows in all
-    blocks: Any = None  # how many blocks hold data; None if `x` is not split
+    blocks: Any = None  # the first block that holds data, and the one after the last; None if `x` is not split
     axis: str | None = dataclasses.field(default=None, metadata={"static": True})
     unravel: Callable[[Any], Params] | None = dataclasses.field(default=None, metadata={"static": True})
 
@@ -75,16 +104,17 @@ class Objective:
         return self.share * mse(self.model, self.tree(params), x, self.y)
 
     def measure(self, params: Params, kind: type[Curvature] | None = None) -> Point:
-        """The MSE, its gradient and, if a `kind` is given, its curvature, in one pass."""
+        """The MSE, its gradient and, if a `kind` is given, its curvature, in one pass. A model may `expand` itself."""
 
         def on_block(x: Inputs) -> tuple[Array, Params, Any]:
-            value, grad = jax.value_and_grad(self.of_block)(params, x)
+            if hasattr(self.model, "expand"):
+                return self.model.expand(params, x).measure(self.share, kind)
             if kind is None:
-                return value, grad, None
-            columns = jacobian(partial(residuals, self.model, x=x, y=self.y), self.tree(params))
-            return value, grad, kind.of(columns, self.share)
+                return *jax.value_and_grad(self.of_block)(params, x), None
+            flat = expand(lambda w: residuals(self.model, self.tree(w), x, self.y).ravel(), params)
+            return flat.measure(self.share, kind)
 
-        return Point(params, *self.total(partial(without_repeats, on_block)))
+        return Point(params, *self.total(on_block))
 
     def total(self, on_block: Callable[[Inputs], Any]) -> Any:
         """The sum of `on_block` over all blocks and devices."""
@@ -98,8 +128,8 @@ class Objective:
             return jax.tree.map(lambda a, b: a + b, sums, on(index), is_leaf=_is_curvature)
 
         on = jax.jit(on)  # so that finding the shapes and building the loop share one trace
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(on, self.blocks))
-        sums = lax.fori_loop(jnp.zeros_like(self.blocks), self.blocks, add_block, zeros)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(on, self.blocks[0]))
+        sums = lax.fori_loop(*self.blocks, add_block, zeros)
         if self.axis is None:
             return sums
         return jax.tree.map(self._across_devices, sums, is_leaf=_is_curvature)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxgd.data.description import Description
 from jaxgd.data.source import (
     ModelMaker,
     array_columns,
@@ -14,13 +15,13 @@ from jaxgd.data.source import (
     is_table,
 )
 from jaxgd.errors import InputError, listed
-from jaxgd.inference.record import Description, Record
-from jaxgd.io.tables import as_numbers, open_table
-from jaxgd.model.binding import MissingColumn, bind, match_column
+from jaxgd.io.tables import as_column_values, open_table, to_numbers
+from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.formula import names_in, parse
 from jaxgd.model.function import parameter_names
-from jaxgd.model.model import Model, Shape
+from jaxgd.model.model import Model
 from jaxgd.model.operations import CONSTANTS
+from jaxgd.model.parameters import Parameters, Shape
 
 
 def input_names(description: Description) -> list[str]:
@@ -36,7 +37,10 @@ def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, .
     if is_table(data):
         table = open_table(data, input_names(description))
         found = [match_column(column, table.names) or column_named(table, name) for name, column in names.items()]
-        columns = [table.numbers(name) for name in found]
+        columns = [
+            _numbers(description, column, table.column(name))
+            for column, name in zip(names.values(), found, strict=True)
+        ]
         if description.kind == "formula":
             columns = [column[:, 0] if column.shape[1:] == (1,) else column for column in columns]
         if len({len(column) for column in columns} - {1}) > 1:
@@ -44,7 +48,7 @@ def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, .
         rows = max((len(column) for column in columns), key=lambda length: length != 1)
         columns = [np.broadcast_to(column, (rows, *column.shape[1:])) for column in columns]
         return function_columns(description.form, columns), (rows,)
-    x = as_numbers(data, "x")
+    x = _numbers(description, next(iter(names.values())), as_column_values(data, "x"))
     if description.kind == "formula" and x.ndim == 2 and set(names) <= set(array_columns(x)) - {"x"}:
         return tuple(array_columns(x)[name] for name in names), x.shape[:1]
     if len(names) > 1 and description.form != "matrix":
@@ -59,23 +63,34 @@ def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, .
     return (x.reshape(-1, *wide),), shape[:1] if shape[1:] == (1,) else shape
 
 
-def restored_model(record: Record, function: Any) -> ModelMaker:
+def _numbers(description: Description, column: str, values: np.ndarray) -> np.ndarray:
+    """Dates count from the fit's own origin, and plain numbers are taken as days since it."""
+    origin = dict(description.origins).get(column)
+    if values.dtype.kind == "c" or (values.dtype.kind == "M" and origin is None):
+        raise InputError(f"{column} held plain numbers in the fit, so give it as numbers here too.")
+    return to_numbers(values, origin)[0]
+
+
+def binding_of(description: Description, names: tuple[str, ...]) -> Binding:
+    """Of a fitted formula, whose parameters are `names`."""
+    formula = parse(description.text)
+    columns = (*description.inputs, *(name for name in names_in(formula.target) if name not in CONSTANTS))
+    try:
+        binding = bind(formula, columns, frozenset(names) - set(description.inputs))
+    except MissingColumn:
+        binding = None
+    if binding is None or (binding.parameters, binding.inputs) != (names, tuple(description.inputs)):
+        raise InputError("The saved fit is damaged: its formula does not have the parameters and inputs that it lists.")
+    return binding
+
+
+def restored_model(description: Description, parameters: Parameters, function: Any) -> ModelMaker:
     """The model of a saved fit: from its formula, or from the function that the user passes again."""
-    description, names = record.description, record.layout.names
+    names = parameters.names
     if description.kind == "formula":
         if function is not None and function != description.text:
             raise InputError(f'This is a fit of the formula "{description.text}", so leave out model.')
-        formula = parse(description.text)
-        columns = (*description.inputs, *(name for name in names_in(formula.target) if name not in CONSTANTS))
-        try:
-            binding = bind(formula, columns, frozenset(names) - set(description.inputs))
-        except MissingColumn:
-            binding = None
-        if binding is None or (binding.parameters, binding.inputs) != (names, tuple(description.inputs)):
-            raise InputError(
-                "The saved fit is damaged: its formula does not have the parameters and inputs that it lists."
-            )
-        return formula_maker(binding)
+        return formula_maker(binding_of(description, names))
 
     def missing(*shapes: Any) -> Model:
         raise InputError(

@@ -1,30 +1,53 @@
 """Finds a model's inputs and observations in whatever the user passed."""
 
 import contextlib
-import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.errors import InputError, listed
-from jaxgd.inference.record import Description
-from jaxgd.io.tables import Table, as_numbers, open_table
+from jaxgd.data.description import Description
+from jaxgd.errors import InputError, counted, listed
+from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, require_same_order, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.formula import Formula, names_in, parse
 from jaxgd.model.function import Function, parameter_names
-from jaxgd.model.model import Model, Shape, formula_model
-from jaxgd.model.operations import evaluate
+from jaxgd.model.model import Model, formula_model
+from jaxgd.model.operations import CONSTANTS, evaluate
+from jaxgd.model.parameters import Shape
 
 # The model, given the parameters' shapes, the fixed ones, the number of rows and the shape of a row of each column.
 ModelMaker = Callable[[tuple[Shape, ...], frozenset[str], int, tuple[Shape, ...]], Model]
 
 
-@dataclasses.dataclass
-class Source:
+class Given(NamedTuple):
+    """The arguments that hold data or name its columns."""
+
+    data: Any
+    y: Any = None
+    sigma: Any = None
+    weights: Any = None
+    sigma_x: Any = None
+    where: Any = None
+    by: Any = None
+    many: bool = False  # whether y has a row for each curve
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The columns that have a use outside the model."""
+        errors = self.sigma_x.values() if isinstance(self.sigma_x, Mapping) else [self.sigma_x]
+        return tuple([name for name in (self.by, self.sigma, self.weights, *errors) if isinstance(name, str)])
+
+    @property
+    def hints(self) -> tuple[str, ...]:
+        return (*self.named, *(parse(self.where).names if isinstance(self.where, str) else ()))
+
+
+class Source(NamedTuple):
     """The arrays as they were given: not yet checked, and with their gaps."""
 
     description: Description
@@ -33,20 +56,22 @@ class Source:
     y: np.ndarray
     table: Table | None
     model: ModelMaker
-    doubts: tuple[str, ...] = ()
+    binding: Binding | None = None
+    wanted: np.ndarray | None = None  # the rows that `where` chooses
+    weighting: str = "none"
+    noise: np.ndarray | None = None  # sigma or the weights
+    sigma_x: tuple[np.ndarray, ...] = ()
+    are_counts: bool = False
 
     def place(self, row: int) -> str:
         return f"row {row}" if self.table is None else self.table.place(row)
 
-    def column(self, given: Any, what: str) -> np.ndarray:
-        """`sigma` or `weights`, as a column's name or as numbers."""
-        if not isinstance(given, str):
-            return as_numbers(given, what)
+    def labels(self, by: Any) -> Any:
+        if not isinstance(by, str):
+            return by
         if self.table is None:
-            raise InputError(
-                f'{what}="{given}" names a column, but the data is not a table. Pass the values themselves.'
-            )
-        return self.table.numbers(column_named(self.table, given))
+            raise InputError(f'by="{by}" names a column, but the data is not a table. Pass the labels themselves.')
+        return self.table.labels(column_named(self.table, by))
 
 
 def is_table(data: Any) -> bool:
@@ -63,11 +88,108 @@ def column_named(table: Table, name: str) -> str:
     return found
 
 
-def read(model: Any, data: Any, y: Any, declared: frozenset[str], named: tuple[str, ...], many: bool = False) -> Source:
-    """`declared` names are parameters. `named` columns have another use. With `many`, x may be per curve."""
+def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = False) -> Source:
+    """`declared` names are parameters, whatever the columns are."""
+    bare = given.sigma is given.weights is given.sigma_x is given.where is given.by is None
+    if not (bare and type(given.data) is type(given.y) is np.ndarray):
+        require_same_order(**dict(zip(("x", *given._fields[1:-1]), given, strict=False)))
     if isinstance(model, str):
-        return _read_for_formula(parse(model), data, y, declared, named, many)
-    return _read_for_function(model, data, y, declared, named)
+        source = _read_for_formula(parse(model), given, declared)
+    else:
+        source = _read_for_function(model, given, declared)
+    if bare and not are_counts:
+        return source
+    if given.sigma is not None and given.weights is not None:
+        raise InputError("Give sigma or weights, not both: sigma is the noise itself, and weights are only relative.")
+    weighting = "sigma" if given.sigma is not None else "weights" if given.weights is not None else "none"
+    noise = None if weighting == "none" else numbers_of(getattr(given, weighting), weighting, source.table)
+    return source._replace(weighting=weighting, noise=noise, sigma_x=_errors_in_x(source, given), are_counts=are_counts)
+
+
+def numbers_of(values: Any, what: str, table: Table | None) -> np.ndarray:
+    """From a column's name or from the numbers themselves."""
+    if not isinstance(values, str):
+        return as_numbers(values, what)
+    if table is None:
+        raise InputError(f'{what}="{values}" names a column, but the data is not a table. Pass the values themselves.')
+    return table.numbers(column_named(table, values))
+
+
+def _errors_in_x(source: Source, given: Given) -> tuple[np.ndarray, ...]:
+    """One array for each input. With several inputs, `sigma_x` goes by name, or is shaped as the matrix x."""
+    if given.sigma_x is None:
+        return ()
+    if given.sigma is None:
+        raise InputError(
+            "sigma_x needs sigma too, since the fit depends on their ratio. Give both, in their own units."
+        )
+    inputs, errors = source.description.inputs, given.sigma_x
+    if not isinstance(errors, Mapping):
+        errors = numbers_of(errors, "sigma_x", source.table)
+        if len(source.columns) == 1:
+            return (errors,)
+        errors = array_columns(errors, given.many) if source.table is None and errors.ndim > 1 else {None: errors}
+    if not set(errors) <= {*inputs, *inputs.values()} or len(inputs) != len(source.columns):
+        raise InputError(
+            f'With several inputs sigma_x goes by name, as {{"{next(iter(inputs))}": 0.1}}. They are {listed(inputs)}.'
+        )
+    return tuple(
+        numbers_of(errors.get(name, errors.get(column, 0.0)), "sigma_x", source.table)
+        for name, column in inputs.items()
+    )
+
+
+class _Reader:
+    """Columns by name as numbers, from a table or from arrays, with a note of how dates and durations were taken."""
+
+    def __init__(self, table: Table | None, arrays: dict[str, np.ndarray]) -> None:
+        self.table, self.arrays, self.origins = table, arrays, dict[str, str]()
+        self.notes = dict.fromkeys([table.note]) if table and table.note else {}
+
+    def __call__(self, name: str) -> np.ndarray:
+        column = self.arrays[name] if self.table is None else self.table.column(name)
+        if column.dtype.kind == "f":
+            return column
+        if column.dtype.kind == "c":
+            raise InputError(f"{name} is complex, and formulas are real. Use a function.")
+        numbers, origin = to_numbers(column)
+        self.origins |= {name: origin} if origin else {}
+        self.notes[f"{name} is in {f'days since {origin}' if origin else 'seconds'}."] = None
+        return numbers
+
+    def wanted(self, where: Any, shape: Shape) -> np.ndarray | None:
+        """The rows for which `where` holds. It is a formula of columns, or a flag for each row."""
+        if where is None:
+            return None
+        flags = self._tested(parse(where)) if isinstance(where, str) else np.asarray(where)
+        if flags.dtype != bool or flags.shape not in (shape, shape[-1:], shape[:1]):
+            raise InputError(
+                'where must be a test of columns, such as "(x > 1) & (x < 5)", or True or False for each row.'
+            )
+        if not flags.any():
+            raise InputError(f"where leaves none of the {counted(flags.size, 'row')} to fit.")
+        text = f" where {where}" if isinstance(where, str) else ""
+        self.notes[f"Fitted {int(flags.sum()):,} of {counted(flags.size, 'row')}{text}."] = None
+        return flags
+
+    def _tested(self, test: Formula) -> np.ndarray:
+        names, columns = tuple(self.arrays) if self.table is None else self.table.names, {}
+        if test.target:
+            raise InputError(f'where cannot read "{test.text}". To test for equality, write ==.')
+        for name in test.names:
+            if (found := match_column(name, names)) is not None:
+                columns[name] = self(found)
+            elif name not in CONSTANTS:
+                raise _missing(MissingColumn(name), self.table, list(names))
+        values = np.asarray(evaluate(test.body, columns, np))
+        return values == 1 if np.isin(values, (0, 1)).all() else values
+
+    def described(self, description: Description) -> Description:
+        return (
+            description._replace(origins=tuple(self.origins.items()), notes=tuple(self.notes))
+            if self.notes
+            else description
+        )
 
 
 def array_columns(x: np.ndarray, many: bool = False) -> dict[str, np.ndarray]:
@@ -96,24 +218,23 @@ def refuse_columns_by_rows(x: np.ndarray, rows: int) -> None:
         )
 
 
-def _read_for_formula(
-    formula: Formula, data: Any, y: Any, declared: frozenset[str], named: tuple[str, ...], many: bool
-) -> Source:
-    table, arrays, target = None, {}, "y"
-    if is_table(data):
+def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) -> Source:
+    table, arrays, target, y, named = None, {}, "y", given.y, given.named
+    if is_table(given.data):
         if y is not None and formula.target:
             raise InputError("The formula's left side says what to fit, so leave out y.")
         named = (*named, y) if isinstance(y, str) else named
-        table = open_table(data, (*(() if formula.target or y is not None else ("y",)), *formula.names, *named))
+        first = () if formula.target or y is not None else ("y",)
+        table = open_table(given.data, (*first, *formula.names, *named, *given.hints))
         if not formula.target:
             y = match_column("y", table.names) if y is None else y
             target = y if isinstance(y, str) else target
             y = _observations(y, table)
     else:
-        x, y = as_numbers(data, "x"), _observations(y, None)
-        if not many and y.ndim:
+        x, y = as_column_values(given.data, "x"), _observations(y, None)
+        if not given.many and y.ndim:
             refuse_columns_by_rows(x, len(y))
-        arrays = array_columns(x, many)
+        arrays = array_columns(x, given.many)
         if formula.target:
             arrays.setdefault(next((name for name in names_in(formula.target) if name not in arrays), "y"), y)
 
@@ -121,27 +242,26 @@ def _read_for_formula(
         binding = bind(formula, tuple(arrays) if table is None else table.names, declared, named)
     except MissingColumn as error:
         raise _missing(error, table, list(arrays)) from None
-
-    def values(name: str) -> np.ndarray:
-        return arrays[binding.columns[name]] if table is None else table.numbers(binding.columns[name])
-
-    if len(formula.target) == 1 and formula.target[0].value in binding.columns:
-        y, target = values(formula.target[0].value), binding.columns[formula.target[0].value]
-    elif formula.target:
+    reader = _Reader(table, {"y": y, **arrays})
+    columns = tuple([reader(binding.columns[name]) for name in binding.inputs])
+    if not formula.target:
+        wanted = reader.wanted(given.where, y.shape)
+    else:
+        parts = {name: reader(binding.columns[name]) for name in names_in(formula.target) if name in binding.columns}
         target = formula.source(formula.target)
-        y = _computed_target(
-            formula, {name: values(name) for name in names_in(formula.target) if name in binding.columns}, table
-        )
-
+        if not parts or len({part.shape for part in parts.values()}) > 1:
+            raise InputError(
+                f'The left side, "{target}", must be a column, or an expression of columns of equal length.'
+            )
+        y = evaluate(formula.target, parts, np)
+        wanted = reader.wanted(given.where, y.shape)
+        if len(formula.target) == 1:
+            target = binding.columns[formula.target[0].value]
+        else:
+            _require_finite(target, y, parts, wanted, table)
     description = Description("formula", formula.text, target, {name: binding.columns[name] for name in binding.inputs})
     return Source(
-        description,
-        binding.parameters,
-        tuple(map(values, binding.inputs)),
-        y,
-        table,
-        formula_maker(binding),
-        binding.doubts,
+        reader.described(description), binding.parameters, columns, y, table, formula_maker(binding), binding, wanted
     )
 
 
@@ -149,24 +269,21 @@ def _missing(error: MissingColumn, table: Table | None, names: list[str]) -> Inp
     opening = "The formula uses no column. " if len(error.args) > 1 else ""
     if table is None:
         inputs = listed(name for name in names if name.startswith("x"))
-        return InputError(f'{opening}With arrays the input is called {inputs}, and there is no "{error.args[0]}".')
-    return InputError(opening + str(table.missing(error.args[0])))
+        return InputError(
+            f'{opening}With arrays the input is called {inputs}, and there is no "{error.args[0]}".{error.advice}'
+        )
+    return InputError(f"{opening}{table.missing(error.args[0])}{error.advice}")
 
 
-def _computed_target(formula: Formula, columns: dict[str, np.ndarray], table: Table | None) -> np.ndarray:
-    text = formula.source(formula.target)
-    if not columns or len({column.shape for column in columns.values()}) > 1:
-        raise InputError(f'The left side, "{text}", must be a column, or an expression of columns of equal length.')
-    y = evaluate(formula.target, columns, np)
-    broken = ~np.isfinite(y) & ~np.any([np.isnan(column) for column in columns.values()], axis=0)
+def _require_finite(text: str, y: np.ndarray, parts: dict[str, np.ndarray], wanted: Any, table: Table | None) -> None:
+    broken = ~np.isfinite(y) & ~np.any([np.isnan(part) for part in parts.values()], axis=0) & (wanted is None or wanted)
     if broken.any():
         at = np.unravel_index(np.argmax(broken), broken.shape)
-        there = listed(f"{name} = {column[at]:g}" for name, column in columns.items())
+        there = listed(f"{name} = {part[at]:g}" for name, part in parts.items())
         place = f"row {at[-1]}" if table is None else table.place(int(at[0]))
         raise InputError(
             f'{place}: "{text}" is not finite where {there}. Remove such rows, or fit the untransformed values.'
         )
-    return y
 
 
 class _Spy(Mapping[str, Any]):
@@ -188,22 +305,27 @@ class _Spy(Mapping[str, Any]):
         return len(self.table.names)
 
 
-def _read_for_function(function: Any, data: Any, y: Any, declared: frozenset[str], named: tuple[str, ...]) -> Source:
-    first, parameters = parameter_names(function, declared)
+def _read_for_function(function: Any, given: Given, declared: frozenset[str]) -> Source:
+    (first, parameters), y = parameter_names(function, declared), given.y
     table, form, target = None, "array", y if isinstance(y, str) else "y"
-    if is_table(data):
-        table = open_table(data, (*([target] if y is None or y is target else []), first, *named))
+    if is_table(given.data):
+        table = open_table(given.data, (*([target] if y is None or y is target else []), first, *given.hints))
         y = match_column("y", table.names) if y is None else y
-        others = {match_column(name, table.names) for name in (*named, y) if isinstance(name, str)}
-        y = _observations(y, table)
+        others = {match_column(name, table.names) for name in (*given.named, y) if isinstance(name, str)}
+        y, reader = _observations(y, table), _Reader(table, {})
         form, inputs = _form_of(Function(function, parameters, (), frozenset()), first, table, others)
-        columns = function_columns(form, [table.numbers(name) for name in inputs.values()])
     else:
-        inputs, columns, y = {first: first}, (as_numbers(data, "x"),), _observations(y, None)
+        inputs, x, y = {first: first}, as_column_values(given.data, "x"), _observations(y, None)
+        reader = _Reader(None, {"y": y, "x": x, first: x})
+    columns, wanted = function_columns(form, [*map(reader, inputs.values())]), reader.wanted(given.where, y.shape)
 
     name = getattr(function, "__name__", "f").replace("<lambda>", "f")
-    description = Description("function", f"{name}({', '.join((first, *parameters))})", target, inputs, form)
-    return Source(description, parameters, columns, y, table, function_maker(function, parameters, description))
+    description = reader.described(
+        Description("function", f"{name}({', '.join((first, *parameters))})", target, inputs, form)
+    )
+    return Source(
+        description, parameters, columns, y, table, function_maker(function, parameters, description), None, wanted
+    )
 
 
 def _form_of(function: Function, first: str, table: Table, others: set[Any]) -> tuple[str, dict[str, str]]:
@@ -229,6 +351,7 @@ def function_columns(form: str, columns: list[np.ndarray]) -> tuple[np.ndarray, 
     return (np.column_stack(columns),)
 
 
+@functools.lru_cache(maxsize=64)
 def formula_maker(binding: Binding) -> ModelMaker:
     def model(shapes: tuple[Shape, ...], fixed: frozenset[str], rows: int, widths: tuple[Shape, ...]) -> Model:
         if any(shapes) or any(widths):

@@ -1,111 +1,342 @@
-"""From the end of a descent to the record of a fit, and from a record to predictions."""
+"""What a fit found, for any number of curves: values, covariance and verdicts, as plain data."""
 
+import enum
+import functools
 import math
-from functools import partial
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxgd.backend import devices
+from jaxgd.backend.devices import own_settings
 from jaxgd.core.status import Status
-from jaxgd.inference.record import Description, Record, Search
-from jaxgd.model.model import Model
-from jaxgd.solve import programs
-from jaxgd.solve.dataset import Dataset, standard_length
-from jaxgd.solve.problem import Plan, Problem
-from jaxgd.solve.single import Outcome
+from jaxgd.data.description import Description
+from jaxgd.inference.diagnostics import Verdict
+from jaxgd.inference.doubts import Doubt, Kind
+from jaxgd.inference.signature import Signature
+from jaxgd.model.model import with_ties
+from jaxgd.model.parameters import Parameters
+from jaxgd.solve.evaluate import residuals
+from jaxgd.solve.loss import DISCOUNTED_FROM, spread
+from jaxgd.solve.problem import Problem, Settings
+from jaxgd.solve.robust import is_outlier
+from jaxgd.solve.solution import Solution
+from jaxgd.solve.units import Units
 
-# Rows predicted in one call, so that an interval never holds a whole Jacobian.
-ROWS_PER_CALL = 2**14
+
+class How(enum.IntEnum):
+    """How a minimum was found."""
+
+    LINEAR = 0
+    LOCAL = 1
+    SEARCH = 2
+    RESCUE = 3  # by a search, after the descent from init was in doubt
 
 
-def record_of(description: Description, data: Dataset, plan: Plan, outcome: Outcome, kept: np.ndarray | None) -> Record:
-    """`kept` gives each row's place in the data as the user gave it, if any were dropped."""
-    problem, weight, end, verdict = data.problem, data.rows.weight, outcome.end, outcome.verdict
-    if data.rows.columns[0].ndim > 1:
-        description = description._replace(width=data.rows.columns[0].shape[1:])
-    rows, size = int(end.count), problem.model.size
-    dof, undetermined = rows - (len(verdict.whitener) or size), verdict.undetermined
-    variance = 1.0 if problem.absolute else end.scatter * rows / dof if dof > 0 else math.inf
-    if not variance < math.inf:
-        variance, undetermined = math.inf, np.ones(size, bool)
-    return Record(
-        description=description,
-        layout=problem.model.parameters,
-        values=np.concatenate((end.params, problem.fixed)) if len(problem.fixed) else end.params,
-        gradient=end.gradient,
-        factor=verdict.whitener * math.sqrt(variance / rows) if variance < math.inf else np.zeros((0, size)),
-        undetermined=undetermined,
-        n=rows,
-        dof=dof,
-        mse=end.mse,
-        raw_rss=end.raw_rss,
-        tss=end.tss,
-        variance=variance,
-        typical_weight=1.0 if weight is None or not len(weight) else float(np.mean(weight**-2.0) ** -0.5),
-        weighting="sigma" if problem.absolute else "none" if weight is None else "weights",
-        loss=problem.loss,
-        loss_scale=problem.loss_scale,
-        steps=int(end.steps),
-        status=verdict.status,
-        rule="optimizer" if plan.optimizer else "Levenberg-Marquardt" if plan.rates is None else "learning rate",
-        device=data.place.name,
-        search=outcome.search,
-        doubts=[doubt.text for doubt in verdict.doubts],
-        others=[(np.concatenate((v.params, problem.fixed)), v.mse, v.count) for v in outcome.others],
-        path=end.path,
-        discounted=outcome.discounted if kept is None or outcome.discounted is None else kept[outcome.discounted],
+class Minimum(NamedTuple):
+    """A distinct minimum, and how many descents ended in it."""
+
+    params: Any
+    mse: float
+    count: int  # type: ignore[assignment]
+
+
+class Findings(NamedTuple):
+    """The strategy's answer for each of some curves."""
+
+    ends: Solution
+    verdict: Verdict
+    steps: np.ndarray  # with those that led up to the last descent
+    tally: np.ndarray  # `How`; the descents made; those that ended in no minimum; those in minima that are not listed
+    minima: dict[int, list[Minimum]]  # the poorer ones
+    twins: np.ndarray | None = None  # (curves, twins, parameters) padded with NaN, if they were looked for
+
+    @classmethod
+    def local(cls, ends: Solution, verdict: Verdict, how: How, steps: Any) -> "Findings":
+        """From one descent each, which had `steps` before it."""
+        tally = np.empty((len(ends), 4), np.int32)
+        tally[:] = how, 1, 0, 0
+        if verdict.doubts:
+            tally[:, 2] = verdict.status != Status.CONVERGED
+        return cls(ends, verdict, ends.steps + steps, tally, {})
+
+    def of(self, curves: np.ndarray) -> "Findings":
+        verdict = Verdict(*(_taken(part, curves) for part in self.verdict))
+        return Findings(self.ends[curves], verdict, *(_taken(part, curves) for part in self[2:]))
+
+    def replaced(self, curves: np.ndarray, other: "Findings") -> "Findings":
+        if len(curves) in (0, len(self.ends)):
+            return other if len(curves) else self
+        verdict = Verdict(*(_put(*pair, curves) for pair in zip(self.verdict, other.verdict, strict=True)))
+        rest = (_put(*pair, curves) for pair in zip(self[2:-1], other[2:-1], strict=True))
+        return Findings(self.ends.replaced(curves, other.ends), verdict, *rest)
+
+
+def _taken(part: Any, curves: Any) -> Any:
+    """Of an array with an entry for each curve, or of a dict with entries for some."""
+    if isinstance(part, dict):
+        return {new: part[old] for new, old in enumerate(np.asarray(curves).tolist()) if old in part}
+    return None if part is None else part[curves]
+
+
+def _put(part: Any, new: Any, curves: np.ndarray) -> Any:
+    if isinstance(part, dict):
+        gone = set(curves.tolist())
+        return {at: part[at] for at in part.keys() - gone} | {int(curves[at]): entry for at, entry in new.items()}
+    part = part.copy()
+    part[curves] = new
+    return part
+
+
+class Method(NamedTuple):
+    """What all the curves of a fit have in common."""
+
+    description: Description
+    parameters: Parameters
+    weighting: str  # "none", "sigma" or "weights"
+    loss: str
+    rule: str
+    device: str
+    absolute: bool = False  # whether the size of the noise was known, and not estimated
+    warnings: tuple[str, ...] = ()  # about the data as a whole
+    signature: Signature | None = None  # of a saved function
+
+    @classmethod
+    def of(cls, description: Description, problem: Problem, settings: Settings, warnings: tuple[str, ...]) -> "Method":
+        weighting = "none" if problem.data.weight is None else "sigma" if problem.absolute else "weights"
+        rule = (
+            "optimizer" if settings.optimizer else "Levenberg-Marquardt" if settings.rates is None else "learning rate"
+        )
+        rule += " with numerical derivatives" * problem.model.numerical
+        device = (problem.devices.spread(True) if problem.distributed else problem.devices).name
+        parameters = problem.model.parameters
+        return cls(description, parameters, weighting, problem.loss.name, rule, device, problem.absolute, warnings)
+
+
+class Estimate(NamedTuple):
+    """Arrays have a leading axis of curves, and dicts an entry for some. Vectors are in the order of `Parameters`."""
+
+    method: Method
+    values: np.ndarray  # of all the parameters
+    gradient: np.ndarray  # by the free ones
+    factor: np.ndarray  # F, where FᵀF is their covariance over the directions that the data determine
+    undetermined: np.ndarray  # the free ones whose errors are infinite
+    n: np.ndarray
+    dof: np.ndarray
+    mse: np.ndarray
+    rmse: np.ndarray
+    r2: np.ndarray
+    tss: np.ndarray
+    deviance: np.ndarray  # −2·log-likelihood, up to a constant
+    noise: np.ndarray  # the standard deviation of a new observation of weight one
+    typical_weight: np.ndarray  # on a residual: that of a row of average variance
+    loss_scale: np.ndarray  # NaN unless the loss is robust
+    steps: np.ndarray
+    status: np.ndarray
+    tally: np.ndarray  # as in `Findings`
+    doubts: dict[int, list[Doubt]]
+    minima: dict[int, list[Minimum]]  # the poorer ones, with the values of all the parameters
+    discounted: dict[int, np.ndarray]  # the rows that a robust loss treats as outliers, from 0 in the data as given
+    twins: np.ndarray | None = None  # (curves, twins, free parameters) padded with NaN, if they were looked for
+    path: np.ndarray | None = None  # of a lone curve: a row of free parameters and MSE for each point
+
+    def of(self, curves: Any) -> "Estimate":
+        return Estimate(self.method, *(_taken(part, curves) for part in self[1:-1]), self.path)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Standard errors of all the parameters: zero for a fixed one."""
+        factor, undetermined = self.whole_factor()
+        errors = np.hypot.reduce(factor, axis=1, initial=0.0)
+        if np.count_nonzero(undetermined):
+            errors[undetermined] = np.inf
+            errors[self.status == Status.UNUSABLE, : self.gradient.shape[1]] = np.nan
+        return errors
+
+    def whole_factor(self) -> tuple[np.ndarray, np.ndarray]:
+        """`factor` and `undetermined` over all the parameters. A tied one has the errors of those that it follows."""
+        parameters = self.method.parameters
+        if not parameters.fixed:
+            return self.factor, self.undetermined
+        slopes = np.eye(parameters.size, parameters.total)[None]
+        if parameters.ties:
+            slopes = _tied_values(parameters, self.values, slopes=True)[:, :, : parameters.size].swapaxes(1, 2)
+        return self.factor @ slopes, np.any(self.undetermined[:, :, None] & (slopes != 0), axis=1)
+
+    def pairs(self, scaled: bool) -> np.ndarray:
+        """Covariance matrices, or if `scaled` correlations, in the order that the user wrote the parameters."""
+        (factor, undetermined), order = self.whole_factor(), self.method.parameters.order
+        with np.errstate(all="ignore"):
+            factor = np.nan_to_num(factor / np.hypot.reduce(factor, axis=1, initial=0.0)[:, None]) if scaled else factor
+            found = factor.swapaxes(1, 2) @ factor
+        varies = undetermined | (np.arange(len(order)) < self.method.parameters.size)
+        found[(undetermined[:, None] & varies[:, :, None]) | (undetermined[:, :, None] & varies[:, None])] = np.nan
+        diagonal = np.einsum("cii->ci", found)
+        diagonal[:] = 1 if scaled else np.where(undetermined, np.inf, diagonal)
+        return (np.clip(found, -1, 1) if scaled else found)[:, order[:, None], order]
+
+    def criterion(self, name: str) -> np.ndarray:
+        """The AIC or the BIC. Parameters count as they do in `dof`."""
+        return self.deviance + (2 if name == "aic" else np.log(np.maximum(self.n, 1))) * (self.n - self.dof)
+
+
+def completed(parameters: Parameters, params: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """Rows of free parameters, followed by the fixed and the tied ones."""
+    if not parameters.fixed:
+        return params
+    values = np.concatenate([params, np.broadcast_to(fixed, (len(params), len(fixed)))], axis=1)
+    return _tied_values(parameters, values) if parameters.ties else values
+
+
+def _tied_values(parameters: Parameters, values: np.ndarray, slopes: bool = False) -> np.ndarray:
+    with own_settings():
+        return np.array(_tying(parameters, slopes)(values))
+
+
+@functools.lru_cache(maxsize=16)
+def _tying(parameters: Parameters, slopes: bool) -> Any:
+    def complete(vector: Any) -> Any:
+        named = with_ties(parameters.ties, parameters.split(vector))
+        return jax.numpy.concatenate([named[name].ravel() for name in parameters.places])
+
+    return jax.jit(jax.vmap(jax.jacfwd(complete) if slopes else complete))
+
+
+def estimate(method: Method, problem: Problem, found: Findings, origin: np.ndarray | None = None) -> Estimate:
+    """`origin` gives each row's place in the data as the user gave it, unless that is its own place."""
+    ends, verdict, data = found.ends, found.verdict, problem.data
+    count, undetermined, parameters = ends.count, verdict.undetermined, method.parameters
+    dof = count - ends.size
+    if verdict.doubts:
+        rank = np.count_nonzero(verdict.whitener.any(axis=2), axis=1)
+        dof = np.where(rank > 0, count - rank, dof)
+    noise = np.ones(len(ends)) if problem.absolute else np.sqrt(ends.dispersion * count / dof)
+    factor = verdict.whitener * (noise / np.sqrt(count))[:, None, None]
+    if verdict.doubts and (unknown := ~(noise < np.inf)).any():
+        factor[unknown], noise[unknown], undetermined = 0, np.inf, undetermined | unknown[:, None]
+
+    scale, discounted = ends.scale * math.nan, {}
+    if problem.loss.tuning is not None:
+        scale, left = ends.scale, residuals(problem, ends.params, np.arange(len(ends)))
+        noise = noise if problem.absolute else np.where(noise < np.inf, _inlier_noise(left, ends.size), noise)
+        far = is_outlier(problem, left, scale)
+        for at in np.flatnonzero(far.any(axis=1)).tolist():
+            discounted[at] = np.flatnonzero(far[at]) if origin is None else origin[at, far[at]]
+    minima = {at: _whole_minima(parameters, own, problem.fixed) for at, own in found.minima.items()}
+    return Estimate(
+        method,
+        completed(parameters, ends.params, problem.fixed),
+        ends.gradient,
+        factor,
+        undetermined,
+        count.astype(int),
+        dof.astype(int),
+        ends.mse,
+        np.sqrt(ends.raw_rss / count),
+        1 - ends.raw_rss / (ends.tss / (ends.tss > 0) if verdict.doubts or not ends.tss.all() else ends.tss),
+        ends.tss,
+        problem.loss.deviance(data, ends.mse, count, problem.absolute),
+        noise,
+        _typical_weights(problem),
+        scale,
+        found.steps.astype(int),
+        verdict.status,
+        found.tally,
+        verdict.doubts,
+        minima,
+        discounted,
+        found.twins,
+        ends.path,
     )
 
 
-def unusable_record(description: Description, problem: Problem, rows: int, cause: str) -> Record:
-    """For a curve of `fit_many` that has too few points, or an infinity."""
-    size, nan = problem.model.size, math.nan
-    return Record(
-        *(
-            description,
-            problem.model.parameters,
-            np.concatenate((np.full(size, nan), problem.fixed)),
-            np.full(size, nan),
-        ),
-        *(np.zeros((0, size)), np.ones(size, bool), rows, 0),
-        **dict.fromkeys(["mse", "raw_rss", "tss", "variance"], nan),  # type: ignore[arg-type]
-        typical_weight=1.0,
-        weighting="none",
-        loss=problem.loss,
-        loss_scale=problem.loss_scale,
-        steps=0,
-        status=Status.UNUSABLE,
-        rule="Levenberg-Marquardt",
-        device="",
-        search=Search("local", 0),
-        doubts=[cause],
-        others=[],
+def in_units(found: Estimate, units: Units, fixed: np.ndarray) -> Estimate:
+    """The estimate of a rescaled problem, in the user's own units. A square that is not finite there is 0 or infinite."""
+    parameters, square = found.method.parameters, units.residual * units.residual
+
+    def natural(values: np.ndarray) -> np.ndarray:
+        return completed(parameters, values[:, : parameters.size] * units.params, fixed)
+
+    return found._replace(
+        values=natural(found.values),
+        gradient=found.gradient * units.residual / units.params * units.residual,
+        factor=found.factor * units.params,
+        mse=found.mse * square,
+        rmse=found.rmse * units.y,
+        tss=found.tss * units.y * units.y,
+        deviance=found.deviance + 2 * found.n * math.log(units.y),
+        noise=found.noise * units.residual,
+        typical_weight=found.typical_weight * units.residual / units.y,
+        loss_scale=found.loss_scale * units.residual,
+        minima={
+            at: [Minimum(natural(each.params[None])[0], each.mse * square, each.count) for each in own]
+            for at, own in found.minima.items()
+        },
+        twins=None if found.twins is None else found.twins * units.params,
+        path=None if found.path is None else found.path * np.append(units.params, square),
     )
 
 
-def predictions(
-    model: Model, values: np.ndarray, columns: tuple[np.ndarray, ...], factor: np.ndarray | None = None
-) -> np.ndarray:
-    """The model at each row or, given the record's `factor`, the standard error of that."""
-    if "curve" not in model.derived:
-        model.derived["curve"] = devices.compile_for(devices.choose(None).first, partial(programs.curve, model))
-    count = len(columns[0])
-    length = min(standard_length(count, 64, 16), ROWS_PER_CALL) if model.row_wise else max(count, 1)
-    found = np.empty(count)
-    for start in range(0, count, length):
-        part = tuple(column.take(np.arange(start, start + length), axis=0, mode="clip") for column in columns)
-        found[start : start + length] = np.asarray(devices.call(model.derived["curve"], values, part, factor))[
-            : count - start
-        ]
-    return found
+def _whole_minima(parameters: Parameters, minima: list[Minimum], fixed: np.ndarray) -> list[Minimum]:
+    return [each._replace(params=completed(parameters, each.params[None], fixed)[0]) for each in minima]
 
 
-def half_widths(record: Record, model: Model, columns: tuple[np.ndarray, ...], level: float, noise: Any) -> np.ndarray:
-    """Of intervals for the curve, widened by the variance `noise` of a new observation."""
-    from scipy.special import ndtri, stdtrit
+def _inlier_noise(left: np.ndarray, fitted: int) -> np.ndarray:
+    """The root mean square of the residuals that are not outliers. The median alone would waste two thirds of them."""
+    inliers = np.abs(left) <= DISCOUNTED_FROM * spread(left, fitted)[:, None]
+    return np.sqrt(np.sum(left**2, axis=1, where=inliers) / np.maximum(inliers.sum(axis=1) - fitted, 1))
 
-    if not len(record.factor):
-        return np.full(len(columns[0]), np.inf)
-    quantile = ndtri((1 + level) / 2) if record.weighting == "sigma" else stdtrit(record.dof, (1 + level) / 2)
-    return quantile * np.sqrt(predictions(model, record.values, columns, record.factor) ** 2 + noise)
+
+def _typical_weights(problem: Problem) -> np.ndarray:
+    if problem.data.weight is None:
+        return np.ones(problem.curves)
+    y, weight = problem.data.uncorrelated()[1:3]
+    largest = weight.max(axis=1, keepdims=True, initial=0)
+    return (
+        largest[:, 0] * np.mean(np.broadcast_to((weight / largest) ** -2, y.shape), axis=1, where=~np.isnan(y)) ** -0.5
+    )
+
+
+def gathered(
+    method: Method,
+    fixed: np.ndarray,
+    counts: np.ndarray,
+    faults: dict[int, str],
+    parts: Iterable[tuple[np.ndarray, Estimate]],
+) -> Estimate:
+    """One estimate from `parts`, each with the numbers of its curves. `faults` says why the others have none."""
+    count, size = len(counts), method.parameters.size
+    twins: list[tuple[np.ndarray, Any]] = []
+    arrays = {
+        "values": np.empty((count, method.parameters.total)),
+        "gradient": np.empty((count, size)),
+        "factor": np.zeros((count, size, size)),
+        "undetermined": np.ones((count, size), bool),
+        "n": counts.copy(),
+        **{name: np.zeros(count, int) for name in ("dof", "steps")},
+        **{name: np.full(count, np.nan) for name in ("mse", "rmse", "r2", "tss", "deviance", "noise", "loss_scale")},
+        "typical_weight": np.ones(count),
+        "status": np.full(count, Status.UNUSABLE, np.int8),
+        "tally": np.tile(np.array([How.LOCAL, 0, 0, 0], np.int32), (count, 1)),
+    }
+    unusable = list(faults)
+    arrays["values"][unusable], arrays["gradient"][unusable] = np.concatenate([np.full(size, np.nan), fixed]), np.nan
+    doubts = {at: [Doubt(Kind.UNUSABLE, f"This curve cannot be fitted: {cause}.")] for at, cause in faults.items()}
+    sparse: dict[str, Any] = {"doubts": doubts, "minima": {}, "discounted": {}}
+    for numbers, part in parts:
+        for name, array in arrays.items():
+            array[numbers] = getattr(part, name)
+        for name, entries in sparse.items():
+            entries.update({int(numbers[at]): entry for at, entry in getattr(part, name).items()})
+        twins.append((numbers, part.twins))
+    return Estimate(method, **arrays, **sparse, twins=joined_twins(count, size, twins))
+
+
+def joined_twins(count: int, size: int, parts: list[tuple[np.ndarray, Any]]) -> np.ndarray | None:
+    if any(twins is None for _, twins in parts):
+        return None
+    whole = np.full((count, max((twins.shape[1] for _, twins in parts), default=0), size), np.nan)
+    for numbers, twins in parts:
+        whole[numbers, : twins.shape[1]] = twins
+    return whole

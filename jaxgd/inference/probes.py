@@ -1,183 +1,197 @@
-"""Tries actual points around the end of a descent, where derivatives alone cannot be believed."""
+"""Tries actual points around the ends of descents, where derivatives alone cannot be believed.
 
-import dataclasses
+Arrays have a row for each end. A pair of index arrays `(ends, places)` names one parameter of one end at a time.
+"""
+
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd.core.linalg import flat_below
-from jaxgd.solve import programs
-from jaxgd.solve.dataset import Dataset
-from jaxgd.solve.descent import stage
-from jaxgd.solve.misfit import Variant
-from jaxgd.solve.packing import GAIN, End, pack_orders
+from jaxgd.solve.descent import advance, mse_at
+from jaxgd.solve.problem import Problem
+from jaxgd.solve.runner import Lanes
+from jaxgd.solve.solution import GAIN, REGULAR, Solution
 
-POINTS_PER_CALL = 16
 # A direction is undetermined if, over this part of a standard error, the MSE rises WILD times more than its linear
 # model says. No condition number tells that: Filip's polynomial is fine at 5e9, and Jennrich–Sampson singular at 8e8.
 REACH, WILD = 1e-4, 1e4
 # A parameter takes part in a direction if its share of the unit vector is over this.
 INVOLVED = 1e-3
+# A parameter is slight if doubling it would change the MSE by under this part, going by its derivative.
+SLIGHT = 1e-14
+# The whitener reaches no direction whose singular value is below this.
+UNREACHED = 1e-5
+# How far out a parameter is pushed to see whether its valley leads to infinity, and how far in, how many times.
+OUTWARD, INWARD, INWARD_ROUNDS = 3.0, 0.1, 12
+# Another parameter follows it out, or shrinks to make up for it, if it changes by more than this factor.
+FOLLOWS = 1.4
+PROFILE_STEPS, PROFILE_TOLERANCE = 48, 1e-10
+
+# Trial steps: multiples of the undamped one, dampings over the whole range, and lengths along a direction or an axis.
+_FRACTIONS = np.concatenate([4.0 ** -np.arange(1, 10), [3, 10]])
+_DAMPINGS = np.concatenate([[1e-26], 10.0 ** np.arange(-20, 7, 2)])
+_LENGTHS = np.outer([1, -1], 3.0 ** np.arange(-7, 1)).ravel()
+_OFFSETS = 4.0 ** np.arange(-20, 12)
+_SHRINKINGS = np.outer([1, -1], 4.0 ** -np.arange(16)).ravel() - 1
 
 
 class Lowest(NamedTuple):
-    mse: float
-    is_lower: bool
-    movers: list[int]
-    is_saddle: bool = False
+    """The best point tried around each end."""
+
+    mse: np.ndarray
+    is_lower: np.ndarray
+    movers: np.ndarray  # the parameters that the step to it changed most
+    is_saddle: np.ndarray
 
 
-class Escape(NamedTuple):
-    """A valley that leads to infinity."""
+class Escapes(NamedTuple):
+    """Valleys that lead to infinity, as flags for each parameter of each end."""
 
-    growing: list[int]
-    shrinking: list[int]
-    is_lower: bool  # whether the MSE is still falling along it
+    growing: np.ndarray
+    shrinking: np.ndarray
+    is_lower: np.ndarray  # for each end, whether the MSE is still falling along one
 
 
 class Probes:
-    def __init__(self, data: Dataset, end: End) -> None:
-        self.data, self.problem, self.end = data, data.problem, end
-        self.margin = GAIN * end.mse + 4 * end.noise
-        self.norms = np.linalg.norm(end.root, axis=0)
+    def __init__(self, problem: Problem, ends: Solution, which: np.ndarray) -> None:
+        self.problem, self.ends, self.which, self.root = problem, ends, which, np.nan_to_num(ends.root)
+        self.margin = GAIN * ends.mse + 4 * ends.rounding
+        self.norms = np.linalg.norm(self.root, axis=1)
         self.units = 1 / np.where(self.norms > 1e-150, self.norms, 1e150)  # a step that changes the residuals by one
-        # A derivative that is only rounding would act as a random column, so it is left out.
-        _, self.strengths, self.directions = np.linalg.svd(end.root * self.units * ~self.unfelt)
-        self.flat_range = functools.cache(self._flat_range)
 
-    def mse_at(self, steps: np.ndarray) -> np.ndarray:
-        """The MSE after each of `steps`, kept within the bounds. Infinite where the model is not finite."""
-        problem = self.problem
-        points = np.clip(self.end.params + steps.reshape(-1, steps.shape[-1]), problem.low, problem.high)
-        numbers, variant = pack_orders(problem, self.end.params), Variant(False, problem.loss)
-        found = np.empty(len(points))
-        for start in range(0, len(points), POINTS_PER_CALL):
-            part = points.take(np.arange(start, start + POINTS_PER_CALL), axis=0, mode="clip")
-            values = np.asarray(self.data.run(programs.values, variant, numbers, part))
-            found[start : start + POINTS_PER_CALL] = values[: len(points) - start]
-        return np.where(np.isnan(found), np.inf, found).reshape(steps.shape[:-1])
+    def mse_at(self, ends: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The MSE after each of the (ends, trials, parameters) `steps`, kept within the bounds."""
+        problem, each = self.problem, ends.repeat(steps.shape[1])
+        points = np.clip(self.ends.params[ends, None] + steps, problem.low, problem.high).reshape(-1, self.ends.size)
+        return mse_at(problem, points, self.which[each], self.ends.scale[each]).reshape(steps.shape[:2])
 
-    def determined_part(self) -> tuple[np.ndarray, list[int]]:
-        """The whitener without the directions that the data leave open, and the parameters that those involve."""
-        end, open_ = self.end, self.strengths < 16 * flat_below(np.float64)
-        if not self.problem.model.is_linear:
-            rise = max(REACH**2 * end.mse / end.count, end.noise / 100)
-            steps = self.directions * self.units * (math.sqrt(rise) / np.maximum(self.strengths, 1e-16))[:, None]
-            rises = self.mse_at(np.stack([steps, -steps])) - end.mse
-            slope = np.abs(steps @ end.gradient)
-            open_ |= rises.max(axis=0) - slope > WILD * rise
-        if not open_.any():
-            return end.whitener, []
-        kept = self.directions[~open_] * self.units / self.strengths[~open_, None]
-        return kept, np.flatnonzero(np.linalg.norm(self.directions[open_], axis=0) > INVOLVED).tolist()
+    def _along(self, places: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return offsets[:, :, None] * (np.arange(self.ends.size) == places[:, None, None])
 
     @functools.cached_property
-    def unfelt(self) -> np.ndarray:
-        """The nonlinear parameters whose derivative says that even doubling them would do nothing."""
-        end, linear = self.end, self.problem.model.linear
-        effect = (self.norms * end.params) ** 2
-        slight = ~linear & (effect <= 1e-14 * end.mse + 100 * (end.noise if end.mse <= end.noise else 0))
-        if not slight.any():
-            return slight
+    def idle(self) -> np.ndarray:
+        """The parameters that by themselves have no effect here, not even if they were doubled."""
+        ends = self.ends
+        unfelt = SLIGHT * ends.mse + 100 * np.where(ends.mse <= ends.rounding, ends.rounding, 0)
+        idle = ~self.problem.model.linear & ((self.norms * ends.params) ** 2 <= unfelt[:, None])
         # One that merely sits near zero has a derivative that holds over a step large enough to be felt.
-        size = math.sqrt(max(1e-4 * end.mse / end.count, 1e4 * end.noise))
-        steps = np.diag(self.units * size)[slight]
-        changes = np.abs(np.mean(self.mse_at(np.stack([steps, -steps])) - end.mse, axis=0)) / size**2
-        slight[slight] = ~((changes > 1e-3) & (changes < WILD)) | (self.norms[slight] == 0)
-        return slight
+        rows, places = np.nonzero(idle)
+        rise = np.maximum(REACH * ends.mse / ends.count, WILD * ends.rounding)[rows]
+        steps = self._along(places, np.outer(self.units[rows, places] * np.sqrt(rise), [1, -1]))
+        changes = np.abs(self.mse_at(rows, steps).mean(axis=1) - ends.mse[rows]) / rise
+        idle[rows, places] = ~((changes > INVOLVED) & (changes < WILD))
+        return idle | (self.norms == 0)
 
-    def is_idle(self, place: int) -> bool:
-        """Whether this parameter by itself has no effect here."""
-        return bool(self.unfelt[place] or self.norms[place] == 0)
+    @functools.cached_property
+    def _axes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Singular values and directions. A derivative that is only rounding would act as a random column."""
+        return np.linalg.svd(self.root * (self.units * ~self.idle)[:, None])[1:]
+
+    def determined_part(self) -> tuple[np.ndarray, np.ndarray]:
+        """The whitener with zeros for the directions that the data leave open, and the parameters that those involve."""
+        ends, (strengths, directions) = self.ends, self._axes
+        open_ = strengths < 16 * flat_below(np.float64)
+        whitener = directions * self.units[:, None] / np.maximum(strengths, 1e-16)[:, :, None]
+        if not self.problem.model.is_linear:
+            rise = np.maximum(REACH**2 * ends.mse / ends.count, ends.rounding / 100)[:, None]
+            steps = whitener * np.sqrt(rise)[:, :, None]
+            every = np.arange(len(ends))
+            rises = np.maximum(self.mse_at(every, steps), self.mse_at(every, -steps)) - ends.mse[:, None]
+            open_ |= rises - np.abs(np.einsum("lij,lj->li", steps, ends.gradient)) > WILD * rise
+        involved = np.linalg.norm(directions * open_[:, :, None], axis=1) > INVOLVED
+        return np.where(open_.any(axis=1)[:, None, None], whitener * ~open_[:, :, None], ends.whitener), involved
 
     def lowest_nearby(self) -> Lowest:
         """The best of many trial steps: undamped, damped, and where the MSE may curve downward."""
-        end, problem = self.end, self.problem
-        held = ((end.params <= problem.low) & (end.gradient > 0)) | ((end.params >= problem.high) & (end.gradient < 0))
-        units = np.where(held | self.unfelt, 0, self.units)
-        _, strengths, directions = np.linalg.svd(end.root * units)
-        pull = directions @ (-end.gradient * units / 2)
-        dampings = np.concatenate([[1e-26], 10.0 ** np.arange(-20, 7, 2)])[:, None]
-        downhill = (pull / (strengths**2 + dampings)) @ directions * units
-        downhill = np.concatenate(
-            [downhill[:1] * 4.0 ** -np.arange(1, 10)[:, None], downhill, downhill[:1] * [[3], [10]]]
+        ends, problem = self.ends, self.problem
+        held = ((ends.params <= problem.low) & (ends.gradient > 0)) | (
+            (ends.params >= problem.high) & (ends.gradient < 0)
         )
-        lowest = self._lowest(downhill)
-        if lowest.is_lower or problem.model.is_linear:
+        units = np.where(held | self.idle, 0, self.units)
+        _, strengths, directions = np.linalg.svd(self.root * units[:, None])
+        pull = np.einsum("lij,lj->li", directions, -ends.gradient * units / 2)
+        steps = (pull[:, None] / (strengths[:, None] ** 2 + _DAMPINGS[:, None])) @ directions * units[:, None]
+        lowest = self._lowest(np.arange(len(ends)), np.concatenate([steps[:, :1] * _FRACTIONS[:, None], steps], axis=1))
+        if problem.is_quadratic:
             return lowest
 
-        bend = np.nan_to_num(np.clip(end.bend, -1e6, 1e6))
-        curvatures, axes = np.linalg.eigh((bend + bend.T) / 2)
-        sideways = [axis @ end.whitener * math.sqrt(end.mse) for axis in axes.T[curvatures < 0.1][:3]]
-        for direction in self.directions[self.strengths < 1e-5][-4:] * self.units:  # which the whitener does not reach
-            sideways.append(direction / np.max(np.abs(direction) / np.where(end.params, np.abs(end.params), 1)))
-        lengths = np.outer([1, -1], 3.0 ** np.arange(-7, 1)).ravel()
-        steps = np.array([length * direction for direction in sideways for length in lengths])
-        return self._lowest(steps)._replace(is_saddle=True) if sideways else lowest
+        curvatures, axes = np.linalg.eigh(ends.bend)
+        bent = axes.swapaxes(1, 2) @ ends.whitener * np.sqrt(ends.mse)[:, None, None]
+        unreached = self._axes[1] * self.units[:, None]
+        sizes = np.where(ends.params == 0, 1, np.abs(ends.params))[:, None]
+        unreached /= np.max(np.abs(unreached) / sizes, axis=2, keepdims=True)
+        # The three that curve down most, and the four weakest.
+        wanted = np.concatenate([curvatures[:, :3] < REGULAR, self._axes[0][:, -4:] < UNREACHED], axis=1)
+        rows, picks = np.nonzero(wanted & ~lowest.is_lower[:, None])
+        sideways = np.concatenate([bent[:, :3], unreached[:, -4:]], axis=1)[rows, picks]
+        aside = self._lowest(rows, sideways[:, None] * _LENGTHS[:, None])
+        saddle = aside.is_lower
+        movers = np.where(saddle[:, None], aside.movers, lowest.movers)
+        return Lowest(np.where(saddle, aside.mse, lowest.mse), lowest.is_lower | saddle, movers, saddle)
 
-    def _lowest(self, steps: np.ndarray) -> Lowest:
-        values = self.mse_at(steps)
-        best = int(np.argmin(values))
-        effect = np.abs(steps[best]) * np.where(self.norms > 0, self.norms, 1)
-        movers = np.flatnonzero(effect >= effect.max() / 10).tolist()
-        return Lowest(float(values[best]), bool(values[best] < self.end.mse - self.margin), movers)
+    def _lowest(self, rows: np.ndarray, steps: np.ndarray) -> Lowest:
+        """Of (rows, trials, parameters) `steps`. An end may be among `rows` any number of times."""
+        values, mse, best = self.mse_at(rows, steps), self.ends.mse.copy(), np.zeros(self.norms.shape)
+        order = np.argsort(-values.min(axis=1))  # so that an end's lowest is written last
+        mse[rows[order]], best[rows[order]] = values.min(axis=1)[order], steps[order, values.argmin(axis=1)[order]]
+        effect = np.abs(best) * np.where(self.norms > 0, self.norms, 1)
+        movers = effect >= effect.max(axis=1, keepdims=True) / 10
+        return Lowest(mse, mse < self.ends.mse - self.margin, movers, np.zeros(len(mse), bool))
 
-    def _along(self, place: int, offsets: np.ndarray) -> np.ndarray:
-        return np.outer(offsets, np.arange(len(self.units)) == place)
+    def _offsets(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        values = self.ends.params[rows, places]
+        return np.outer(np.where(values == 0, 1, np.abs(values)), _OFFSETS)
 
-    def _offsets(self, place: int) -> np.ndarray:
-        return (abs(self.end.params[place]) or 1) * 4.0 ** np.arange(-20, 12)
+    def is_lower_across(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """For each end, whether changing one of these parameters alone, by any amount, lowers the MSE."""
+        offsets, shrinkings = self._offsets(rows, places), np.outer(self.ends.params[rows, places], _SHRINKINGS)
+        return self._lowest(rows, self._along(places, np.hstack([offsets, -offsets, shrinkings]))).is_lower
 
-    def lowest_across(self, places: list[int]) -> Lowest:
-        """The best point found by changing one of these parameters alone, by any amount."""
-        steps = []
-        for place in places[:8]:
-            scaled = self.end.params[place] * (np.outer([1, -1], 4.0 ** -np.arange(16)).ravel() - 1)
-            steps.append(self._along(place, np.concatenate([self._offsets(place), -self._offsets(place), scaled])))
-        return self._lowest(np.concatenate(steps)) if steps else Lowest(self.end.mse, False, [])
+    def flat_ranges(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """How far down and up each of these parameters alone can go before the MSE changes."""
+        values, found, each = self.ends.params[rows, places], [], np.arange(len(rows))
+        for sign in (-1, 1):
+            offsets, endless = sign * np.pad(self._offsets(rows, places), ((0, 0), (1, 0))), None
+            for _ in range(4):  # each narrows the edge down to a fifteenth, which leaves four digits
+                rises = self.mse_at(rows, self._along(places, offsets)) - self.ends.mse[rows, None]
+                flat = np.abs(rises) <= self.margin[rows, None]
+                endless = flat.all(axis=1) if endless is None else endless
+                edge = np.where(flat.all(axis=1), flat.shape[1] - 1, np.maximum(flat.argmin(axis=1), 1))
+                offsets = np.linspace(offsets[each, edge - 1], offsets[each, edge], 16, axis=1)
+            found.append(np.where(endless, sign * np.inf, values + offsets[:, 0]))
+        return np.clip(found, self.problem.low[places], self.problem.high[places]).T
 
-    def _flat_range(self, place: int) -> tuple[float, float]:
-        """How far this parameter alone can go before the MSE changes."""
+    def escapes(self, rows: np.ndarray, places: np.ndarray) -> Escapes:
+        """Whether the fit, with the others refitted, is as good further out in these parameters, and worse further in."""
+        ends, problem = self.ends, self.problem
+        out = OUTWARD * ends.params[rows, places]
+        free = (out != 0) & (out >= problem.low[places]) & (out <= problem.high[places])
+        rows, places = rows[free], places[free]
+        mse, further = self._profile(rows, places, ends.params[rows], OUTWARD)
+        level, lower = ends.mse[rows] + self.margin[rows], mse < ends.mse[rows] - self.margin[rows]
+        escapes, unclear, points = lower.copy(), np.flatnonzero((mse <= level) & ~lower), ends.params[rows]
+        for _ in range(INWARD_ROUNDS):
+            mse, points[unclear] = self._profile(rows[unclear], places[unclear], points[unclear], INWARD)
+            escapes[unclear] = (mse > level[unclear]) & np.isfinite(mse)
+            unclear = unclear[mse <= level[unclear]]
+        found = Escapes(*np.zeros((2, *self.norms.shape), bool), np.zeros(len(ends), bool))
+        rows, sizes = rows[escapes], np.abs(further[escapes])
+        np.logical_or.at(found.growing, rows, sizes > FOLLOWS * np.abs(ends.params[rows]))
+        np.logical_or.at(found.shrinking, rows, sizes < np.abs(ends.params[rows]) / FOLLOWS)
+        np.logical_or.at(found.is_lower, rows, lower[escapes])
+        return found
 
-        def flat_until(offsets: np.ndarray) -> int:
-            flat = np.abs(self.mse_at(self._along(place, offsets)) - self.end.mse) <= self.margin
-            return len(offsets) if flat.all() else int(np.argmin(flat))
-
-        def reach(sign: int) -> float:
-            offsets = sign * np.concatenate([[0], self._offsets(place)])
-            for _ in range(5):
-                edge = max(flat_until(offsets), 1)
-                if edge == len(offsets):
-                    return sign * math.inf
-                offsets = np.linspace(offsets[edge - 1], offsets[edge], POINTS_PER_CALL)
-            return float(offsets[0])
-
-        value, problem = float(self.end.params[place]), self.problem
-        return max(value + reach(-1), problem.low[place]), min(value + reach(1), problem.high[place])
-
-    def escape(self, place: int) -> Escape | None:
-        """Whether the fit, with the others refitted, is as good further out in this parameter, and worse further in."""
-        end, problem = self.end, self.problem
-        if not end.params[place] or not problem.low[place] <= 3 * end.params[place] <= problem.high[place]:
-            return None
-        further = self._profile(place, end.params, 3)
-        if not further.mse <= end.mse + self.margin:
-            return None
-        growing = np.flatnonzero(np.abs(further.params) > 1.4 * np.abs(end.params)).tolist()
-        shrinking = np.flatnonzero(np.abs(further.params) < 0.7 * np.abs(end.params)).tolist()
-        found = Escape(growing, shrinking, further.mse < end.mse - self.margin)
-        point = end
-        for _ in range(12 * (not found.is_lower)):
-            point = self._profile(place, point.params, 0.1)
-            if not point.mse <= end.mse + self.margin:
-                return found if np.isfinite(point.mse) else None
-        return found if found.is_lower else None
-
-    def _profile(self, place: int, start: np.ndarray, factor: float) -> End:
-        low, high, start = self.problem.low.copy(), self.problem.high.copy(), start.copy()
-        low[place] = high[place] = start[place] = np.clip(start[place] * factor, low[place], high[place])
-        return stage(
-            self.data, start, 100, 1e-10, exact=True, problem=dataclasses.replace(self.problem, low=low, high=high)
-        )
+    def _profile(
+        self, rows: np.ndarray, places: np.ndarray, starts: np.ndarray, factor: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best MSE and parameters with one of them held at `factor` times its start."""
+        if not len(rows):
+            return np.zeros(0), starts
+        problem, held = self.problem, np.arange(self.ends.size) == places[:, None]
+        starts = np.clip(np.where(held, starts * factor, starts), problem.low, problem.high)
+        low, high = (np.where(held, starts, side) for side in (problem.low, problem.high))
+        lanes = Lanes(starts, low, high, PROFILE_STEPS, PROFILE_TOLERANCE, scale=self.ends.scale[rows])
+        found = advance(problem, None, lanes, self.which[rows], by_qr=bool(self.ends.by_qr[rows].any()))
+        return found.mse, found.params

@@ -1,6 +1,7 @@
 """The report of a fit: one screen of text, or a table for a notebook."""
 
 import math
+from collections.abc import Callable
 from decimal import Decimal
 from html import escape
 from typing import NamedTuple
@@ -9,13 +10,14 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.errors import counted, listed
-from jaxgd.inference.record import Record
+from jaxgd.inference.estimate import How
+from jaxgd.inference.fitted import Fitted
 from jaxgd.io.terminal import aligned, printable, visible
 
 TABLE_ROWS = 16  # beyond which arrays are abbreviated, and then the table itself
 ARRAY_ENDS = 2  # entries shown at each end of an abbreviated array
 STRONG = 0.9  # a correlation at which one parameter mostly makes up for the other
-MOST_PAIRS = 3
+MOST_PAIRS = MOST_TWINS = 3
 LONGEST_TITLE = 300
 
 _ENDINGS = {
@@ -35,18 +37,18 @@ class _Report(NamedTuple):
     doubts: list[str]
 
 
-def text(record: Record) -> str:
-    report = _compose(record)
+def text(fit: Fitted, reword: Callable[[str], str] = str) -> str:
+    report = _compose(fit)
     blocks = [
         [printable(line) for line in (report.title, *report.above)],
         [f"  {line}" for line in aligned(report.table, "<><>")],
-        [printable(line) for line in report.below],
-        [printable(line) for line in report.doubts],
+        [printable(line) for line in map(reword, report.below)],
+        [printable(line) for line in map(reword, report.doubts)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def html(record: Record) -> str:
+def html(fit: Fitted) -> str:
     def tag(name: str, content: str, style: str = "margin:0.2em 0") -> str:
         return f'<{name} style="{style}">{escape(visible(content))}</{name}>'
 
@@ -54,7 +56,7 @@ def html(record: Record) -> str:
         sides = zip(cells, ("left", "right", "left", "right"), strict=True)
         return f"<tr>{''.join(tag(name, cell, f'text-align:{side}') for cell, side in sides)}</tr>"
 
-    report = _compose(record)
+    report = _compose(fit)
     header, *body = report.table
     parts = [
         tag("p", report.title, "font-family:monospace;font-weight:bold;white-space:pre-wrap"),
@@ -69,93 +71,115 @@ def html(record: Record) -> str:
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
 
-def _compose(record: Record) -> _Report:
-    title = " ".join(record.description.text.split())
+def _compose(fit: Fitted) -> _Report:
+    title = " ".join(fit.estimate.method.description.text.split())
     return _Report(
         title if len(title) <= LONGEST_TITLE else f"{title[:LONGEST_TITLE]}…",
-        [_names(record), *_ending(record)],
-        [("parameter", "value", "± std. error", f"to {MOST_DIGITS} digits"), *_parameters(record)],
-        [_quality(record), *_correlations(record), *_loss(record)],
-        [f"Warning: {doubt}" for doubt in record.doubts],
+        [_names(fit), *fit.estimate.method.description.notes, *_ending(fit)],
+        [("parameter", "value", "± std. error", f"to {MOST_DIGITS} digits"), *_parameters(fit)],
+        [_quality(fit), *_correlations(fit), *_loss(fit), *_twins(fit)],
+        [f"Warning: {doubt}" for doubt in fit.warnings],
     )
 
 
-def _names(record: Record) -> str:
-    description, shapes = record.description, record.layout.shapes
+def _names(fit: Fitted) -> str:
+    description, shapes = fit.estimate.method.description, fit.estimate.method.parameters.shape_of
     inputs = [column if name == column else f"{column} (as {name})" for name, column in description.inputs.items()]
     parameters = [f"{name} ({'×'.join(map(str, shape))} entries)" if shape else name for name, shape in shapes.items()]
     return f"Columns: {description.target} against {listed(inputs, 8)}. Parameters: {listed(parameters, 8)}."
 
 
-def _ending(record: Record) -> list[str]:
-    if record.status == Status.UNUSABLE:
+def _ending(fit: Fitted) -> list[str]:
+    if fit.status == Status.UNUSABLE:
         return ["Not fitted."]
-    ending = _ENDINGS[record.status].format(counted(record.steps, "step"))
-    return [f"{ending} of {_RULES.get(record.rule, record.rule)}, on {record.device}.", *_origin(record)]
+    ending = _ENDINGS[fit.status].format(counted(fit.steps, "step"))
+    return [
+        f"{ending} of {_RULES.get(fit.estimate.method.rule, fit.estimate.method.rule)}, on {fit.device}.",
+        *_origin(fit),
+    ]
 
 
-def _origin(record: Record) -> list[str]:
+def _origin(fit: Fitted) -> list[str]:
     """How the minimum was found, and so how far to trust that it is the best."""
-    search, converged = record.search, record.status == Status.CONVERGED
-    if search.how == "linear":
-        one = converged and record.loss != "cauchy" and record.undetermined is None
+    (how, starts, unconverged, unlisted), poorer = fit.estimate.tally[0].tolist(), fit.minima[fit.converged :]
+    if how == How.LINEAR:
+        one = fit.converged and fit.estimate.method.loss != "cauchy" and not fit.estimate.undetermined.any()
         return ["The model is linear in its parameters, so there is no other minimum."] if one else []
-    if search.how == "local":
+    if how == How.LOCAL:
         nearest = "This is a local minimum, the one nearest init. A search from many starts may find a better one."
-        return [nearest if converged else "This was one local descent from init."]
-    opening = "The descent from init failed, so the search took over" if search.how == "rescue" else "Search"
-    starts = counted(search.starts, "start")
-    parts = [f"{record.minima[0].count:,} of {starts} reached the best minimum" if converged else f"{starts} tried"]
-    if elsewhere := sum(count for *_, count in record.others):
-        many = "1 other minimum" if len(record.others) == 1 else f"{len(record.others):,} other minima"
-        parts.append(f"{elsewhere:,} ended in {many} (next best MSE {record.others[0][1]:.4g})")
-    if search.unlisted:
-        parts.append(f"{search.unlisted:,} ended in poorer minima that are not listed")
-    if not (elsewhere or search.unlisted) and converged:
-        parts.append("no other minimum was found")
-    if search.unconverged:
-        parts.append(f"{search.unconverged:,} did not converge")
+        return [nearest if fit.converged else "This was one local descent from init."]
+    opening = "The descent from init failed, so the search took over" if how == How.RESCUE else "Search"
+    tried = counted(starts, "start")
+    parts = [f"{fit.minima[0].count:,} of {tried} reached the best minimum" if fit.converged else f"{tried} tried"]
+    if poorer:
+        many = "1 other minimum" if len(poorer) == 1 else f"{len(poorer):,} other minima"
+        parts.append(f"{sum(each.count for each in poorer):,} ended in {many} (next best MSE {poorer[0].mse:.4g})")
+    if unlisted:
+        parts.append(f"{unlisted:,} ended in poorer minima that are not listed")
+    if not (poorer or unlisted) and fit.converged:
+        parts.append("no other curve was found" if fit.twins else "no other minimum was found")
+    if unconverged:
+        parts.append(f"{unconverged:,} did not converge")
     return [f"{opening}: {'; '.join(parts)}."]
 
 
-def _parameters(record: Record) -> list[tuple[str, str, str, str]]:
-    layout, shown = record.layout, list[int]()
+def _twins(fit: Fitted) -> list[str]:
+    lines = []
+    for twin in fit.twins[:MOST_TWINS]:
+        changed = {name: value for name, value in twin.items() if not np.allclose(value, fit.params[name], 1e-6, 0)}
+        shown = (
+            f"{name} = {np.array2string(np.asarray(value), formatter={'all': '{:.6g}'.format})}"
+            for name, value in changed.items()
+        )
+        lines.append(f"A twin gives the same curve, with {listed(shown)}.")
+    more = f"There are {len(fit.twins)} twins in all. " if len(fit.twins) > MOST_TWINS else ""
+    return lines and [*lines, f"{more}To get a twin instead, choose it with bounds or init."]
+
+
+def _parameters(fit: Fitted) -> list[tuple[str, str, str, str]]:
+    layout, shown = fit.estimate.method.parameters, list[int]()
     for name in layout.names:
         places = layout.places[name]
         long = layout.total > TABLE_ROWS and len(places) > 2 * ARRAY_ENDS + 1
         shown += [*places[:ARRAY_ENDS], *places[-ARRAY_ENDS:]] if long else places
     if len(shown) > 2 * TABLE_ROWS:
         shown = shown[: TABLE_ROWS - ARRAY_ENDS] + shown[-ARRAY_ENDS:]
-    rows, last = [], -1
+    rows, last, errors = [], -1, fit.estimate.errors[0]
     for position in np.flatnonzero(np.isin(layout.order, shown)).tolist():
         if position > last + 1:
             rows.append((f"… {position - last - 1:,} more", "", "", ""))
-        rows.append(_parameter(record, layout.order[position]))
+        rows.append(_parameter(fit, layout.order[position], float(errors[layout.order[position]])))
         last = position
     return rows
 
 
-def _parameter(record: Record, place: int) -> tuple[str, str, str, str]:
-    label, value = record.layout.labels[place], float(record.values[place])
-    if place >= record.layout.size:
+def _parameter(fit: Fitted, place: int, error: float) -> tuple[str, str, str, str]:
+    parameters, value = fit.estimate.method.parameters, float(fit.estimate.values[0, place])
+    label = parameters.labels[place]
+    tie = dict(parameters.ties).get(label.partition("[")[0])
+    if place >= parameters.size and tie is None:
         return label, full(value), "(fixed)", full(value)
-    rounded, error = with_error(value, float(record.errors[place]))
-    return label, rounded, f"± {error}", full(value)
+    rounded, spread = with_error(value, error)
+    return label if tie is None else f"{label} = {tie}", rounded, f"± {spread}", full(value)
 
 
-def _quality(record: Record) -> str:
+def _quality(fit: Fitted) -> str:
     # Two digits of what is left unexplained, so that 0.99999 does not read as 1.
-    decimals = min(max(4, 1 - math.floor(math.log10(1 - record.r2))), 12) if 0 < record.r2 < 1 else 4
-    figures = {"n": f"{record.n:,}", "R²": f"{record.r2:.{decimals}g}", "RMSE": f"{record.rmse:.4g}"}
-    if record.weighting == "sigma":
-        figures["reduced χ²"] = f"{record.reduced_chi2:.4g}"
-    figures |= {name.upper(): f"{value:.6g}" for name, value in record.criteria.items()}
+    decimals = min(max(4, 1 - math.floor(math.log10(1 - fit.r2))), 12) if 0 < fit.r2 < 1 else 4
+    figures = {"n": f"{fit.n:,}", "R²": f"{fit.r2:.{decimals}g}", "RMSE": f"{fit.rmse:.4g}"}
+    if fit.estimate.method.weighting == "sigma":
+        figures["reduced χ²"] = f"{fit.reduced_chi2:.4g}"
+    figures |= {"AIC": f"{fit.aic:.6g}", "BIC": f"{fit.bic:.6g}"}
     return "   ".join(f"{name} = {figure.replace('nan', 'undefined')}" for name, figure in figures.items())
 
 
-def _correlations(record: Record) -> list[str]:
-    matrix, labels = record.correlation, [record.layout.labels[place] for place in record.layout.order]
-    strength = np.triu(np.abs(np.nan_to_num(matrix)), 1)
+def _correlations(fit: Fitted) -> list[str]:
+    matrix, labels = (
+        fit.correlation,
+        [fit.estimate.method.parameters.labels[place] for place in fit.estimate.method.parameters.order],
+    )
+    free = fit.estimate.method.parameters.order < fit.estimate.method.parameters.size
+    strength = np.triu(np.abs(np.nan_to_num(matrix)) * np.outer(free, free), 1)
     strong = np.argwhere(strength >= STRONG)
     strong = strong[np.argsort(-strength[tuple(strong.T)], kind="stable")]
     pairs = [f"{labels[one]} with {labels[other]} {matrix[one, other]:+.4f}" for one, other in strong[:MOST_PAIRS]]
@@ -163,18 +187,20 @@ def _correlations(record: Record) -> list[str]:
     return [f"Strong correlations: {listed(pairs + rest)}."] if pairs else []
 
 
-def _loss(record: Record) -> list[str]:
+def _loss(fit: Fitted) -> list[str]:
     lines = {
         "sigma": ["Rows are weighted by sigma, which is taken as absolute."],
         "weights": ["Rows are weighted by the given relative weights."],
-    }.get(record.weighting, [])
-    if record.loss == "squared" or record.loss_scale is None:
+    }.get(fit.estimate.method.weighting, [])
+    if fit.estimate.method.loss == "poisson":
+        return [f"Counts, by the Poisson likelihood. The deviance is {fit.rss:.4g}, on {fit.dof:,} degrees of freedom."]
+    if fit.loss_scale is None:
         return lines
-    rows = [] if record.discounted is None else record.discounted.tolist()
+    rows = [] if fit.discounted is None else fit.discounted.tolist()
     outliers = (
         f"{counted(len(rows), 'row')} discounted (counting from 0): {listed(rows)}" if rows else "No row discounted"
     )
-    return [*lines, f"Robust loss: {record.loss}, with scale {record.loss_scale:.4g}. {outliers}."]
+    return [*lines, f"Robust loss: {fit.estimate.method.loss}, with scale {fit.loss_scale:.4g}. {outliers}."]
 
 
 ERROR_DIGITS = 2

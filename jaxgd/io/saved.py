@@ -1,53 +1,132 @@
-"""The saved-fit format: strict JSON that holds a `Fit`'s fields by name, and what restores its record."""
+"""The saved-fit format: strict JSON that holds a `Fit`'s fields by name, and what restores its estimate."""
 
 import json
+import math
 import os
 import sys
-from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from jaxgd.core.status import Status
+from jaxgd.data.description import Description
 from jaxgd.errors import InputError, listed
-from jaxgd.inference.record import Description, Record, Search
-from jaxgd.io.output import FilePath, atomic
-from jaxgd.model.model import Parameters
+from jaxgd.inference.doubts import Doubt
+from jaxgd.inference.estimate import Estimate, How, Method, Minimum
+from jaxgd.inference.fitted import Fitted
+from jaxgd.inference.signature import Signature
+from jaxgd.io.output import FilePath
+from jaxgd.model.parameters import Parameters
 from jaxgd.solve.loss import LOSSES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Strict JSON has no such numbers. Python's float() and JavaScript's Number() both read these strings.
 _SPELLINGS = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
-_SCALARS = ("mse", "raw_rss", "tss", "variance", "typical_weight")
+
+_Number = float | Literal["Infinity", "-Infinity", "NaN"]
+_Size = Annotated[float, msgspec.Meta(ge=0)] | Literal["Infinity", "NaN"]
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+_Tally = Annotated[int, msgspec.Meta(gt=-(2**31), lt=2**31)]
+_Values = dict[str, _Number | list[Any]]
+
+
+class _Model(msgspec.Struct):
+    kind: Literal["formula", "function"]
+    text: str
+    target: str
+    inputs: Annotated[list[tuple[str, str]], msgspec.Meta(min_length=1)]
+    form: Literal["columns", "array", "mapping", "matrix"]
+    width: tuple[_Count, ...]
+    parameters: tuple[str, ...]
+    fixed: frozenset[str]
+    ties: tuple[tuple[str, str], ...] = ()
+    origins: tuple[tuple[str, str], ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class _Minimum(msgspec.Struct):
+    params: _Values
+    mse: _Number
+    count: _Tally
+
+
+class _Search(msgspec.Struct):
+    how: Literal["linear", "local", "search", "rescue"]
+    starts: _Tally
+    unconverged: _Tally
+    unlisted: _Tally
+
+
+class _Path(msgspec.Struct):
+    params: _Values
+    mse: Annotated[list[_Number], msgspec.Meta(min_length=1)]
+
+
+class _Signature(msgspec.Struct):
+    rows: _Count
+    ranges: list[tuple[list[float], list[float]]]
+    values: list[_Number]
+
+
+class _Fit(msgspec.Struct):
+    """The fields that are read. Those with a default came with format 2."""
+
+    model: _Model
+    params: _Values
+    gradient: _Values
+    status: Status
+    warnings: list[str]
+    n: _Count
+    dof: _Count
+    steps: _Count
+    mse: _Size
+    rmse: _Size
+    r2: _Number
+    tss: _Size
+    variance: _Size
+    typical_weight: Annotated[float, msgspec.Meta(gt=0)]
+    minima: list[_Minimum]
+    search: _Search
+    rule: str
+    device: str
+    weighting: Literal["none", "sigma", "weights"]
+    loss: Literal[tuple(LOSSES)]  # type: ignore[valid-type]
+    loss_scale: _Number | None
+    discounted: list[_Count] | None
+    factor: list[list[_Number]]
+    undetermined: list[bool] | None
+    path: _Path | None
+    group: int | str = ""
+    noise: _Size | None = None
+    deviance: _Number | None = None
+    twins: list[_Values] = []
+    signature: _Signature | None = None
+
+
+class _Groups(msgspec.Struct):
+    by: str
+    groups: Annotated[list[_Fit], msgspec.Meta(min_length=1)]
 
 
 class Groups(NamedTuple):
     """A fit for each label in the column `by`."""
 
     by: str
-    records: dict[str, Record]
+    estimates: dict[str, Estimate]
 
 
-def write(record: Record, path: FilePath) -> None:
-    content = dumps(record).encode()
-    with atomic(path) as file:
-        file.write(content)
-
-
-def dumps(record: Record) -> str:
+def dumps(fit: Fitted) -> str:
     """ASCII, with a line for each field."""
-    return _object(_fields(record), ",\n  ", "{\n  ", "\n}\n")
+    return _object(_fields(fit), ",\n  ", "{\n  ", "\n}\n")
 
 
-def dumps_groups(by: str, groups: Iterable[tuple[Any, Record]]) -> str:
+def dumps_groups(by: str, groups: Iterable[tuple[Any, Fitted]]) -> str:
     """One object, with a line for each group's saved fit."""
-    fits = [_object({"group": _label(label), **_fields(record)}, ", ", "{", "}") for label, record in groups]
+    labelled = ({"group": label if type(label) is int else str(label), **_fields(fit)} for label, fit in groups)
     opening = _object({"format_version": FORMAT_VERSION, "by": by}, ",\n  ", "{\n  ", ',\n  "groups": [\n    ')
-    return opening + ",\n    ".join(fits) + "\n  ]\n}\n"
-
-
-def _label(label: Any) -> int | str:
-    return label if type(label) is int else str(label)
+    return opening + ",\n    ".join(_object(fields, ", ", "{", "}") for fields in labelled) + "\n  ]\n}\n"
 
 
 def _object(fields: dict[str, Any], between: str, opening: str, closing: str) -> str:
@@ -67,60 +146,55 @@ def _plain(value: Any) -> Any:
     return [_plain(entry) for entry in value] if isinstance(value, list | tuple) else value
 
 
-def _fields(record: Record) -> dict[str, Any]:
-    layout, description = record.layout, record.description
-
-    def attributes(*names: str) -> dict[str, Any]:
-        return {name: getattr(record, name) for name in names}
-
+def _fields(fit: Fitted) -> dict[str, Any]:
+    estimate, method = fit.estimate, fit.estimate.method
+    parameters, (how, *tally) = method.parameters, estimate.tally[0].tolist()
+    public = "params stderr converged status message warnings n dof rss mse rmse r2 reduced_chi2 aic bic covariance"
+    public += " correlation steps gradient minima twins loss_scale discounted"
     return {
         "format_version": FORMAT_VERSION,
         "model": {
-            **description._asdict(),
-            "inputs": list(description.inputs.items()),  # lists keep their order through any JSON tool
-            "parameters": layout.names,
-            "fixed": [name for name in layout.names if name in layout.fixed],
+            **method.description._asdict(),
+            "inputs": list(method.description.inputs.items()),  # lists keep their order through any JSON tool
+            "parameters": parameters.names,
+            "fixed": [name for name in parameters.names if name in parameters.fixed],
+            "ties": parameters.ties,
         },
-        "params": layout.named(record.values),
-        "stderr": layout.named(record.errors),
-        "converged": record.status == Status.CONVERGED,
-        "status": int(record.status),
-        "message": record.message,
-        "warnings": record.doubts,
-        **attributes("n", "dof", "rss", "mse", "rmse", "r2", "reduced_chi2"),
-        **record.criteria,
-        **attributes("covariance", "correlation", "steps"),
-        "gradient": record.named_gradient,
-        **attributes("minima", "search", "rule", "device", "weighting", "loss", "loss_scale", "discounted"),
-        **attributes(*_SCALARS, "factor", "undetermined"),
-        "path": record.named_path,
+        **{name: getattr(fit, name) for name in public.split()},
+        "search": {"how": How(how).name.lower(), **dict(zip(_Search.__struct_fields__[1:], tally, strict=True))},
+        **{name: getattr(method, name) for name in ("rule", "device", "weighting", "loss")},
+        **{name: getattr(estimate, name)[0] for name in ("tss", "noise", "deviance", "typical_weight", "factor")},
+        "raw_rss": fit.rmse * fit.rmse * fit.n,
+        "variance": estimate.noise.item() * estimate.noise.item(),
+        "undetermined": estimate.undetermined[0] if estimate.undetermined.any() else None,
+        "signature": fit.signature(),
+        "path": fit.path,
     }
 
 
-def read(path: FilePath, group: Any = None) -> Record:
+def read(path: FilePath, group: Any = None) -> Estimate:
     """The fit in a file, or that of one `group` in a file of groups."""
     found, name = read_any(path), os.fspath(path)
     if not isinstance(found, Groups):
         if group is not None:
             raise InputError(f"{name} holds one fit and no groups, so leave out group.")
         return found
-    if group is None or str(group) not in found.records:
-        raise InputError(f'{name} holds a fit for each "{found.by}". Give group= one of {listed(found.records)}.')
-    return found.records[str(group)]
+    if group is None or str(group) not in found.estimates:
+        raise InputError(f'{name} holds a fit for each "{found.by}". Give group= one of {listed(found.estimates)}.')
+    return found.estimates[str(group)]
 
 
-def read_any(path: FilePath) -> Record | Groups:
+def read_any(path: FilePath) -> Estimate | Groups:
     """From a file, or from standard input as ``"-"``."""
     name = "standard input" if path == "-" else os.fspath(path)
     document = _document(path, name)
     try:
         if "groups" not in document:
-            return _record(document)
-        records = {str(_typed(fit, "group", int, str)): _record(fit) for fit in _each(document, "groups", dict)}
-        _require(records, "groups")
-        return Groups(_typed(document, "by", str), records)
-    except _Damage as damage:
-        raise InputError(f'{name} is damaged: "{damage}" is missing or is not as it was saved. Fit again.') from None
+            return _estimate(msgspec.convert(document, _Fit))
+        found = msgspec.convert(document, _Groups)
+        return Groups(found.by, {str(fit.group): _estimate(fit) for fit in found.groups})
+    except (msgspec.ValidationError, ValueError, TypeError, KeyError, OverflowError) as damage:
+        raise InputError(f"{name} is damaged, or is not as it was saved ({damage}). Fit again.") from None
 
 
 def _document(path: FilePath, name: str) -> dict[str, Any]:
@@ -140,128 +214,57 @@ def _document(path: FilePath, name: str) -> dict[str, Any]:
     return document
 
 
-class _Damage(Exception):
-    """Holds the name of the field at fault."""
-
-
-def _require(condition: Any, key: str) -> None:
-    if not condition:
-        raise _Damage(key)
-
-
-def _typed(fields: dict[str, Any], key: str, *types: type) -> Any:
-    _require(key in fields and type(fields[key]) in types, key)
-    return fields[key]
-
-
-def _each(fields: dict[str, Any], key: str, kind: type) -> list[Any]:
-    _require(all(type(entry) is kind for entry in _typed(fields, key, list)), key)
-    return fields[key]
-
-
-def _choice(fields: dict[str, Any], key: str, choices: Collection[Any]) -> Any:
-    _require(_typed(fields, key, str, int) in choices, key)
-    return fields[key]
-
-
-def _count(fields: dict[str, Any], key: str) -> int:
-    return _choice({key: _typed(fields, key, int)}, key, range(2**63))
-
-
-def _is_given(fields: dict[str, Any], key: str) -> bool:
-    _require(key in fields, key)
-    return fields[key] is not None
-
-
-def _numbers(fields: dict[str, Any], key: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    try:
-        cells = np.array(_typed(fields, key, list, float, int, str), object)
-        _require(all(type(cell) in (float, int) or cell in _SPELLINGS.values() for cell in cells.ravel()), key)
-        _require(shape in (None, cells.shape), key)
-        return cells.astype(float)
-    except (ValueError, OverflowError):
-        raise _Damage(key) from None
-
-
-def _number(fields: dict[str, Any], key: str, least: float = -np.inf) -> float:
-    value = float(_numbers(fields, key, ()))
-    _require(not value < least, key)
-    return value
-
-
-def _vectors(fields: dict[str, Any], key: str, layout: Parameters, leading: tuple[int, ...] = ()) -> np.ndarray:
-    """The inverse of `Parameters.named`."""
-    named = _typed(fields, key, dict)
-    parts = [_numbers(named, name, leading + layout.shapes[name]) for name in layout.places]
-    return np.concatenate([part.reshape(*leading, -1) for part in parts], axis=-1)
-
-
-def _description(model: dict[str, Any]) -> Description:
-    inputs = _each(model, "inputs", list)
-    _require(inputs and all(list(map(type, pair)) == [str, str] for pair in inputs), "inputs")
-    return Description(
-        _choice(model, "kind", ("formula", "function")),
-        _typed(model, "text", str),
-        _typed(model, "target", str),
-        dict(inputs),
-        _choice(model, "form", ("columns", "array", "mapping", "matrix")),
-        tuple(_each(model, "width", int)),
+def _method(fit: _Fit) -> Method:
+    model = fit.model
+    shapes = tuple(np.shape(fit.params[name]) for name in model.parameters)
+    if sorted(model.parameters) != sorted(fit.params) or not model.fixed < set(fit.params) or not all(map(all, shapes)):
+        raise ValueError("params does not hold the model's parameters")
+    if not model.fixed.issuperset(dict(model.ties)):
+        raise ValueError("a tied parameter is not among the fixed ones")
+    words = {name: getattr(model, name) for name in Description._fields} | {"inputs": dict(model.inputs)}
+    signature = fit.signature and Signature(
+        fit.signature.rows, fit.signature.ranges, np.array(fit.signature.values, float)
+    )
+    return Method(
+        Description(**words),
+        Parameters(model.parameters, shapes, model.fixed, model.ties),
+        *(fit.weighting, fit.loss, fit.rule, fit.device),
+        absolute=fit.weighting == "sigma" or LOSSES[fit.loss].known_dispersion,
+        signature=signature,
     )
 
 
-def _layout(model: dict[str, Any], params: dict[str, Any]) -> Parameters:
-    names, fixed = tuple(_each(model, "parameters", str)), frozenset(_each(model, "fixed", str))
-    _require(sorted(names) == sorted(params) and fixed < set(names), "params")
-    shapes = tuple(_numbers(params, name).shape for name in names)
-    _require(all(map(all, shapes)), "params")
-    return Parameters(names, shapes, fixed)
+def _estimate(fit: _Fit) -> Estimate:
+    method = _method(fit)
+    parameters, size, mse = method.parameters, method.parameters.size, float(fit.mse)
 
+    def vectors(named: _Values, *leading: int) -> np.ndarray:
+        parts = [np.array(named[name], float).reshape(*leading, len(at)) for name, at in parameters.places.items()]
+        return np.concatenate(parts, axis=-1)
 
-def _path(path: dict[str, Any], layout: Parameters) -> np.ndarray:
-    mse = _numbers(path, "mse")
-    _require(mse.ndim == 1 and len(mse), "path")
-    return np.column_stack([_vectors(path, "params", layout, mse.shape)[:, : layout.size], mse])
-
-
-def _record(fields: dict[str, Any]) -> Record:
-    model, search = _typed(fields, "model", dict), _typed(fields, "search", dict)
-    layout, status = _layout(model, _typed(fields, "params", dict)), Status(_choice(fields, "status", list(Status)))
-    factor = _numbers(fields, "factor")
-    _require(factor.shape == (0,) or factor.shape[1:] == (layout.size,), "factor")
-    undetermined = discounted = None
-    if _is_given(fields, "undetermined"):
-        undetermined = np.array(_each(fields, "undetermined", bool))
-        _require(len(undetermined) == layout.size, "undetermined")
-    if _is_given(fields, "discounted"):
-        discounted = np.array(
-            [_count({"discounted": row}, "discounted") for row in _each(fields, "discounted", int)], int
-        )
-    others = _each(fields, "minima", dict)[int(status == Status.CONVERGED) :]
-    scalars: dict[str, Any] = {key: _number(fields, key, least=0) for key in _SCALARS}
-    _require(scalars["typical_weight"], "typical_weight")
-    return Record(
-        description=_description(model),
-        layout=layout,
-        values=_vectors(fields, "params", layout),
-        gradient=_vectors(fields, "gradient", layout)[: layout.size],
-        factor=factor.reshape(-1, layout.size),
-        undetermined=undetermined,
-        n=_count(fields, "n"),
-        dof=_count(fields, "dof"),
-        **scalars,
-        weighting=_choice(fields, "weighting", ("none", "sigma", "weights")),
-        loss=_choice(fields, "loss", LOSSES),
-        loss_scale=_number(fields, "loss_scale") if _is_given(fields, "loss_scale") else None,
-        steps=_count(fields, "steps"),
-        status=status,
-        rule=_typed(fields, "rule", str),
-        device=_typed(fields, "device", str),
-        search=Search(
-            _choice(search, "how", ("linear", "local", "search", "rescue")),
-            *(_typed(search, key, int) for key in Search._fields[1:]),
-        ),
-        doubts=_each(fields, "warnings", str),
-        others=[(_vectors(other, "params", layout), _number(other, "mse"), _count(other, "count")) for other in others],
-        path=_path(_typed(fields, "path", dict), layout) if _is_given(fields, "path") else None,
-        discounted=discounted,
+    factor, path = np.zeros((1, size, size)), None
+    factor[0, : len(fit.factor)] = np.array(fit.factor, float).reshape(len(fit.factor), size)
+    if fit.path:
+        path = np.column_stack([vectors(fit.path.params, len(fit.path.mse))[:, :size], np.array(fit.path.mse, float)])
+    # Format 1 has neither, nor the weights that would add to the deviance.
+    noise = math.sqrt(float(fit.variance)) if fit.noise is None else fit.noise
+    unweighted = mse * fit.n if method.absolute else fit.n * math.log(mse) if mse else -math.inf
+    deviance = unweighted + 2 * (size - fit.n + fit.dof) if fit.deviance is None else fit.deviance
+    numbers = mse, fit.rmse, fit.r2, fit.tss, deviance, noise, fit.typical_weight, fit.loss_scale or math.nan
+    poorer = fit.minima[fit.status == Status.CONVERGED :]
+    return Estimate(
+        method,
+        vectors(fit.params, 1),
+        vectors(fit.gradient, 1)[:, :size],
+        factor,
+        np.array(fit.undetermined or [False] * size).reshape(1, size),
+        *np.array([[fit.n], [fit.dof]]),
+        *np.array(numbers, float)[:, None],
+        *np.array([[fit.steps], [fit.status]]),
+        np.array([[How[fit.search.how.upper()], *msgspec.structs.astuple(fit.search)[1:]]], np.int32),
+        {0: [Doubt("saved", text) for text in fit.warnings]} if fit.warnings else {},
+        {0: [Minimum(vectors(each.params), float(each.mse), each.count) for each in poorer]},
+        {0: np.array(fit.discounted or [], int)},
+        np.array([vectors(twin)[:size] for twin in fit.twins]).reshape(1, -1, size),
+        path,
     )

@@ -52,17 +52,12 @@ class Binding:
     doubts: tuple[str, ...]
     terms: dict[str, Expression]  # by label. They sum to the body
 
-    @property
-    def positive(self) -> tuple[str, ...]:
-        """The parameters that are a line shape's width or rate."""
-        names = _standing_as(self.body, POSITIVE)
-        return tuple(name for name in self.parameters if name in names)
-
-    @property
-    def fractions(self) -> tuple[str, ...]:
-        """The parameters that lie between 0 and 1."""
-        names = _standing_as(self.body, ["fraction"])
-        return tuple(name for name in self.parameters if name in names)
+    @functools.cached_property
+    def natural_bounds(self) -> dict[str, tuple[float, float | None]]:
+        """Of the parameters that are a line shape's width, rate or fraction."""
+        bounds: dict[str, Any] = dict.fromkeys(_standing_as(self.body, POSITIVE), (0.0, None))
+        bounds |= dict.fromkeys(_standing_as(self.body, ["fraction"]), (0.0, 1.0))
+        return {name: bounds[name] for name in self.parameters if name in bounds}
 
     @functools.cached_property
     def peaks(self) -> dict[str, Callable[[Mapping[str, Any]], tuple[Any, Any]]]:

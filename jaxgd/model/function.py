@@ -23,8 +23,9 @@ from jaxgd.model.fingerprint import fingerprint
 from jaxgd.model.host import Host
 from jaxgd.model.jaxprs import works_row_by_row
 from jaxgd.model.layout import Layout, Shape
-from jaxgd.model.model import Model, Parameters, placeholder
+from jaxgd.model.model import Model, placeholder
 from jaxgd.model.numpy_tracing import TooLong, call_traced
+from jaxgd.model.parameters import Parameters
 
 # A model is remembered, with its analyses, only if it closes over fewer numbers than this.
 SMALL = 10_000

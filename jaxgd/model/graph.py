@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.backend.interpreter import walk
 from jaxgd.backend.tracing import options_of
+from jaxgd.model.jaxprs import walk
 from jaxgd.model.special import PRIMITIVES
 
 

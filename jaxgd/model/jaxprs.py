@@ -1,13 +1,18 @@
 """Walks a traced model: to run it with usable derivatives, and to see whether it treats each row alone."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.extend import core
 
-from jaxgd.backend.interpreter import bind, inner_jaxpr, walk
+from jaxgd.backend.forward_mode import bind
+from jaxgd.model import elementary
 from jaxgd.model.special import PRIMITIVES
 
 # Where these are finite, their derivative can still be infinite or NaN: sqrt(0), 0**n, 1/(1 + exp(800)).
@@ -22,6 +27,32 @@ ELEMENTWISE = STEEP.union(
 )
 
 
+def inner_jaxpr(eqn: Any, custom: bool = True) -> Any:
+    """The jaxpr that an equation merely calls, if any. Looking inside a `custom` one loses its derivative rule."""
+    if eqn.primitive.name in ("jit", "pjit"):
+        return eqn.params["jaxpr"]
+    return eqn.params["call_jaxpr"] if custom and eqn.primitive.name == "custom_jvp_call" else None
+
+
+def walk(
+    jaxpr: Any, arguments: Sequence[Any], apply: Callable[..., list[Any]], constant: Callable[[Any], Any], custom: bool
+) -> list[Any]:
+    """Interpret `jaxpr`, with calls inlined. ``apply(eqn, *inputs)`` gives an equation's outputs."""
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
+
+    def read(atom: Any) -> Any:
+        return constant(atom.val) if isinstance(atom, core.Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        inputs, inner = [*map(read, eqn.invars)], inner_jaxpr(eqn, custom)
+        if inner is None:
+            outputs = apply(eqn, *inputs)
+        else:
+            outputs = walk(inner.jaxpr, [*map(constant, inner.consts), *inputs], apply, constant, custom)
+        values.update(zip(eqn.outvars, outputs, strict=True))
+    return [*map(read, jaxpr.outvars)]
+
+
 def primitives(jaxpr: Any) -> set[str]:
     names: set[str] = set()
     for eqn in jaxpr.eqns:
@@ -30,25 +61,58 @@ def primitives(jaxpr: Any) -> set[str]:
     return names
 
 
-@jax.custom_jvp
-def tamed(value: Array) -> Array:
-    """The identity, with a derivative of zero where it is not finite. That is not linear, so it is for forward mode."""
-    return value
-
-
-@tamed.defjvp
-def _tamed_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return tamed(primals[0]), tamed(jnp.where(jnp.isfinite(tangents[0]), tangents[0], 0))
-
-
-def run_tamed(jaxpr: Any, arguments: Sequence[Any]) -> Array:
-    """Evaluate `jaxpr`, taming each steep operation by itself, so that the terms beside it keep their derivatives."""
+def run(jaxpr: Any, arguments: Sequence[Any]) -> Array:
+    """Evaluate `jaxpr`. Each steep operation has a slope of zero where its true one is not finite, so that the terms
+    beside it keep their derivatives.
+    """
+    # A branch that is not taken may be NaN, and a product would pass that on to the other factor's derivative.
+    guarded = STEEP | {"sin", "cos"} | ({"mul"} if "select_n" in primitives(jaxpr) else set())
 
     def apply(eqn: Any, *inputs: Any) -> list[Any]:
-        steep = eqn.primitive.name in STEEP or eqn.params.get("y", 0) < 0  # a negative integer power
-        return [tamed(out) if steep and jnp.issubdtype(out.dtype, jnp.floating) else out for out in bind(eqn, *inputs)]
+        steep = eqn.primitive.name in guarded or eqn.params.get("y", 0) < 0  # a negative integer power
+        real = all(atom.aval.dtype == np.float64 for atom in eqn.invars)
+        return [_with_finite_slopes(eqn)(*inputs)] if steep and real else bind(eqn, *inputs)
 
-    return tamed(walk(jaxpr, arguments, apply, lambda value: value, custom=False)[0])
+    return walk(jaxpr, arguments, apply, lambda value: value, custom=False)[0]
+
+
+def finite(values: Array) -> Array:
+    return jnp.where(jnp.abs(values) < jnp.inf, values, 0)
+
+
+# The value and the derivative by each input, for operations that we do faster than XLA or in fewer steps than JAX.
+_RULES: dict[str, Callable[..., tuple[Array, ...]]] = {
+    "sin": lambda u: (elementary.sin(u), elementary.cos(u)),
+    "cos": lambda u: (elementary.cos(u), -elementary.sin(u)),
+    "log": lambda u: (elementary.log(u), 1 / u),
+    "pow": elementary.power,
+    "div": lambda u, v: (ratio := u / v, inverse := 1 / v, -ratio * inverse),
+}
+
+
+def _with_finite_slopes(eqn: Any) -> Callable[..., Array]:
+    rule = _RULES.get(eqn.primitive.name)
+
+    @jax.custom_jvp
+    def function(*inputs: Array) -> Array:
+        return rule(*inputs)[0] if rule else bind(eqn, *inputs)[0]
+
+    def by_one(at: int, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
+        def of_one(value: Array) -> Array:
+            return bind(eqn, *inputs[:at], value, *inputs[at + 1 :])[0]
+
+        return jax.jvp(of_one, (inputs[at],), (jnp.ones_like(inputs[at]),))
+
+    def derivative(inputs: Any, tangents: Any) -> tuple[Array, Array]:
+        known, parts = rule and rule(*inputs), []
+        for at, tangent in enumerate(tangents):
+            if not isinstance(tangent, SymbolicZero):
+                value, slope = (known[0], known[at + 1]) if known else by_one(at, inputs)
+                parts.append(finite(slope) * tangent)
+        return value, jnp.broadcast_to(functools.reduce(jnp.add, parts), value.shape)
+
+    function.defjvp(derivative, symbolic_zeros=True)
+    return function
 
 
 def works_row_by_row(jaxpr: Any) -> bool:

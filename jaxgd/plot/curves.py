@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 
 from jaxgd.core.status import Status
 from jaxgd.errors import InputError, counted
-from jaxgd.inference.estimate import predictions
 from jaxgd.plot.drawing import curves
 from jaxgd.plot.drawing.canvas import INK, axes_or_new, colour, drawable, panel_below
 from jaxgd.plot.drawing.curves import Points
@@ -52,7 +51,7 @@ def fit(
 
     name = label or ("fit" if scene.along_input else "observed = predicted")
     name += "" if fit.converged else " (diverged)" if fit.status == Status.DIVERGED else " (not converged)"
-    entries.append(curves.draw_curve(ax, scene.dense, scene.curve(fit.record.values), name))
+    entries.append(curves.draw_curve(ax, scene.dense, scene.curve(fit.estimate.values[0]), name))
     if band is not None and level is not None and np.isfinite(band.low).any():
         words = "" if label else f"{100 * level:g}% {kind} band"
         entries.append(curves.draw_band(ax, scene.dense, band.low, band.high, shade, words))
@@ -73,13 +72,13 @@ def minima(
 
     With several inputs, each minimum's predictions are drawn against those of the fit.
     """
-    scene, record = _Scene(fit, data, y, log_x), fit.record
+    scene, record = _Scene(fit, data, y, log_x), fit.estimate
     found = fit.minima
     if not found or most < 1:
         raise InputError("most must be at least 1." if found else f"This fit found no minimum to draw. {fit.message}")
     ax = scene.axes(ax, 4.8)
     entries = curves.draw_points(ax, scene.points)
-    vectors = [record.values] * fit.converged + [values for values, *_ in record.others]
+    vectors = [record.values[0]] * fit.converged + [each.params for each in record.minima.get(0, ())]
     for rank, (minimum, values) in enumerate(zip(found[:most], vectors, strict=False)):
         style: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--", "zorder": 2.5} if rank else {"linewidth": 2.2}
         x, curve = scene.dense, scene.curve(values)
@@ -98,8 +97,8 @@ class _Scene:
 
     def __init__(self, fit: Fit, data: Any, y: Any, log_x: bool | None) -> None:
         self.fit, self.rows = fit, rows_of(fit, data, y)
-        description, (columns, observed, weight) = fit.record.description, self.rows
-        self.predicted = self.at(fit.record.values, columns)
+        description, (columns, observed, weight, _) = fit.estimate.method.description, self.rows
+        self.predicted = self.at(fit.estimate.values[0], columns)
         self.residuals = observed - self.predicted
         self.along_input = len(columns) == 1 and columns[0].size == len(observed)
         self.x_name = next(iter(description.inputs.values())) if self.along_input else f"predicted {description.target}"
@@ -112,11 +111,11 @@ class _Scene:
             # `Fit.discounted` counts in the data as given, gaps included. They are the rows that lie furthest out.
             distance = np.abs(self.residuals * (1 if weight is None else weight))
             discounted = distance >= np.sort(distance)[-len(fit.discounted)]
-        sigma = 1 / weight if weight is not None and fit.record.weighting == "sigma" else None
+        sigma = 1 / weight if weight is not None and fit.estimate.method.weighting == "sigma" else None
         self.points = Points(x, observed, sigma, discounted)
 
     def at(self, values: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
-        return drawable(predictions(self.fit.model_for(columns), values, columns))
+        return drawable(self.fit.at(columns, values))
 
     @functools.cached_property
     def dense(self) -> np.ndarray:

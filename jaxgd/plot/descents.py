@@ -13,8 +13,7 @@ from jaxgd.errors import InputError
 from jaxgd.plot.drawing.canvas import axes_or_new
 from jaxgd.plot.drawing.lettering import add_to_legend, name_axes
 from jaxgd.plot.drawing.trails import draw_histories
-from jaxgd.result import Fit
-from jaxgd.results import Fits
+from jaxgd.result import Fit, Fits
 
 
 class Trail(NamedTuple):

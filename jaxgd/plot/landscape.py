@@ -8,15 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.inference.record import Record
-from jaxgd.search.condense import ROWS, condense
-from jaxgd.solve import programs
-from jaxgd.solve.batch import Batch
-from jaxgd.solve.dataset import Dataset
-from jaxgd.solve.descent import descend_many, stage, variant_of
-from jaxgd.solve.minima import SAME_MSE, valleys
-from jaxgd.solve.packing import ILL, pack_orders
-from jaxgd.solve.problem import Data, Problem
+from jaxgd.inference.estimate import Estimate
+from jaxgd.search.search import samples
+from jaxgd.solve import minima
+from jaxgd.solve.descent import advance, measured, mse_at
+from jaxgd.solve.problem import Problem
+from jaxgd.solve.runner import Lanes
 
 # Distances tried from the centre, as multiples of its own value: enough for a timestamp, and for a value of about 0.
 LADDER = 2.0 ** np.arange(-48, 80, 0.25)
@@ -123,77 +120,67 @@ def _slant(land: Landscape, chosen: Sequence[int], widths: np.ndarray, own: floa
 def basins_of(ends: Ends) -> tuple[np.ndarray, list[int]]:
     """The rank of the minimum that each descent reached, or −1, and the best descent of each minimum."""
     index = np.flatnonzero(ends.settled & np.isfinite(ends.mse))
-    mse, marks = ends.mse[index], ends.marks[index]
-    leaders = [int(valley.params) for valley in valleys(index, mse, marks, index >= 0, index * 0, ends.floor)]
-    ranks, nearest = np.full(len(ends.mse), -1), np.full(len(index), np.inf)
-    for rank, leader in enumerate(leaders):
-        distance = np.abs(np.sqrt(mse) - np.sqrt(ends.mse[leader])) / SAME_MSE + np.abs(marks - ends.marks[leader])
-        ranks[index[distance < nearest]], nearest = rank, np.minimum(nearest, distance)
+    reached = index[minima.leaders(0 * index, ends.mse[index], ends.marks[index], ends.floor)]
+    leaders = sorted(set(reached.tolist()), key=ends.mse.__getitem__)
+    ranks = np.full(len(ends.mse), -1)
+    ranks[leaders] = range(len(leaders))
+    ranks[index] = ranks[reached]
     return ranks, leaders
 
 
-def of_fit(problem: Problem, rows: Data, record: Record) -> Landscape:
+def of_fit(problem: Problem, estimate: Estimate) -> Landscape:
     """The landscape around a fit. One that diverged ended nowhere, so its centre is the minimum that it missed."""
-    size = problem.model.size
-    data, centre = Dataset(problem, rows), record.values[:size]
-    minima = [centre] * (record.status == Status.CONVERGED) + [values[:size] for values, *_ in record.others]
-    if record.status == Status.DIVERGED:
-        start = np.ones(size) if record.path is None else record.path[0, :size]
-        end = stage(data, np.clip(start, problem.low, problem.high), BASIN_STEPS)
-        centre, minima = end.params, [end.params] * bool(end.is_sound())
-    own = stage(data, centre, 0)
-    few = functools.cache(lambda: _Few(data, centre, own.mse))
+    size, first = problem.model.size, np.zeros(1, int)
+    problem = dataclasses.replace(
+        problem, loss_scale=None if np.isnan(estimate.loss_scale[0]) else estimate.loss_scale[0]
+    )
+    centre, poorer = estimate.values[0, :size], [each.params[:size] for each in estimate.minima.get(0, ())]
+    found = [centre] * int(estimate.status[0] == Status.CONVERGED) + poorer
+    if estimate.status[0] == Status.DIVERGED:
+        start = problem.filled(np.ones(size) if estimate.path is None else estimate.path[0, :size], 1)
+        end = advance(problem, None, Lanes(start[None], limit=BASIN_STEPS), first)
+        centre, found = end.params[0], [end.params[0]] * int(end.is_sound()[0])
+    own = measured(problem, Lanes(centre[None]), first)
+    few = functools.cache(lambda: _Few(problem, centre, own.mse[0]))
     return Landscape(
         problem.model.parameters.labels[:size],
         centre,
-        lambda points: _values(data, points) if data.count <= WHOLE_ROWS else few().values(points),
-        lambda starts: few().descend(starts, exact=not own.condition < ILL),
-        own.flat_rss / own.count,
+        lambda points: _values(problem, points) if own.count[0] <= WHOLE_ROWS else few().values(points),
+        lambda starts: few().descend(starts, bool(own.by_qr[0])),
+        own.flat_rss[0] / own.count[0],
         problem.low,
         problem.high,
-        minima,
+        found,
     )
 
 
-def _values(data: Dataset, points: np.ndarray) -> np.ndarray:
-    length = next((length for length in POINTS if length >= len(points)), len(points))
-    padded = points.take(np.arange(length), axis=0, mode="clip")
-    found = data.run(
-        programs.values, variant_of(data.problem), pack_orders(data.problem, points[0]), padded, plain=False
-    )
-    return np.asarray(found)[: len(points)]
+def _values(problem: Problem, points: np.ndarray) -> np.ndarray:
+    return mse_at(problem, points, np.zeros(len(points), int))
 
 
 class _Few:
     """About a thousand rows that stand for a large data set. Their MSE is mapped onto the whole one's."""
 
-    def __init__(self, data: Dataset, centre: np.ndarray, mse: float) -> None:
-        problem, rows, random = data.problem, data.rows, np.random.default_rng(0)
-        if problem.model.row_wise and problem.loss == "squared":
-            rows = condense(rows, random)
-        elif problem.model.row_wise and data.count > ROWS:  # the mean of a bin would blend its outliers in
-            sample = random.choice(data.count, ROWS, replace=False)
-            rows = rows.map(lambda array: array[sample])
-        self.data, self.centre, self.scale, self.shift = data, centre, 1.0, 0.0
-        if rows is not data.rows:
-            self.data = Dataset(problem, rows)
-            whole, part = (1.0 if each.weight is None else float(np.mean(each.weight**2)) for each in (data.rows, rows))
+    def __init__(self, problem: Problem, centre: np.ndarray, mse: float) -> None:
+        plain = not problem.data.correlated and not problem.data.sigma_x and not problem.loss.known_dispersion
+        data = samples(problem, np.random.default_rng(0), raw=not problem.loss.quadratic) if plain else problem.data
+        self.problem, self.centre, self.scale, self.shift = problem.on(data), centre, 1.0, 0.0
+        if data is not problem.data:
+            whole, part = (
+                1.0 if each.weight is None else float(np.mean(each.weight**2)) for each in (problem.data, data)
+            )
             self.scale = whole / part
-            self.shift = mse - self.scale * _values(self.data, centre[None])[0]
+            self.shift = mse - self.scale * _values(self.problem, centre[None])[0]
 
     def values(self, points: np.ndarray) -> np.ndarray:
-        return self.shift + self.scale * _values(self.data, points)
+        return self.shift + self.scale * _values(self.problem, points)
 
-    def descend(self, starts: np.ndarray, exact: bool) -> Ends:
-        batch, starts = (
-            Batch(self.data.problem, self.data.rows.stacked(), len(starts)),
-            np.vstack([self.centre, starts]),
-        )
-        end = descend_many(batch, starts, np.zeros(len(starts), int), BASIN_STEPS, 1e-12, exact=exact)
+    def descend(self, starts: np.ndarray, by_qr: bool) -> Ends:
+        lanes = Lanes(np.vstack([self.centre, starts]), limit=BASIN_STEPS, tolerance=1e-12)
         with np.errstate(all="ignore"):
-            floor = float(np.nan_to_num(4 * end.noise[0]))
+            end = advance(self.problem, None, lanes, np.zeros(len(lanes.start), int), by_qr, patient=True)
+            floor = float(np.nan_to_num(4 * end.rounding[0]))
             # With a parameter that the data leave open no end is sound, but those as low as the fit have arrived.
-            as_low = (end.status == Status.CONVERGED) & (end.mse <= end.mse[0] * (1 + SAME_MSE) + floor)
-            settled = end.is_sound() | as_low
+            as_low = (end.status == Status.CONVERGED) & (end.mse <= end.mse[0] * (1 + minima.SAME_MSE) + floor)
             mse, marks = self.shift + self.scale * end.mse, end.mark * np.sqrt(self.scale)
-        return Ends(end.params[1:], mse[1:], settled[1:], marks[1:], floor * self.scale)
+        return Ends(end.params[1:], mse[1:], (end.is_sound() | as_low)[1:], marks[1:], floor * self.scale)

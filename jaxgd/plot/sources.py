@@ -13,7 +13,7 @@ from jaxgd.core.objective import mse, residuals
 from jaxgd.errors import InputError, listed, suggestion
 from jaxgd.plot.landscape import BASIN_STEPS, Ends, Landscape, of_fit
 from jaxgd.result import Fit
-from jaxgd.solve.measurements import mark
+from jaxgd.solve.signs import mark
 
 # Points × observations that are evaluated side by side.
 AT_ONCE = 2**18
@@ -42,9 +42,9 @@ def coordinates(params: Any, names: Sequence[str], leading: int = 1) -> np.ndarr
 
 def landscape_of(source: Any) -> Landscape:
     if isinstance(source, Fit):
-        if source.problem is None or source.rows is None:
+        if source.problem is None:
             raise InputError("This picture needs the data, which a loaded fit does not hold. Fit again to draw it.")
-        return of_fit(source.problem, source.rows, source.record)
+        return of_fit(source.problem, source.estimate)
     if isinstance(source, tuple | list) and len(source) == 4 and callable(source[0]):
         return _of_model(*source)
     raise InputError(f"This picture takes a Fit or a tuple (model, params, x, y), not a {type(source).__name__}.")
@@ -115,7 +115,7 @@ def choose(labels: list[str], names: Sequence[str], count: int, source: Any = No
         )
     rest = [place for place in range(len(labels)) if place not in chosen]
     if isinstance(source, Fit) and source.problem:
-        errors, linear = source.record.errors, source.problem.model.linear
+        errors, linear = source.estimate.errors[0], source.problem.model.linear
         rest.sort(key=lambda place: (not np.isfinite(errors[place]), linear[place]))
     return chosen + sorted(rest[: count - len(chosen)])
 

@@ -4,10 +4,8 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.search.projection import MSE, PARAMS, STATUS, STEPS, explore
-from jaxgd.solve.batch import Batch
-from jaxgd.solve.misfit import Variant
-from jaxgd.solve.packing import pack_orders
 from jaxgd.solve.problem import Data, Problem
+from jaxgd.solve.runner import Lanes, Program, run
 
 # Close enough to tell minima apart. The one that wins is polished afterwards.
 TOLERANCE = 1e-9
@@ -18,21 +16,16 @@ FAR_OFF = 300
 class Explorer:
     """Results are arrays whose last axis is laid out as `projection.explore` says."""
 
-    def __init__(self, problem: Problem, curves: Data, lanes: int) -> None:
-        self.problem, self.batch = problem, Batch(problem, curves, lanes)
-        linear = problem.model.linear
+    def __init__(self, problem: Problem, curves: Data) -> None:
+        self.problem, linear, first = problem.on(curves), problem.model.linear, curves.columns[0][0]
         bounded = bool(np.isfinite(problem.low[linear]).any() or np.isfinite(problem.high[linear]).any())
-        first = curves.columns[0][0]
-        self.variant = Variant(bounded, "squared", exact=bool(np.abs(first).max() > FAR_OFF * np.ptp(first)))
+        options = ("bounded", bounded), ("by_qr", bool(np.abs(first).max() > FAR_OFF * np.ptp(first)))
+        self.program = Program(explore, options, unblocked=True, always_many=True)
 
     def descend(self, which: np.ndarray, starts: np.ndarray, limit: int) -> np.ndarray:
         """From (curves, candidates, parameters) `starts`. With a `limit` of zero it only scores them."""
-        flat = starts.reshape(-1, starts.shape[-1])
-
-        def numbers(lanes: np.ndarray) -> np.ndarray:
-            return pack_orders(self.problem, flat[lanes], limit, TOLERANCE, radius=-1)
-
-        found = self.batch.run(explore, self.variant, numbers, np.repeat(which, starts.shape[1]))
+        lanes = Lanes(starts.reshape(-1, starts.shape[-1]), limit=limit, tolerance=TOLERANCE)
+        found = np.array(run(self.problem, self.program, lanes, np.repeat(which, starts.shape[1])))
         found[:, MSE] = np.where(np.isfinite(found).all(axis=1), found[:, MSE], np.inf)
         return found.reshape(*starts.shape[:2], -1)
 

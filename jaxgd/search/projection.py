@@ -3,8 +3,7 @@
 This is variable projection, with Kaufman's Jacobian: the residuals are projected off the span of the linear terms.
 """
 
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,70 +11,67 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgd.core.bounds import Box
-from jaxgd.core.curvature import Gram, Root, jacobian
+from jaxgd.core.curvature import Gram, Root
 from jaxgd.core.levenberg import levenberg_marquardt
 from jaxgd.core.linalg import orthonormalise, times
 from jaxgd.core.loop import State, advance, begin
-from jaxgd.core.objective import Objective
+from jaxgd.core.objective import Expansion, Objective, Point
 from jaxgd.core.rules import Rule
-from jaxgd.model.model import Model
-from jaxgd.solve.measurements import mark
-from jaxgd.solve.misfit import Variant, objective_of
-from jaxgd.solve.packing import Orders
-from jaxgd.solve.problem import Data
+from jaxgd.solve.runner import Lanes, Totals
+from jaxgd.solve.signs import mark
 
 # What `explore` returns before the parameters.
 MSE, STEPS, STATUS, MARK, PARAMS = range(5)
 
 
-def explore(model: Model, variant: Variant, numbers: Array, rows: Data, blocks: None = None) -> Array:
-    """Descend from the nonlinear part of the start. `variant.bounded` says whether any linear parameter has a bound."""
-    orders = Orders.unpack(model, numbers)
-    whole = objective_of(model, variant, orders, rows, None)
-    straight, curved = np.flatnonzero(model.linear), np.flatnonzero(~model.linear)
-    is_straight = [bool(model.linear[leaf.places.start]) for leaf in model.leaves]
-    leaves_of = {
-        flag: [leaf for leaf, own in zip(model.leaves, is_straight, strict=True) if own == flag] for flag in (0, 1)
-    }
+class _Projected(NamedTuple):
+    """The objective at one trial point, already expanded there."""
+
+    expansion: Expansion
+    share: Array
+    extra: Array
+
+    def measure(self, params: Array, kind: Any) -> Point:
+        return Point(params, *self.expansion.measure(self.share, kind), self.extra)
+
+
+def explore(objective: Objective, lane: Lanes, totals: Totals, *, bounded: bool, by_qr: bool) -> Array:
+    """Descend from the nonlinear part of the start. `bounded` says whether any linear parameter has a bound."""
+    misfit, rows = objective.model, objective.x
+    linear, nonlinear = (np.flatnonzero(misfit.model.linear == flag) for flag in (True, False))  # type: ignore[attr-defined]
+    order = np.argsort(np.concatenate([nonlinear, linear]))
 
     def pick(vector: Array, places: np.ndarray) -> Array:
-        return jnp.stack([vector[place] for place in places])
+        return jnp.concatenate([vector[place : place + 1] for place in places.tolist()])
 
-    def residuals(shape: Any, amounts: Any) -> Array:
-        sources = iter(shape), iter(amounts)
-        return whole.model(tuple(next(sources[flag]) for flag in is_straight), rows)
+    def expand(shape: Array, amounts: Array, places: np.ndarray) -> Expansion:
+        return misfit.expand(pick(jnp.concatenate([shape, amounts]), order), rows, places)  # type: ignore[attr-defined]
 
-    def solved(shape: Any) -> tuple[Array, Array, Array]:
-        """The best linear parameters, an orthonormal basis of what they can absorb, and the size of their terms."""
-        if not len(straight):
-            return jnp.zeros(0), jnp.zeros((0, len(rows.y))), jnp.zeros(())
-        zeros = model.split(jnp.zeros(len(straight)), leaves_of[1])
-        terms = jnp.concatenate([c.reshape(len(c), -1).T for c in jacobian(lambda a: residuals(shape, a), zeros)])
-        box = Box(pick(orders.low, straight), pick(orders.high, straight)) if variant.bounded else None
-        amounts, basis = _least_squares(terms, -residuals(shape, zeros), box)
-        return amounts, basis, jnp.sum(jnp.abs(amounts) * jnp.sqrt(jnp.mean(terms**2, axis=1) * whole.share))
-
-    box = Box(pick(orders.low, curved), pick(orders.high, curved))
+    box = Box(pick(lane.low, nonlinear), pick(lane.high, nonlinear))
 
     def rule_for(size: Any) -> Rule:
-        return levenberg_marquardt(Root if variant.exact else Gram, size, tolerance=orders.tolerance, box=box)
+        return levenberg_marquardt(Root if by_qr else Gram, size, tolerance=lane.tolerance, box=box)
 
-    def method(state: State) -> tuple[Objective, Rule]:
-        amounts, basis, size = solved(model.split(state.trial, leaves_of[0]))
+    def method(state: State) -> tuple[Any, Rule]:
+        amounts, size = jnp.zeros(len(linear)), objective.size
+        if len(linear):
+            offset, terms, _ = expand(state.trial, amounts, linear)
+            limits = Box(pick(lane.low, linear), pick(lane.high, linear)) if bounded else None
+            amounts, basis = _least_squares(terms, -offset, limits)
+            size += jnp.sum(jnp.abs(amounts) * jnp.sqrt(jnp.mean(terms**2, axis=1) * objective.share))
+        residuals, jacobian, _ = expand(state.trial, amounts, nonlinear)
+        if len(linear):
+            both = jnp.concatenate([residuals[None], jacobian])
+            both -= jnp.sum(jnp.sum(both[:, None] * basis, axis=-1)[:, :, None] * basis, axis=1)
+            residuals, jacobian = both[0], both[1:]
+        extra = jnp.concatenate([mark(residuals, totals.count)[None], amounts])
+        return _Projected(Expansion(residuals, jacobian), objective.share, extra), rule_for(size)
 
-        def projected(shape: Any, _: Any) -> Array:
-            rest = residuals(shape, model.split(amounts, leaves_of[1]))
-            return rest - times(basis.T, times(basis, rest)) if len(straight) else rest
-
-        objective = dataclasses.replace(whole, model=projected, unravel=lambda w: model.split(w, leaves_of[0]))
-        return objective, rule_for(whole.size + size)
-
-    end, _ = advance(method, begin(rule_for(0), pick(orders.start, curved)), orders.limit.astype(jnp.int32), box=box)
-    shape = model.split(end.point.params, leaves_of[0])
-    amounts = solved(shape)[0]
-    sign = mark(residuals(shape, model.split(amounts, leaves_of[1])), len(rows.y) / whole.share)
-    params = pick(jnp.concatenate([end.point.params, amounts]), np.argsort(np.concatenate([curved, straight])))
-    return jnp.concatenate([jnp.stack([end.point.mse, end.steps, end.status, sign]), params])
+    start = begin(rule_for(0), pick(lane.start, nonlinear))
+    start = start._replace(point=start.point._replace(extra=jnp.zeros(1 + len(linear))))
+    end, _ = advance(method, start, lane.limit, box=box)
+    params = pick(jnp.concatenate([end.point.params, end.point.extra[1:]]), order)
+    return jnp.concatenate([jnp.stack([end.point.mse, end.steps, end.status, end.point.extra[0]]), params])
 
 
 def _least_squares(terms: Array, target: Array, box: Box | None) -> tuple[Array, Array]:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.inference.verdict import explains_nothing
 from jaxgd.search.aliases import lowest_aliases
 from jaxgd.search.candidates import Draws, vary
 from jaxgd.search.explorer import Explorer, best_of
 from jaxgd.search.projection import MSE, PARAMS, STATUS
 from jaxgd.search.summary import Survey
+from jaxgd.solve.problem import Progress
+from jaxgd.solve.signs import explains_nothing
 
 # MSEs within this part of each other belong to the same minimum.
 SAME = 1e-6
@@ -52,6 +53,7 @@ def search(
     random: np.random.Generator,
     rounds: Sequence[Round],
     patience: int | None,
+    progress: Progress | None = None,
 ) -> np.ndarray:
     """The ends of all descents, best first, as (curves, descents, results). Unused places have a status of NaN.
 
@@ -77,8 +79,8 @@ def search(
             which = which[calm[which] < _rounds_to_wait(survey, found, patience, nonlinear)[which]]
             if not len(which):
                 break
-        if survey.problem.progress and curves == 1:
-            survey.problem.progress(number + 1, len(rounds), "search rounds")
+        if progress and curves == 1:
+            progress(number + 1, len(rounds), "search rounds")
     return found
 
 

@@ -9,12 +9,10 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxgd.model.model import Model
 from jaxgd.search.conventions import conventional, is_convention, is_outside, may_have_strayed, periods, structure_of
-from jaxgd.search.scales import once_per_model
+from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.problem import Data, Problem
 
 __all__ = ["Twins", "choose_twins", "conventional", "may_have_strayed"]
@@ -58,15 +56,6 @@ def choose_twins(
         for at in range(1, forms.shape[1]):
             forms[:, at] = conventional(problem, curves, forms[:, at], init)
         return _chosen(problem, forms, init)
-
-
-def natural_forms(problem: Problem, explorer: Any, which: np.ndarray, params: np.ndarray, wanted: np.ndarray) -> Any:
-    curves = explorer().batch.curves.curves(which)
-    if len(params) > 1 and not which.any():
-        wanted = np.broadcast_to(wanted, params.shape)
-        best = choose_twins(problem, curves, params[:1], wanted[:1]).params
-        return np.concatenate([best, conventional(problem, curves, params[1:], wanted[1:])])
-    return choose_twins(problem, curves, params, np.atleast_2d(wanted)).params
 
 
 class _Target:
@@ -183,20 +172,11 @@ def _telling_rows(curves: Data, count: int) -> tuple[np.ndarray, ...]:
     return tuple(map(between, curves.columns))
 
 
-@once_per_model
-def _program(model: Model) -> dict[str, Any]:
-    return {}
-
-
 def _compiled_values(problem: Problem, params: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
     """The model's values where NumPy cannot compute them."""
-    model, flat = problem.model, params.reshape(-1, params.shape[-1])
-    predict, split = model.predict, model.split
-    run = _program(model).setdefault("run", jax.jit(jax.vmap(lambda w, f, x: predict(split(w), f, x), (0, None, 0))))
-    blocks = np.minimum(np.arange(-(-len(flat) // LANES) * LANES), len(flat) - 1).reshape(-1, LANES)
-    with jax.enable_x64(True):
-        parts = [run(flat[lanes], problem.fixed, tuple(x[lanes % len(x)] for x in columns)) for lanes in blocks]
-    return np.concatenate(parts)[: len(flat)].reshape(*params.shape[:-1], -1)
+    flat = problem.with_fixed(params.reshape(-1, params.shape[-1]))
+    columns = tuple(x if len(x) == 1 else x[np.arange(len(flat)) % len(x)] for x in columns)
+    return evaluate(problem.model, flat, columns, problem.devices).reshape(*params.shape[:-1], -1)
 
 
 def _all_forms(problem: Problem, curves: Data, params: np.ndarray, usable: np.ndarray, ends: Any) -> np.ndarray:

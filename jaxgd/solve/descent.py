@@ -1,158 +1,192 @@
-"""Descents by the default rule: by Cholesky, and on by QR where that was not enough."""
+"""Whole descents: resumed until they end, by Cholesky and then by QR where that was not enough."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from jaxgd.core.descend import DEFAULT_RULE_STEPS
 from jaxgd.core.status import Status
-from jaxgd.solve import programs
-from jaxgd.solve.batch import Batch
-from jaxgd.solve.dataset import Dataset
-from jaxgd.solve.misfit import Variant
-from jaxgd.solve.packing import End, pack_orders
-from jaxgd.solve.problem import Problem
+from jaxgd.solve import program
+from jaxgd.solve.problem import POLISHED, Problem, Settings
+from jaxgd.solve.runner import Lanes, Program, compile_ahead, layout_of, run
+from jaxgd.solve.signs import LONG_DESCENT
+from jaxgd.solve.solution import ILL, Sign, Solution
 
-# The predicted gain, over the MSE, at which a single fit stops. The step left is then 1e-12 of the residuals.
-POLISHED = 1e-24
 # Rows × parameters × steps in one call: about a third of a second, after which Ctrl-C and progress get their turn.
 WORK_PER_CALL = 2e8
-RECORDED_PER_CALL = 256
-# A large fit takes its first steps on this many rows, which leaves only two or three to take on all of them.
-WARM_UP_ROWS = 2**15
+# The numbers of a path that one call holds.
+RECORDED_PER_CALL = 2**15
+# A descent that gains less χ² than this in a whole stage is crawling along a valley, and is looked at before it goes on.
+STALL = 1e-3
+# Finite differences are good to about ten digits, and each step beyond that would only call the function again.
+NUMERICAL_TOLERANCE = 1e-13
+# A long curve takes its first steps on this many rows, which leaves only two or three to take on all of them.
+WARM_UP_ROWS, WARM_UP_STEPS, ROUGHLY = 2**15, 200, 1e-8
+# The sample is trusted if the model lowers its χ² by this much. A feature that it barely sees may lead it astray.
+CLEARLY_SEEN = 1000
 # Up to this many rows, some thirty more passes for the last digit cost next to nothing.
-CENTRED_ROWS = 4096
+CENTRED_ROWS, CENTRED_POINTS = 4096, 32
 
 
-def variant_of(problem: Problem, **options: Any) -> Variant:
-    return Variant(problem.bounded, problem.loss, **options)
+def descend(problem: Problem, settings: Settings, lanes: Lanes, which: np.ndarray, patient: bool = False) -> Solution:
+    """From each lane's start to its end, by the default rule. Only a `patient` descent goes on once it crawls."""
+    limit = DEFAULT_RULE_STEPS if settings.max_steps is None else settings.max_steps
+    lanes = lanes._replace(limit=limit, tolerance=settings.tolerance, gtol=settings.gtol or 0.0)
+    ends = advance(problem, settings, lanes, which, patient=patient)
+    if ends.is_plain or not len(ill := np.flatnonzero(needs_qr(ends))):
+        return ends
+    before, told = ends[ill], np.abs(ends.gradient[ill]).max(axis=1) < lanes.gtol
+    stopped = told | (before.status == Status.STUCK)
+    lanes = lanes.of(ill)._replace(start=before.params, limit=np.where(stopped, 0, limit - before.steps))
+    after = advance(problem, settings, lanes, which[ill], by_qr=True, patient=patient)
+    after = after.changed(steps=after.steps + before.steps, status=np.where(stopped, before.status, after.status))
+    after.gradient[told] = before.gradient[told]
+    path = None if ends.path is None else np.concatenate([ends.path, after.path[1:]])  # type: ignore[index]
+    return ends.replaced(ill, Solution(after.table, after.size, path))
 
 
-def descend(
-    data: Dataset,
-    start: np.ndarray,
-    limit: int | None = None,
-    tolerance: float = POLISHED,
-    gtol: float | None = None,
-    record: bool = False,
-) -> End:
-    """One whole descent. Unless its end is sound, that end has the `root` that the verdict needs."""
-    limit = DEFAULT_RULE_STEPS if limit is None else limit
-    end = stage(data, start, limit, tolerance, gtol, record)
-    if end.status == Status.DIVERGED or end.is_sound():
-        return end
-    told_to_stop = gtol is not None and np.abs(end.gradient).max() < gtol
-    left = 0 if told_to_stop else limit - int(end.steps)
-    further = _joined(end, stage(data, end.params, left, tolerance, gtol, record, exact=True))
-    if told_to_stop:
-        further.status, further.gradient = end.status, end.gradient
-    return further
+def needs_qr(ends: Solution) -> np.ndarray:
+    return ~(ends.condition < ILL) & (ends.status != Status.DIVERGED) & (ends.by_qr == 0)
 
 
-def centred(data: Dataset, end: End) -> End:
+def advance(
+    problem: Problem,
+    settings: Settings | None,
+    lanes: Lanes,
+    which: np.ndarray,
+    by_qr: bool = False,
+    patient: bool = False,
+) -> Solution:
+    """Up to each lane's limit of steps, with one factorisation. Of `settings`, gtol, record and progress count."""
+    size = problem.model.size
+    record = recorded_steps(size) if settings and settings.record and len(which) == 1 else 0
+    rule = _default_rule(by_qr, problem.is_quadratic, bool(settings and settings.gtol is not None), record)
+    tolerance = max(lanes.tolerance, NUMERICAL_TOLERANCE) if problem.model.numerical else lanes.tolerance
+    lanes = lanes._replace(state=_fresh_state(size, problem.is_quadratic), tolerance=tolerance)
+    return resumed(problem, settings, rule, lanes, which, record, LONG_DESCENT, 0.0 if patient else STALL)
+
+
+def prepare(problem: Problem, count: int) -> None:
+    """Begin to compile the descent of `count` lanes."""
+    lanes = Lanes(np.zeros(problem.model.size), state=_fresh_state(problem.model.size, False))
+    compile_ahead(problem, _default_rule(False, problem.is_quadratic, False, 0), lanes, count)
+
+
+@functools.cache
+def _default_rule(by_qr: bool, quadratic: bool, gtol: bool, record: int) -> Program:
+    options = ("by_qr", by_qr), ("quadratic", quadratic), ("gtol", gtol), ("record", record)
+    return Program(program.default_rule, options, alone=bool(record))
+
+
+@functools.lru_cache(maxsize=64)
+def _fresh_state(size: int, quadratic: bool) -> np.ndarray:
+    return np.array([math.inf if quadratic else -1.0, *[0.0] * size])
+
+
+def recorded_steps(size: int) -> int:
+    return max(LONG_DESCENT, RECORDED_PER_CALL // (size + 1))
+
+
+def resumed(
+    problem: Problem,
+    settings: Settings | None,
+    rule: Program,
+    lanes: Lanes,
+    which: np.ndarray,
+    record: int,
+    first_stage: float,
+    stall: float,
+) -> Solution:
+    """Run `rule` in stages, each as long as all before it, so that the few slow lanes are gathered into calls of their
+    own. A lane that gains under `stall` in a stage ends as stuck.
+    """
+    size, progress, limit = problem.model.size, settings and settings.progress, lanes.limit
+    at_once = 1 if len(which) == 1 else min(len(which), layout_of(problem, rule, len(which)).width)
+    work = at_once * max(problem.data.y.shape[1], 64) * size * (1 + size / 16)
+    longest = min(max(8, int(WORK_PER_CALL / work)), record or math.inf)
+    stage, path_length = min(first_stage, longest), (record + 1) * (size + 1) if record else 0
+
+    def path_of(ends: Solution) -> Any:
+        return ends.rest[0, :path_length].reshape(-1, size + 1)[: int(ends.steps[0]) + 1] if record else None
+
+    def without_path(ends: Solution) -> np.ndarray:
+        start = ends.table.shape[1] - ends.rest.shape[1]
+        return np.delete(ends.table, slice(start, start + path_length), axis=1) if record else ends.table
+
+    first = min(limit, stage) if type(limit) is int else np.minimum(limit, stage)
+    ends = Solution(run(problem, rule, lanes._replace(limit=first), which, progress), size)
+    if not record and (ends.is_plain or not (ends.status == Status.OUT_OF_STEPS).any()):
+        return ends
+    paths, ends, taken = [path_of(ends)], Solution(np.array(without_path(ends)), size), stage
+    while len(slow := np.flatnonzero((ends.status == Status.OUT_OF_STEPS) & (ends.steps < limit))):
+        before, stage = ends[slow], min(taken, longest)
+        own = lanes.of(slow)
+        own = own._replace(start=before.params, state=before.rest, limit=np.minimum(own.limit - before.steps, stage))
+        after = Solution(run(problem, rule, own, which[slow], progress, "slow descents"), size)
+        paths.append(record and path_of(after)[1:])
+        crawling = (after.steps >= LONG_DESCENT) & ((before.mse - after.mse) * after.count < stall * after.mse)
+        ends.table[slow] = without_path(after)
+        ends.status[slow[crawling & (after.status == Status.OUT_OF_STEPS) & bool(stall)]] = Status.STUCK
+        ends.steps[slow] += before.steps
+        taken += stage
+        if progress and len(which) == 1:
+            progress(int(taken), int(np.max(limit)), "steps")
+    ends.signs[:] = ends.signs.astype(int) | Sign.LONG * (ends.steps >= LONG_DESCENT)
+    return Solution(ends.table, size, np.concatenate(paths) if record else None)
+
+
+def measured(problem: Problem, lanes: Lanes, which: np.ndarray) -> Solution:
+    """What a descent that ended at each start would report."""
+    return descend(problem, Settings(lanes.start[:, None], max_steps=0), lanes, which)
+
+
+def least_squares(problem: Problem, starts: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """The parameters of a linear model under the squared loss, well enough to start from."""
+    return advance(problem, None, Lanes(starts, limit=LONG_DESCENT, tolerance=ROUGHLY), which).params
+
+
+def mse_at(problem: Problem, points: np.ndarray, which: np.ndarray, scale: Any = None) -> np.ndarray:
+    """Infinite where the model is not finite."""
+    if not len(which):
+        return np.zeros(0)
+    found = run(problem, Program(program.value), Lanes(points, scale=scale), which)[:, 0]
+    return np.where(np.isnan(found), np.inf, found)
+
+
+def warmed_up(problem: Problem, starts: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Where a descent on a sample of one long curve ends, and in how many steps. Or `starts`, if that is in doubt."""
+    stride = problem.data.y.shape[1] // WARM_UP_ROWS
+    if stride < 8 or not problem.is_split or problem.distributed or problem.model.is_linear or problem.curves > 1:
+        return starts, 0
+    chosen = np.arange(WARM_UP_ROWS) * stride + np.random.default_rng(0).integers(stride, size=WARM_UP_ROWS)
+    sample = problem.on(problem.data.map(lambda array: array[:, chosen]), room=problem.split.layout.room)
+    end = advance(sample, None, Lanes(starts, limit=WARM_UP_STEPS, tolerance=ROUGHLY), np.zeros(1, int))
+    trusted = end.is_sound() & (end.flat_rss > (1 + CLEARLY_SEEN / end.count) * end.inlier_rss)
+    return (end.params, end.steps) if trusted[0] else (starts, 0)
+
+
+def centred(problem: Problem, settings: Settings, ends: Solution, which: np.ndarray) -> Solution:
     """The middle of the cloud of points between which rounding in the gradient leaves an ill-conditioned fit wandering.
 
     Each step from within the cloud lands somewhere else in it, so their mean is closer to the minimum than any one.
     """
-    if end.condition < 1e4 or end.remaining > end.noise or data.count > CENTRED_ROWS or data.problem.bounded:
-        return end
 
-    def landing(end: End) -> np.ndarray:
-        return end.params - end.whitener.T @ (end.whitener @ end.gradient) / 2
+    def landing(ends: Solution) -> np.ndarray:
+        return ends.params - np.einsum("lij,lik,lk->lj", ends.whitener, ends.whitener, ends.gradient) / 2
 
-    scatter = landing(end) - end.params
-    if not np.any(np.abs(scatter) > 1e-9 * np.abs(end.params)) or not end.is_sound():
-        return end
-    points = end.params + np.linspace(-1, 3, 32)[:, None] * scatter
-    middle = np.mean([landing(stage(data, point, 0, exact=end.exact)) - end.params for point in points], axis=0)
-    found = stage(data, end.params + middle, 0, exact=end.exact)
-    found.steps, found.status = end.steps, end.status
-    return found if found.is_sound() and found.mse <= end.mse + end.noise else end
-
-
-def stage(
-    data: Dataset,
-    start: np.ndarray,
-    limit: int,
-    tolerance: float = POLISHED,
-    gtol: float | None = None,
-    record: bool = False,
-    exact: bool = False,
-    problem: Problem | None = None,
-) -> End:
-    """Up to `limit` steps with one factorisation. `problem` can put other bounds in place of the data set's."""
-    problem = problem or data.problem
-    size = problem.model.size
-    variant = Variant(
-        problem.bounded or exact, problem.loss, exact, gtol is not None, RECORDED_PER_CALL * record, data.is_large
-    )
-    per_call = RECORDED_PER_CALL if record else max(8, int(WORK_PER_CALL / (data.count * size * (1 + size / 16))))
-    end, taken, radius = None, 0, None
-    while True:
-        numbers = pack_orders(problem, start, min(per_call, limit - taken), tolerance, radius=radius, gtol=gtol)
-        result = data.run(programs.solve, variant, numbers)
-        part = End(np.asarray(result[0] if record else result), size)
-        if record:
-            part.path = np.asarray(result[1])[: int(part.steps) + 1]
-        end = part if end is None else _joined(end, part)
-        start, taken, radius = end.params, int(end.steps), end.radius
-        if end.status != Status.OUT_OF_STEPS or taken >= limit:
-            return end
-        if problem.progress:
-            problem.progress(taken, limit, "steps")
-
-
-def _joined(first: End, second: End) -> End:
-    second.steps += first.steps
-    if first.path is not None and second.path is not None:
-        second.path = np.concatenate([first.path, second.path[1:]])
-    return second
-
-
-def warmed_up(data: Dataset, start: np.ndarray) -> tuple[np.ndarray, int]:
-    """Where a descent on a sample of a large data set ends, and in how many steps. Or `start`, if that is in doubt."""
-    if data.count < 8 * WARM_UP_ROWS or not data.is_large or data.shared or data.problem.model.is_linear:
-        return start, 0
-    stride = data.count // WARM_UP_ROWS
-    chosen = np.arange(WARM_UP_ROWS) * stride + np.random.default_rng(0).integers(stride, size=WARM_UP_ROWS)
-    sample = Dataset(data.problem, data.rows.map(lambda array: array[chosen]), room_of=data)
-    end = stage(sample, start, 200, 1e-8)
-    # A feature that the sample barely sees explains little of it, and may have led the descent astray.
-    trusted = end.is_sound() and end.flat_rss > (1 + 1000 / end.count) * end.inlier_rss
-    return (end.params, int(end.steps)) if trusted else (start, 0)
-
-
-def descend_many(
-    batch: Batch,
-    starts: np.ndarray,
-    which: np.ndarray,
-    limit: int | None,
-    tolerance: float,
-    gtol: float | None = None,
-    scales: np.ndarray | None = None,
-    label: str | None = None,
-    exact: bool = False,
-) -> End:
-    """A descent with one factorisation from each of `starts`, on the curve that `which` gives for it."""
-    problem = batch.problem
-    limit = DEFAULT_RULE_STEPS if limit is None else limit
-    variant = variant_of(problem, exact=exact, gtol=gtol is not None, glance=True)
-
-    def run(lanes: Any, points: np.ndarray, steps: int, label: str | None) -> np.ndarray:
-        own = None if scales is None else scales[lanes]
-
-        def numbers(block: np.ndarray) -> np.ndarray:
-            scale = None if own is None else own[block]
-            return pack_orders(problem, points[block], steps, tolerance, gtol=gtol, scale=scale)
-
-        return batch.run(programs.solve, variant, numbers, which[lanes], label)
-
-    # Under `vmap` a block waits for its slowest lane, so the few slow ones are gathered into blocks of their own.
-    taken = min(limit, 300 if batch.in_turn else 12)
-    end = End(run(slice(None), starts, taken, label), problem.model.size)
-    while taken < limit and len(slow := np.flatnonzero(end.status == Status.OUT_OF_STEPS)):
-        more = min(limit - taken, 3 * taken + 1, 1000)
-        end.packed[slow] = run(slow, end.params[slow], more, label and "slow " + label)
-        end.steps[slow] += taken
-        taken += more
-    return end
+    if settings.tolerance > POLISHED or problem.data.y.shape[1] > CENTRED_ROWS or problem.model.numerical:
+        return ends
+    for lane in np.flatnonzero(ends.has(Sign.FUZZY) & ~ends.has(Sign.ON_BOUND) & ends.is_sound())[:, None]:
+        end = ends[lane]
+        scatter, by_qr = landing(end) - end.params, bool(end.by_qr[0])
+        if np.any(np.abs(scatter) > 1e-9 * np.abs(end.params)):  # or nine digits are safe already
+            points = Lanes(end.params + np.linspace(-1, 3, CENTRED_POINTS)[:, None] * scatter, scale=end.scale[0])
+            cloud = advance(problem, None, points, which[lane].repeat(CENTRED_POINTS), by_qr)
+            middle = end.params + np.mean(landing(cloud) - end.params, axis=0)
+            found = advance(problem, None, points._replace(start=middle), which[lane], by_qr)
+            inside = np.all((middle > problem.low) & (middle < problem.high))
+            if inside and found.is_sound()[0] and found.mse[0] <= end.mse[0] + end.rounding[0]:
+                ends = ends.replaced(lane, found.changed(steps=end.steps, status=end.status))
+    return ends

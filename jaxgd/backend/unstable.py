@@ -1,0 +1,100 @@
+"""Every private or unstable interface of JAX and XLA. Each only saves time, and has a plain way round it.
+
+They are used on the releases of jaxlib that they were tested with, unless the environment has JAXGD_PLAIN_JAX=1.
+"""
+
+import functools
+import os
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+TESTED = ("0.10.", "0.11.", "0.12.")
+ENABLED = jax.lib.__version__.startswith(TESTED) and os.environ.get("JAXGD_PLAIN_JAX", "0") == "0"
+
+
+@functools.cache
+def cpu_cores(count: int) -> tuple[Any, ...]:
+    """A device for each core, from a CPU client of our own, which needs no global setting.
+
+    It also runs a program in the calling thread. JAX's own hands it to another, which takes longer than a small fit.
+    """
+    if not ENABLED:
+        return tuple(jax.local_devices(backend="cpu")[:1])
+    from jaxlib import xla_client
+
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=count)
+    return tuple(client.devices())
+
+
+def tuned_for_cpu(function: Callable[..., Any], one_kernel: bool) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function to compile, and XLA's options for it.
+
+    With `one_kernel` it becomes one native function, loops and all. That is only for plain arithmetic on few rows,
+    where launching each operation costs several times more than doing it.
+    """
+    if not ENABLED:
+        return function, {}
+    # XLA stops at 256 bits unless asked, and ignores this where the processor has no wider vectors.
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if not one_kernel:
+        return function, options
+    options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
+    # The first makes sums that are not vectorised, and the second would try to split the function among threads.
+    options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
+    return functools.partial(_as_one_kernel, function), options
+
+
+def _as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    def reading_all(*arguments: Any) -> Any:
+        # JAX 0.10's XLA aborts if an argument turns out unused, so a test that never holds reads each one.
+        read = sum(leaf[(0,) * leaf.ndim].astype(float) for leaf in jax.tree.leaves(arguments) if leaf.size)
+        result = function(*arguments)
+        corner = jax.lax.slice(result, (0,) * result.ndim, (1,) * result.ndim)
+        corner = jnp.where(read == -1.234567e-301, jnp.nan, corner)
+        return jax.lax.dynamic_update_slice(result, corner, (0,) * result.ndim)
+
+    return set_xla_metadata(jax.jit(reading_all)(*arguments), xla_cpu_small_call="true", inlineable="false")
+
+
+def computed_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """XLA takes a polynomial for cheap, and computes it again in every sum. A call of its own stops that."""
+    if not ENABLED:
+        return function(*arguments)
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")
+
+
+def serialize(program: jax.stages.Compiled) -> bytes:
+    from jax.experimental import serialize_executable
+
+    return pickle.dumps(serialize_executable.serialize(program))
+
+
+def deserialize(content: bytes, devices: tuple[Any, ...]) -> jax.stages.Compiled:
+    from jax.experimental import serialize_executable
+
+    code, arguments, results = pickle.loads(content)
+    return serialize_executable.deserialize_and_load(code, arguments, results, devices[0].client, list(devices))
+
+
+def has_started() -> bool:
+    """Whether JAX has threads running, which a forked process would wait for in vain."""
+    if not ENABLED:
+        return True
+    from jax._src import xla_bridge
+
+    return xla_bridge.backends_are_initialized()
+
+
+def gather(array: Any) -> Any:
+    """Each process's `array`, stacked. It is the one interface here that `jax.distributed` cannot do without."""
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(array)

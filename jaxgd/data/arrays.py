@@ -1,0 +1,54 @@
+"""The arrays that are fitted."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Data(NamedTuple):
+    """Arrays of shape (curves, rows, ...). The first axis has length one where all the curves share an array.
+
+    A row whose `y` is NaN is absent. That is also how curves are padded to one length.
+    """
+
+    columns: tuple[Any, ...]
+    y: Any
+    # Multiplies each residual: 1/sigma, or the root of a relative weight. For correlated noise each row has a vector,
+    # its row of the covariance's inverse Cholesky factor.
+    weight: Any = None
+    sigma_x: tuple[Any, ...] = ()  # nothing, or the error in each column
+
+    def map(self, function: Callable[[Any], Any]) -> "Data":
+        weight = None if self.weight is None else function(self.weight)
+        return Data(tuple(map(function, self.columns)), function(self.y), weight, tuple(map(function, self.sigma_x)))
+
+    def curves(self, index: Any) -> "Data":
+        """Some of the curves."""
+        return self.map(lambda array: array if len(array) == 1 else array[index])
+
+    def rows(self, curve: int) -> "Data":
+        """The rows that one curve has, with no leading axis."""
+        own = self.map(lambda array: array[curve if len(array) > 1 else 0])
+        present = ~np.isnan(own.y)
+        return own if present.all() else own.map(lambda array: array[present])
+
+    def stacked(self) -> "Data":
+        """Rows with no leading axis, as one curve."""
+        return self.map(lambda array: array[None])
+
+    @property
+    def correlated(self) -> bool:
+        return self.weight is not None and self.weight.ndim > self.y.ndim
+
+    def uncorrelated(self) -> "Data":
+        """With each row's own sigma in place of a covariance matrix, and no errors in x."""
+        weight = np.sum(np.linalg.inv(self.weight) ** 2, axis=-1) ** -0.5 if self.correlated else self.weight
+        return Data(self.columns, self.y, weight)
+
+
+def standard_length(rows: int, least: int = 64, factor: int = 4) -> int:
+    """The next of a few lengths, so that data sets of many lengths share compiled code."""
+    while least < rows:
+        least *= factor
+    return least

@@ -1,0 +1,329 @@
+"""From the arrays as they were given to curves that can be fitted: one, the rows of Y, or the groups of a table."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.data.arrays import Data, standard_length
+from jaxgd.data.source import Source, refuse_columns_by_rows
+from jaxgd.errors import InputError, counted, listed
+
+# Groups are padded to the longest if that makes no more points than this.
+PADDED_POINTS = 2**22
+# Curves that are solved together, which bounds the memory that the work takes.
+AT_ONCE = 2**16
+# Beyond this size or its inverse, sums of squares of products may overflow, and a curve is solved in other units.
+EXTREME = 1e60
+# A covariance matrix is symmetric to this part of its entries, as one that was computed or printed is.
+SYMMETRIC_WITHIN = 1e-6
+
+
+class Piece(NamedTuple):
+    """Curves that are solved together."""
+
+    numbers: np.ndarray  # of each curve among all
+    data: Data
+    origin: np.ndarray | None  # each row's place in the data as given, unless that is its own place
+    extreme: bool = False
+
+    def of(self, chosen: Any) -> "Piece":
+        return Piece(
+            self.numbers[chosen],
+            self.data.curves(chosen),
+            None if self.origin is None else self.origin[chosen],
+            self.extreme,
+        )
+
+
+class Curves(NamedTuple):
+    data: Data  # with a y of NaN for each row that is left out
+    codes: np.ndarray | None  # for the groups of a table: each row's group, or −1
+    counts: np.ndarray  # of usable rows in each curve
+    faults: dict[int, str]  # why a curve cannot be fitted
+    warnings: tuple[str, ...]
+    whole: bool  # whether every row is there, and of an ordinary size
+
+
+def one_curve(source: Source) -> Curves:
+    data = _aligned(source).stacked()
+    if _is_ordinary(source, data):
+        return Curves(_weighted(source, data), None, np.array(data.y.shape[1:]), {}, (), True)
+    data, gaps, wrong = _screened(source, data)
+    for cause, rows in wrong.items():
+        raise InputError(
+            f"{source.place(int(np.argmax(rows)))}: {cause} ({counted(int(rows.sum()), 'row')} in all). {_remedy(cause)}"
+        )
+    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False)
+
+
+def rows_of_y(source: Source) -> Curves:
+    """Each row of Y is a curve. One with an infinity or an impossible sigma is set aside."""
+    y = source.y
+    if y.ndim != 2 or not y.size:
+        raise InputError(
+            f"Y must have a row for each curve and a column for each point, but has shape {y.shape}. "
+            "For one curve use fit, and for groups in a table pass by=."
+        )
+
+    def per_curve(array: np.ndarray, what: str) -> np.ndarray:
+        if what != "x" and (array.ndim == 0 or array.shape == (len(y), 1)):
+            return np.broadcast_to(array.reshape(-1, 1), (array.size, y.shape[1]))
+        if array.shape[:2] in (y.shape, (1, y.shape[1])):
+            return array
+        if array.shape[:1] == y.shape[1:]:
+            return array[None]
+        turned = " Curves are the rows of Y, so pass Y.T." if array.shape[:1] == y.shape[:1] else ""
+        raise InputError(
+            f"{what} has shape {array.shape} and Y has shape {y.shape}, which are unequal lengths. Give {what} one "
+            f"value for each of the {y.shape[1]:,} points, or a row of them for each curve.{turned}"
+        )
+
+    noise = None if source.noise is None else per_curve(source.noise, source.weighting)
+    sigma_x = tuple(per_curve(each, "sigma_x") for each in source.sigma_x)
+    data = Data(tuple(per_curve(column, "x") for column in source.columns), y, noise, sigma_x)
+    if _is_ordinary(source, data):
+        return Curves(_weighted(source, data), None, np.full(len(y), y.shape[1]), {}, (), True)
+    data, _, wrong = _screened(source, data)
+    faults = {}
+    for cause, cells in wrong.items():
+        if len(y) > 1 and cells.all(axis=0).any():
+            raise InputError(f"Point {int(np.argmax(cells.all(axis=0)))} of every curve: {cause}. {_remedy(cause)}")
+        faults |= dict.fromkeys(np.flatnonzero(cells.any(axis=1)).tolist(), cause)
+    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False)
+
+
+def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
+    """Each distinct label is a curve, in order of first appearance. Also gives the labels."""
+    import pandas
+
+    labels, data = source.labels(by), _aligned(source).stacked()
+    if np.shape(labels) != data.y.shape[1:]:
+        raise InputError(f"by must be a column's name, or one label for each of the {data.y.size:,} rows.")
+    if data.correlated:
+        raise InputError("With by, sigma holds a value for each row. Fit each group with its own covariance matrix.")
+    labels = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
+    codes, groups = pandas.factorize(labels if source.wanted is None else np.where(source.wanted, labels, None))
+    data, gaps, wrong = _screened(source, data)
+    unlabelled = (codes < 0) & (source.wanted is None or source.wanted)
+    gaps |= {by if isinstance(by, str) else "by": unlabelled[None]} if unlabelled.any() else {}
+    faults = {
+        int(codes[row]): f"{source.place(row)}: {cause}"
+        for cause, rows in wrong.items()
+        for row in np.flatnonzero(rows[0] & (codes >= 0))[::-1].tolist()
+    }
+    if faults and len(faults) == len(groups):
+        raise InputError(f"{faults[0]}. {_remedy(faults[0])}")
+    codes = np.where(np.isnan(data.y[0]), -1, codes)
+    counts = np.bincount(codes[codes >= 0], minlength=len(groups))
+    groups = np.asarray(groups, labels.dtype) if labels.dtype.kind in "iub" else np.asarray(groups)
+    return Curves(data, codes, counts, faults, _dropped(source, gaps), False), groups
+
+
+def _aligned(source: Source) -> Data:
+    """The arrays of one table, checked to have one row count. The weight is still as it was given."""
+    y, columns = as_column(source.y), source.columns
+    if y.ndim != 1:
+        many = " To fit each of its rows, use fit_many." if y.ndim == 2 else ""
+        raise InputError(f"y must hold one number for each row, but has shape {y.shape}.{many}")
+
+    def per_row(values: np.ndarray, what: str, shapes: tuple[Any, ...]) -> np.ndarray:
+        values = (
+            np.full(shapes[0], values) if values.ndim == 0 else values if values.shape in shapes else as_column(values)
+        )
+        if values.ndim > 1 and values.shape not in shapes:
+            raise InputError(f"{what} must hold one number for each row, but has shape {values.shape}.")
+        return values
+
+    matrix = (y.shape * 2,) if source.weighting == "sigma" and len(y) > 1 else ()
+    noise = None if source.noise is None else per_row(source.noise, source.weighting, (y.shape, *matrix))
+    columns = tuple(map(as_column, columns)) if source.description.kind == "formula" else columns
+    sigma_x = tuple(
+        per_row(each, "sigma_x", (column.shape,)) for each, column in zip(source.sigma_x, columns, strict=False)
+    )
+    data = Data(columns, y, noise, sigma_x)
+    for array in (*columns, y if noise is None else noise, *sigma_x):
+        if array.shape[:1] != y.shape:
+            refuse_columns_by_rows(array, len(y))
+            lengths = (f"{name} has {len(each) if each.ndim else 1:,}" for name, each in _named(source, data))
+            raise InputError(f"The data has unequal lengths: {listed(lengths)}. Each needs one value for each row.")
+    return data
+
+
+def as_column(array: np.ndarray) -> np.ndarray:
+    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def _named(source: Source, data: Data) -> list[tuple[str, np.ndarray]]:
+    description = source.description
+    names = [*(["x"] if description.form == "matrix" else description.inputs.values())]
+    named = [*zip(names + ["x"] * len(data.columns), data.columns, strict=False), (description.target, data.y)]
+    return [
+        *named,
+        *[(source.weighting, data.weight)] * (data.weight is not None),
+        *(("sigma_x", each) for each in data.sigma_x),
+    ]
+
+
+def _squares(array: np.ndarray) -> Any:
+    """Each curve's sum of squares, which is not finite if any value is not."""
+    if len(array) == 1:
+        return np.vdot(array, array)
+    return np.einsum("ij,ij->i", *[array.reshape(len(array), -1)] * 2)
+
+
+def _is_ordinary(source: Source, data: Data) -> bool:
+    """The quick test that most data passes: nothing missing, wrong, extreme or left out."""
+    if source.wanted is not None or data.sigma_x or source.are_counts or data.correlated:
+        return False
+    for array in (*data.columns, data.y) if data.weight is None else (*data.columns, data.y, data.weight):
+        squares = _squares(array)
+        low, high = (squares, squares) if len(array) == 1 else (squares.min(), squares.max())
+        if not (low > EXTREME**-2 and high < EXTREME**2):
+            return False
+    return data.weight is None or data.weight.min() > EXTREME**-1
+
+
+def weight_from(weighting: str, values: np.ndarray) -> np.ndarray:
+    """What multiplies each residual."""
+    return 1 / values if weighting == "sigma" else np.sqrt(values)
+
+
+def _weighted(source: Source, data: Data) -> Data:
+    return data if data.weight is None else data._replace(weight=weight_from(source.weighting, data.weight))
+
+
+def _screened(source: Source, data: Data) -> tuple[Data, dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The data with every unusable row absent; the rows with a gap, by column; and those that are wrong, by cause."""
+
+    def rows(test: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(test.any(axis=tuple(range(2, test.ndim))), data.y.shape) & wanted
+
+    wanted = np.ones((1, 1), bool) if source.wanted is None else source.wanted
+    matrix, data = (data.weight[0], data._replace(weight=None)) if data.correlated else (None, data)
+    named = _named(source, data)
+    gaps = {name: found for name, array in named if (found := rows(np.isnan(array))).any()}
+    absent = _any_of([~wanted, *gaps.values()], data.y.shape)
+    tests = {f'"{name}" is infinite': np.isinf(array) for name, array in named}
+    if data.weight is not None:
+        weight = weight_from(source.weighting, data.weight)
+        rule = "must be above zero" if source.weighting == "sigma" else "cannot be negative"
+        impossible = rows(~np.isfinite(weight) | (weight < 0)) & ~absent
+        first = np.broadcast_to(data.weight, data.y.shape)[impossible][:1].tolist() or [0]
+        tests[f"{source.weighting} is {first[0]:g}, but {rule}"] = impossible
+        data, absent = data._replace(weight=weight), absent | (weight == 0)  # which is how users leave a row out
+    tests |= {"sigma_x is negative": _any_of([rows(each < 0) for each in data.sigma_x], data.y.shape)}
+    tests |= {"a count is negative": data.y < 0} if source.are_counts else {}
+    wrong = {
+        cause: found
+        for cause, test in tests.items()
+        if (found := rows(test) & ~(absent & ~rows(np.isinf(data.y)))).any()
+    }
+    absent = _any_of([absent, *wrong.values()], data.y.shape)
+    if absent.any():
+        data = data.map(_repaired)._replace(y=np.where(absent, np.nan, data.y))
+    return data if matrix is None else data._replace(weight=_whitener(matrix, absent)[None]), gaps, wrong
+
+
+def _any_of(masks: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    return functools.reduce(np.logical_or, masks, np.zeros(shape, bool))
+
+
+def _repaired(array: np.ndarray) -> np.ndarray:
+    """With the curve's first finite row in place of each other one, so that the model can be evaluated everywhere."""
+    broken = ~np.isfinite(array).all(axis=tuple(range(2, array.ndim)))
+    places = np.where(broken, np.argmin(broken, axis=1)[:, None], np.arange(array.shape[1]))
+    return array[np.arange(len(array))[:, None], places] if broken.any() else array
+
+
+def _whitener(covariance: np.ndarray, absent: np.ndarray) -> np.ndarray:
+    """The inverse Cholesky factor over the rows that are there, and the identity for the others."""
+    if (absent != absent[0]).any():
+        raise InputError("With a covariance matrix as sigma, all the curves must have the same points. Fit them apart.")
+    covariance = np.where(absent[0] | absent[0, :, None], np.eye(len(covariance)), covariance)
+    sigma = np.sqrt(np.diag(covariance))
+    correlation = covariance / sigma / sigma[:, None]
+    try:
+        if not np.all(np.abs(correlation - correlation.T) < SYMMETRIC_WITHIN):
+            raise np.linalg.LinAlgError
+        return np.tril(np.linalg.inv(np.linalg.cholesky(correlation))) / sigma
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "sigma is a matrix, but no covariance: it must be finite, symmetric and positive definite."
+        ) from None
+
+
+def _remedy(cause: str) -> str:
+    if "is infinite" in cause:
+        return "Remove such rows, or mark them as missing with NaN or an empty cell."
+    if "sigma is 0" in cause:
+        return 'If y is a count and sigma its root, leave out sigma and pass loss="poisson". Otherwise correct sigma.'
+    return (
+        "Fit the raw counts, with any background in the model."
+        if "count is" in cause
+        else "Correct or remove such rows."
+    )
+
+
+def _dropped(source: Source, gaps: dict[str, np.ndarray]) -> tuple[str, ...]:
+    if not gaps:
+        return ()
+    rows = np.any(list(gaps.values()), axis=0)
+    first = source.place(int(np.argmax(rows)))
+    return (
+        f"Dropped {counted(int(rows.sum()), 'row')} of {rows.size:,} with a missing value in {listed(gaps)}. The first is {first}.",
+    )
+
+
+_FIRST = np.zeros(1, int)
+
+
+def pieces(curves: Curves, usable: np.ndarray | None, keeps_gaps: bool, paddable: bool) -> Iterator[Piece]:
+    """The `usable` curves. Unless it `keeps_gaps` a curve loses its absent rows, and unless `paddable` it gains none."""
+    count = len(curves.counts)
+    if curves.whole and count == 1 and usable is None:
+        yield Piece(_FIRST, curves.data, None)
+        return
+    numbers = np.arange(count) if usable is None else np.flatnonzero(usable)
+    if curves.codes is None and (curves.whole or keeps_gaps):
+        whole = [Piece(np.arange(count), curves.data, None).of(slice(None) if usable is None else usable)]
+    else:
+        whole = list(_compacted(curves, numbers, paddable))
+    for piece in whole:
+        for part in [piece] if curves.whole else _by_size(piece):
+            yield from (part.of(slice(at, at + AT_ONCE)) for at in range(0, len(part.numbers), AT_ONCE))
+
+
+def _compacted(curves: Curves, numbers: np.ndarray, paddable: bool) -> Iterator[Piece]:
+    """Each curve's own rows moved to its front, with curves of about one length together."""
+    data, counts, points = curves.data, curves.counts, curves.data.y.shape[1]
+    if curves.codes is None:
+        order = np.flatnonzero(~np.isnan(data.y))
+    else:
+        order = np.argsort(curves.codes, kind="stable")[np.sum(curves.codes < 0) :]
+    firsts, lengths = np.cumsum(counts) - counts, counts[numbers]
+    if paddable:
+        is_few = lengths.max(initial=0) * len(numbers) <= PADDED_POINTS
+        lengths = np.array([0 if is_few else standard_length(each, 16) for each in lengths.tolist()])
+    for own in (numbers[lengths == length] for length in np.unique(lengths)):
+        present = np.arange(counts[own].max()) < counts[own, None]
+        curve, row = np.divmod(order[firsts[own, None] + np.arange(present.shape[1]) * present], points)
+        taken = data.map(lambda array, curve=curve, row=row: array[curve % len(array), row])  # type: ignore[misc]
+        if data.correlated:
+            taken = taken._replace(weight=data.weight[:, row[0, :, None], row[0]])
+        yield Piece(own, taken._replace(y=np.where(present, taken.y, np.nan)), row)
+
+
+def _by_size(piece: Piece) -> Iterator[Piece]:
+    """Curves of an extreme size apart from the others, and from each other unless they are of about one size."""
+    data, classes = piece.data, []
+    for array in (data.y, *data.columns, *[data.weight] * (data.weight is not None)):
+        largest = np.fmax.reduce(np.abs(array).reshape(len(array), -1), axis=1, initial=0)
+        classes.append(np.trunc(np.log(np.where(largest > 0, largest, 1)) / math.log(EXTREME)) + 0 * piece.numbers)
+    if not np.any(classes):
+        yield piece
+        return
+    kinds, kind = np.unique(classes, axis=1, return_inverse=True)
+    yield from (piece.of(kind == at)._replace(extreme=bool(own.any())) for at, own in enumerate(kinds.T))

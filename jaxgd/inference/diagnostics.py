@@ -1,0 +1,142 @@
+"""Whether each answer can be trusted, and if not, why not."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgd.core.status import Status
+from jaxgd.inference import doubts
+from jaxgd.inference.doubts import Doubt
+from jaxgd.inference.probes import Probes
+from jaxgd.solve.problem import Problem, Settings
+from jaxgd.solve.signs import exceeds_scatter, squared_bends
+from jaxgd.solve.solution import GAIN, Sign, Solution
+
+# How many suspect parameters are followed up one by one, which takes several descents each.
+MOST_FOLLOWED = 8
+# A descent that ran out of steps before this many says nothing about where its valley leads.
+TOO_SHORT = 1000
+# Rows that are enough to measure the scatter between neighbours.
+NEIGHBOURS = 8192
+
+_PLAIN_DOUBTS = {
+    Sign.NO_FREEDOM: doubts.no_freedom,
+    Sign.ON_BOUND: doubts.on_bound,
+    Sign.EXPLAINS_NOTHING: doubts.explains_nothing,
+    Sign.CHI2_TOO_LARGE: doubts.chi2_too_large,
+}
+
+
+class Verdict(NamedTuple):
+    """On each of some ends."""
+
+    status: np.ndarray
+    whitener: np.ndarray  # with a row of zeros for each direction that the data leave open
+    undetermined: np.ndarray  # the parameters whose errors are infinite
+    doubts: dict[int, list[Doubt]]  # of the ends that have any
+
+    @classmethod
+    def sound(cls, ends: Solution) -> "Verdict":
+        return cls(np.zeros(len(ends), np.int8), ends.whitener, np.zeros((len(ends), ends.size), bool), {})
+
+    def having(self, *kinds: str) -> np.ndarray:
+        flags = np.zeros(len(self.status), bool)
+        flags[[at for at, own in self.doubts.items() if any(doubt.kind in kinds for doubt in own)]] = True
+        return flags
+
+    def adding(self, more: dict[int, Doubt]) -> "Verdict":
+        return self._replace(doubts=self.doubts | {at: [*self.doubts.get(at, ()), new] for at, new in more.items()})
+
+
+def diagnose(problem: Problem, settings: Settings, ends: Solution, starts: np.ndarray, which: np.ndarray) -> Verdict:
+    """The verdict on descents from `starts`, on the curves `which`."""
+    if ends.is_plain and not settings.own_rule:
+        return Verdict.sound(ends)
+    verdict = Verdict.sound(ends)._replace(whitener=ends.whitener.copy(), doubts=defaultdict(list))
+    diverged = ends.status == Status.DIVERGED
+    if len(lanes := np.flatnonzero(diverged)):
+        verdict.status[lanes], verdict.whitener[lanes], verdict.undetermined[lanes] = Status.DIVERGED, 0, True
+        for lane, doubt in zip(
+            lanes.tolist(), doubts.diverged(problem, settings, ends[lanes], starts[lanes], which[lanes]), strict=True
+        ):
+            verdict.doubts[lane].append(doubt)
+    if len(lanes := np.flatnonzero(~ends.is_sound() & ~diverged)):
+        closer = _closer_look(Probes(problem, ends[lanes], which[lanes]), starts[lanes])
+        verdict.status[lanes], verdict.whitener[lanes], verdict.undetermined[lanes] = closer[:3]
+        verdict.doubts.update({int(lanes[at]): own for at, own in closer.doubts.items()})
+    for sign, worded in _PLAIN_DOUBTS.items():
+        applies = ~diverged if sign == Sign.EXPLAINS_NOTHING else verdict.status == Status.CONVERGED
+        for lane in np.flatnonzero(ends.has(sign) & applies).tolist():
+            verdict.doubts[lane].append(worded(problem, ends[lane : lane + 1]))
+    return verdict._replace(doubts=dict(verdict.doubts))
+
+
+def _closer_look(probes: Probes, starts: np.ndarray) -> Verdict:
+    """Ask in turn: is it a plateau, a valley to infinity, short of the minimum, or a minimum that is not a point?"""
+    problem, ends = probes.problem, probes.ends
+    whitener, suspects = probes.determined_part()
+    idle = suspects & probes.idle
+    pairs = np.nonzero(_first_few(idle))
+    ranges = np.zeros((*idle.shape, 2))
+    ranges[pairs] = probes.flat_ranges(*pairs)
+    plateau = _on_plateau(probes, idle, pairs, np.isinf(ranges).all(axis=2))
+
+    lowest, stuck = probes.lowest_nearby(), plateau.any(axis=1)
+    cut_short = lowest.is_lower & (ends.status == Status.OUT_OF_STEPS) & (ends.steps < TOO_SHORT)
+    escapes = probes.escapes(*np.nonzero(_first_few(suspects) & ~(stuck | cut_short)[:, None]))
+    stopped = np.where((ends.status == Status.OUT_OF_STEPS) & ~stuck, Status.OUT_OF_STEPS, Status.STUCK)
+    status = np.where(stuck | lowest.is_lower | escapes.is_lower, stopped, Status.CONVERGED)
+
+    def worded(at: int) -> list[Doubt]:
+        end = ends[at : at + 1]
+        if stuck[at]:
+            return [doubts.plateau(problem, end, _places(plateau[at]), starts[at])]
+        if growing := _places(escapes.growing[at]):
+            return [doubts.running_off(problem, end, growing)]
+        if lowest.is_lower[at]:
+            return [
+                doubts.not_there_yet(problem, end, lowest.mse[at], _places(lowest.movers[at]), lowest.is_saddle[at])
+            ]
+        flat = [doubts.flat(problem, place, ranges[at, place]) for place in _places(idle[at])[:MOST_FOLLOWED]]
+        tangled = _places(suspects[at] & ~idle[at])
+        return [*flat, doubts.tangled(problem, tangled)] if tangled else flat
+
+    found = {at: own for at in range(len(ends)) if (own := worded(at))}
+    return Verdict(status, whitener, suspects | escapes.growing | escapes.shrinking, found)
+
+
+def _on_plateau(probes: Probes, idle: np.ndarray, pairs: tuple[np.ndarray, ...], endless: np.ndarray) -> np.ndarray:
+    """Those of the parameters without effect that show the fit to be stuck, and not merely undetermined."""
+    ends = probes.ends
+    useless = (ends.inlier_rss >= ends.flat_rss * (1 - GAIN**1.5)) & (ends.flat_rss > 0)
+    stuck = np.where((useless | probes.is_lower_across(*pairs))[:, None], idle, endless)
+    return stuck & (ends.mse > ends.rounding)[:, None]
+
+
+def _first_few(flags: np.ndarray) -> np.ndarray:
+    return flags & (np.cumsum(flags, axis=1) <= MOST_FOLLOWED)
+
+
+def _places(flags: np.ndarray) -> list[int]:
+    return np.flatnonzero(flags).tolist()
+
+
+def roughness(problem: Problem, ends: Solution, which: np.ndarray) -> np.ndarray:
+    """The noise's variance from the differences between rows that are neighbours in x, or infinity if unknown."""
+    found = np.where(problem.distributed | ~(ends.roughness > 0), np.inf, ends.roughness)
+    if len(lanes := np.flatnonzero(ends.has(Sign.UNSORTED) & np.isfinite(found))):
+        stride = problem.data.y.shape[1] // NEIGHBOURS + 1
+        data = problem.data.curves(which[lanes]).map(lambda array: array[:, ::stride])
+        order = np.argsort(np.where(np.isnan(data.y), np.inf, data.columns[0]), kind="stable")
+        data = data.map(lambda array: np.take_along_axis(array, order, axis=1))
+        found[lanes] = np.divide(*squared_bends(data.y, data.weight))
+    return found
+
+
+def misses_a_pattern(problem: Problem, ends: Solution, which: np.ndarray) -> np.ndarray:
+    """Whether each end leaves far more than the scatter between neighbouring rows."""
+    suspect = ends.has(Sign.PATTERN | Sign.UNSORTED)
+    return (
+        suspect & exceeds_scatter(ends.mse, ends.count, roughness(problem, ends, which)) if suspect.any() else suspect
+    )

@@ -1,0 +1,297 @@
+"""An estimate together with its model and its data: what predictions, intervals and pictures are made from."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.backend import devices
+from jaxgd.core.path import Path
+from jaxgd.core.status import Status
+from jaxgd.data.arrays import Data
+from jaxgd.data.prepare import as_column, weight_from
+from jaxgd.data.reuse import binding_of, inputs_for
+from jaxgd.data.source import ModelMaker, is_table, numbers_of
+from jaxgd.errors import InputError, counted
+from jaxgd.inference.estimate import Estimate, Minimum, completed, joined_twins
+from jaxgd.inference.signature import Signature
+from jaxgd.io.tables import open_table
+from jaxgd.model import operations
+from jaxgd.model.binding import coefficient
+from jaxgd.model.model import Model, tied
+from jaxgd.search.search import samples
+from jaxgd.search.twins import choose_twins
+from jaxgd.solve.evaluate import evaluate
+from jaxgd.solve.loss import LOSSES
+from jaxgd.solve.problem import Problem
+
+Columns = tuple[np.ndarray, ...]
+
+
+class Part(NamedTuple):
+    """Curves that were solved together."""
+
+    numbers: np.ndarray  # of each among all
+    problem: Problem
+    extreme: bool  # whether it had to be solved in other units
+
+
+class Subject(NamedTuple):
+    """What was fitted. A loaded fit has only the model."""
+
+    model: ModelMaker
+    parts: list[Part]
+    file: str | None = None
+
+    def of(self, curve: int) -> "Subject":
+        """One curve, with the rows that it has."""
+        for numbers, problem, extreme in self.parts:
+            if (at := int(np.searchsorted(numbers, curve))) < len(numbers) and numbers[at] == curve:
+                data = problem.data.curves([at]) if problem.data.correlated else problem.data.rows(at).stacked()
+                return self._replace(parts=[Part(np.zeros(1, int), problem.on(data), extreme)])
+        return self._replace(parts=[])
+
+
+def with_twins(estimate: Estimate, subject: Subject) -> Estimate:
+    """A descent from init looks for no twins, so that a fit which nobody asks about them costs nothing."""
+    if estimate.twins is not None:
+        return estimate
+    size, found = estimate.method.parameters.size, []
+    for numbers, problem, _ in subject.parts:
+        params = np.where(estimate.status[numbers, None] == Status.CONVERGED, estimate.values[numbers, :size], np.nan)
+        with np.errstate(all="ignore"):
+            curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
+            found.append((numbers, choose_twins(problem, curves, params, params).others))
+    return estimate._replace(twins=joined_twins(len(estimate.n), size, found))
+
+
+def quantile(estimate: Estimate, level: float) -> np.ndarray:
+    """How many standard errors an interval reaches: by Student's t, or by the normal where the noise is known."""
+    from scipy.special import ndtri, stdtrit
+
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
+    share = (1 + level) / 2
+    return np.full(len(estimate.n), ndtri(share)) if estimate.method.absolute else stdtrit(estimate.dof, share)
+
+
+class Interval(NamedTuple):
+    low: Any
+    high: Any
+
+
+def _number(name: str, doc: str) -> Any:
+    return property(lambda fit: getattr(fit.estimate, name).item(), doc=doc)
+
+
+class Fitted:
+    """The view of one curve. `jaxgd.Fit` adds what writes and draws it."""
+
+    def __init__(self, estimate: Estimate, subject: Subject) -> None:
+        self.estimate, self.subject = estimate, subject
+
+    n: int = _number("n", "The number of rows that were fitted.")
+    dof: int = _number("dof", "Rows less the parameters that the data determine.")
+    mse: float = _number("mse", "rss / n.")
+    rmse: float = _number("rmse", "The root mean square of the raw residuals.")
+    r2: float = _number("r2", "R² of the raw residuals.")
+    steps: int = _number("steps", "The steps of the descent that gave this fit.")
+
+    @functools.cached_property
+    def params(self) -> dict[str, Any]:
+        """The fitted and the fixed values, by name."""
+        return self.estimate.method.parameters.named(self.estimate.values[0])
+
+    @functools.cached_property
+    def stderr(self) -> dict[str, Any]:
+        """Standard errors by name: zero for a fixed parameter, and infinite for one that the data do not determine."""
+        return self.estimate.method.parameters.named(self.estimate.errors[0])
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Over all entries of `params`, in order. Zero for a fixed one."""
+        return self.estimate.pairs(scaled=False)[0]
+
+    @property
+    def correlation(self) -> np.ndarray:
+        return self.estimate.pairs(scaled=True)[0]
+
+    @property
+    def rss(self) -> float:
+        """The sum of the squared residuals that were minimised: χ² under sigma, and the deviance for counts."""
+        return self.mse * self.n
+
+    @property
+    def reduced_chi2(self) -> float:
+        return self.rss / self.dof if self.dof > 0 else np.nan
+
+    @property
+    def aic(self) -> float:
+        return self.estimate.criterion("aic").item()
+
+    @property
+    def bic(self) -> float:
+        return self.estimate.criterion("bic").item()
+
+    @property
+    def status(self) -> Status:
+        return Status(self.estimate.status.item())
+
+    @property
+    def converged(self) -> bool:
+        """Whether this is a minimum: finite, with no trial step that lowers the MSE and no downward curve."""
+        return self.status == Status.CONVERGED
+
+    @property
+    def warnings(self) -> list[str]:
+        """Each reason to doubt this fit."""
+        return [*self.estimate.method.warnings, *[doubt.text for doubt in self.estimate.doubts.get(0, ())]]
+
+    @property
+    def message(self) -> str:
+        """The verdict in words."""
+        return " ".join([f"Converged after {counted(self.steps, 'step')}."] * self.converged + self.warnings)
+
+    @property
+    def device(self) -> str:
+        return self.estimate.method.device
+
+    @property
+    def gradient(self) -> dict[str, Any]:
+        """The last gradient of the MSE that was evaluated. Zero for a fixed parameter."""
+        parameters = self.estimate.method.parameters
+        return parameters.named(np.pad(self.estimate.gradient[0], (0, parameters.total - parameters.size)))
+
+    @property
+    def loss_scale(self) -> float | None:
+        """The scale of a robust loss, as given or estimated."""
+        return None if np.isnan(scale := self.estimate.loss_scale.item()) else scale
+
+    @property
+    def discounted(self) -> np.ndarray | None:
+        """The rows that a robust loss treats as outliers, from 0."""
+        return None if self.loss_scale is None else self.estimate.discounted.get(0, np.zeros(0, int))
+
+    @property
+    def minima(self) -> list[Minimum]:
+        """The distinct minima that were found, best first. The fit's own leads the list if it converged."""
+        poorer, (_, starts, *elsewhere) = self.estimate.minima.get(0, []), self.estimate.tally[0].tolist()
+        reached = starts - sum(elsewhere) - sum(each.count for each in poorer)
+        found = [Minimum(self.estimate.values[0], self.mse, reached)] * self.converged + poorer
+        return [each._replace(params=self.estimate.method.parameters.named(each.params)) for each in found]
+
+    @functools.cached_property
+    def twins(self) -> list[dict[str, Any]]:
+        """The other parameter sets that give the same curve."""
+        others = with_twins(self.estimate, self.subject).twins[0]  # type: ignore[index]
+        return [
+            self.estimate.method.parameters.named(each)
+            for each in self._completed(others[np.isfinite(others).all(axis=1)])
+        ]
+
+    @functools.cached_property
+    def path(self) -> Path | None:
+        """With ``record=True``, `params` and `mse` from the start to the last step."""
+        if (path := self.estimate.path) is None:
+            return None
+        return Path(self.estimate.method.parameters.named(self._completed(path[:, :-1])), path[:, -1].copy())
+
+    def _completed(self, params: np.ndarray) -> np.ndarray:
+        parameters = self.estimate.method.parameters
+        return completed(parameters, params, self.estimate.values[0, parameters.size :])
+
+    @property
+    def problem(self) -> Problem | None:
+        """What was fitted, unless this fit was loaded."""
+        return self.subject.parts[0].problem if self.subject.parts else None
+
+    def rows(self, wanted_for: str = "Pass the x or the table to predict for.") -> Data:
+        """The rows that were fitted."""
+        if self.problem is None:
+            raise InputError(f"A loaded fit does not hold its data. {wanted_for}")
+        return self.problem.data.uncorrelated().map(lambda array: array[0])
+
+    def model_for(self, columns: Columns) -> Model:
+        """The model as it was fitted, if it can take these columns, and otherwise traced for them."""
+        parameters, problem = self.estimate.method.parameters, self.problem
+        widths = tuple(column.shape[1:] for column in columns)
+        same_widths = problem and widths == tuple(column.shape[2:] for column in problem.data.columns)
+        if problem and same_widths and (problem.model.row_wise or len(columns[0]) == problem.data.y.shape[1]):
+            return problem.model
+        model = self.subject.model(parameters.shapes, parameters.fixed, len(columns[0]), widths)
+        return tied(model, parameters.ties) if parameters.ties else model
+
+    def at(self, columns: Columns, values: np.ndarray | None = None, factor: np.ndarray | None = None) -> np.ndarray:
+        """The model at `columns`, with the fitted or other `values`. With a `factor`, its standard error."""
+        values, problem = self.estimate.values if values is None else values[None], self.problem
+        place = problem.devices if problem else devices.choose(None, len(columns[0]))
+        return evaluate(self.model_for(columns), values, [column[None] for column in columns], place, factor)[0]
+
+    def signature(self) -> Signature | None:
+        """What tells the fitted function from another. A formula needs none."""
+        if self.problem is None or self.estimate.method.description.kind == "formula":
+            return self.estimate.method.signature
+        return Signature.of(self.at, self.rows().columns, self.problem.model.row_wise)
+
+    def _inputs(self, data: Any) -> tuple[Columns, Callable[[np.ndarray], Any]]:
+        """The columns, and what gives a result the shape that they came in."""
+        if data is None:
+            return self.rows().columns, lambda values: values
+        columns, shape = inputs_for(self.estimate.method.description, data)
+        return columns, lambda values: values.reshape(shape)[()]
+
+    def predict(self, data: Any = None) -> np.ndarray:
+        """The model at new inputs, given as to `fit`, or at the fitted rows. A row with a gap gives NaN."""
+        columns, shaped = self._inputs(data)
+        return shaped(self.at(columns))
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """Observed minus fitted, for the fitted rows."""
+        return self.rows("Subtract predict(x) from your y.").y - self.predict()
+
+    def components(self, data: Any = None) -> dict[str, np.ndarray]:
+        """The additive terms of a formula, which sum to ``predict(data)``. A function is one term."""
+        description, (columns, shaped) = self.estimate.method.description, self._inputs(data)
+        if description.kind != "formula":
+            return {description.text: shaped(self.at(columns))}
+        binding, params = (
+            binding_of(description, tuple(self.params)),
+            self.estimate.method.parameters.named(self.estimate.values[0]),
+        )
+        named = {key: np.float64(value) for name, value in params.items() for key in (name, coefficient(name))}
+        named |= dict(zip(binding.inputs, columns, strict=True))
+        gaps = 0 * sum(columns)
+        return {label: shaped(operations.evaluate(term, named, np) + gaps) for label, term in binding.terms.items()}
+
+    def interval(
+        self, data: Any = None, level: float = 0.95, kind: str = "confidence", *, sigma: Any = None, weights: Any = None
+    ) -> Interval:
+        """``(low, high)`` for the curve, or with ``kind="prediction"`` for a new observation.
+
+        After a weighted fit, `sigma` or `weights` give the new observations' own. Left out, they are typical ones.
+        """
+        if kind not in ("confidence", "prediction"):
+            raise InputError(f'kind must be "confidence" or "prediction", not {kind!r}.')
+        reach, (columns, shaped) = quantile(self.estimate, level)[0], self._inputs(data)
+        centre, factor = self.at(columns), self.estimate.factor
+        error = self.at(columns, factor=factor) if factor.any() or not self.estimate.undetermined.any() else np.inf
+        if kind == "prediction":
+            error = np.hypot(error, self._noise(data, centre, sigma, weights))
+        half = np.where(np.isinf(error), np.inf, reach * error)
+        return Interval(shaped(centre - half), shaped(centre + half))
+
+    def _noise(self, data: Any, centre: np.ndarray, sigma: Any, weights: Any) -> Any:
+        """The standard deviation of each new observation."""
+        estimate, (what, given) = self.estimate, ("weights", weights) if sigma is None else ("sigma", sigma)
+        if LOSSES[estimate.method.loss].known_dispersion:
+            return np.sqrt(np.maximum(centre, 0))
+        if given is None:
+            own = self.rows().weight if data is None else None
+            return estimate.noise[0] / (estimate.typical_weight[0] if own is None else own)
+        table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None
+        values = as_column(numbers_of(given, what, table))
+        if values.shape not in ((), centre.shape) or np.any((values <= 0) | np.isinf(values)):
+            raise InputError(f"{what} must be one positive number, or one for each of the {len(centre):,} rows.")
+        return (1.0 if what == "sigma" else estimate.noise[0]) / weight_from(what, values)

@@ -1,0 +1,195 @@
+"""prepare → solve → diagnose → estimate, always with a curve axis. `fit` is the batch of one."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgd import strategy
+from jaxgd.backend import devices
+from jaxgd.core.status import Status
+from jaxgd.data import prepare
+from jaxgd.data.prepare import Curves, Piece
+from jaxgd.data.source import Given, Source, read
+from jaxgd.errors import InputError, counted, listed
+from jaxgd.inference.estimate import Estimate, Method, estimate, gathered, in_units
+from jaxgd.inference.fitted import Part, Subject
+from jaxgd.io.terminal import ProgressBar
+from jaxgd.model.binding import Binding, coefficient
+from jaxgd.model.formula import names_in
+from jaxgd.model.model import formula_model, tied
+from jaxgd.options import Options
+from jaxgd.search.search import typical_values
+from jaxgd.solve.descent import advance
+from jaxgd.solve.evaluate import evaluate
+from jaxgd.solve.problem import POLISHED, Problem, Progress, Settings
+from jaxgd.solve.runner import Lanes
+from jaxgd.solve.solution import GAIN
+from jaxgd.solve.units import rescaled
+
+# The next step, in standard errors, at which a curve of many stops. Steps shrink fast, so under 1e-3 is left in all.
+STEP_LEFT = 5e-4
+# Freeing a constant column fits clearly better if it lowers χ² by this much, which chance does once in 10,000.
+CLEARLY_BETTER = 15.0
+# The curves on which that is tried, and the steps that it gets.
+TRIED, FREED_STEPS = 8, 200
+
+
+class Outcome(NamedTuple):
+    estimate: Estimate
+    subject: Subject
+    groups: np.ndarray | None
+
+
+def run(model: Any, given: Given, options: Options) -> Outcome:
+    with ProgressBar() as progress, np.errstate(all="ignore"):  # wild trial points are part of the work
+        source = read(model, given, options.declared, options.loss.known_dispersion)
+        if given.by is not None:
+            curves, groups = prepare.groups_of(source, given.by)
+        else:
+            curves, groups = prepare.rows_of_y(source) if given.many else prepare.one_curve(source), None
+        found, parts = _fit_all(source, curves, options, given.many or given.by is not None, progress)
+        if source.table is not None and source.binding is not None and len(source.columns) > 1:
+            more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
+            found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
+    return Outcome(found, Subject(source.model, parts, source.table and source.table.path), groups)
+
+
+def _fit_all(
+    source: Source, curves: Curves, options: Options, many: bool, progress: Progress
+) -> tuple[Estimate, list[Part]]:
+    count, data, longest = (
+        len(curves.counts),
+        curves.data,
+        max(curves.counts.tolist() if not many else [curves.counts.max(initial=0)]),
+    )
+    distributed = not many and devices.processes() > 1
+    if not longest and not distributed:
+        raise InputError(" ".join(["The data is empty: there is no row to fit.", *curves.warnings]))
+    widths = tuple([column.shape[2:] for column in data.columns])
+    # An init value as long as a row of x is a vector of weights on that row, even if there are as many curves.
+    each = None if count == 1 or (count,) in widths else count
+    shapes = options.shapes(source.parameters, each)
+    model = options.model(source, shapes, int(longest), widths)
+    whole = options.problem(source, model, data, data.y.size, distributed)
+    tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), GAIN / 50) if many else POLISHED
+    settings = options.settings(whole, tolerance, progress, each)
+    description = source.description._replace(width=widths[0]) if widths[0] else source.description
+    method = Method.of(
+        description, whole, settings, (*(source.binding.doubts if source.binding else ()), *curves.warnings)
+    )
+    faults = _faults(curves, model.size, many, distributed)
+    usable = ~np.isin(np.arange(count), list(faults)) if faults else None
+    parts: list[Part] = []
+
+    def solved() -> Iterator[tuple[np.ndarray, Estimate]]:
+        for piece in prepare.pieces(curves, usable, many and model.row_wise, model.row_wise):
+            rows, problem = piece.data.y.shape[1], whole
+            if piece.data is not data:
+                own = model if model.row_wise or rows == longest else options.model(source, shapes, rows, widths)
+                problem = dataclasses.replace(whole, model=own, data=piece.data)
+            found = _fit_piece(
+                method, problem, settings._replace(init=settings.init_of(piece.numbers)) if each else settings, piece
+            )
+            if not many and found.status[0] == Status.DIVERGED:
+                _refuse_impossible_rows(source, problem, piece)
+            parts.append(Part(piece.numbers, problem.detached(), piece.extreme))
+            yield piece.numbers, found
+
+    if not many:
+        return next(solved())[1], parts
+    return gathered(method, whole.fixed, curves.counts, faults, solved()), parts
+
+
+def _fit_piece(method: Method, problem: Problem, settings: Settings, piece: Piece) -> Estimate:
+    if not piece.extreme or settings.own_rule or problem.loss.known_dispersion:
+        return estimate(method, problem, strategy.solve(problem, settings), piece.origin)
+    scaled, units = rescaled(problem, typical_values(problem, settings))
+    found = strategy.solve(scaled, settings._replace(init=settings.init / units.params))
+    return in_units(estimate(method, scaled, found, piece.origin), units, problem.fixed)
+
+
+def _faults(curves: Curves, size: int, many: bool, distributed: bool) -> dict[int, str]:
+    """Why each curve that cannot be fitted cannot. For a lone curve that is an error."""
+    if many:
+        short = np.flatnonzero(curves.counts < size).tolist()
+        causes = (
+            f"it has {counted(int(curves.counts[at]), 'usable point')} for {counted(size, 'parameter')}" for at in short
+        )
+        return dict(zip(short, causes, strict=True)) | curves.faults
+    rows = devices.from_all_processes(curves.counts).sum() if distributed else curves.counts[0]
+    if rows < size:
+        cause = f"There are fewer rows ({rows}) than parameters ({size}). Add data, or fix some parameters."
+        raise InputError(" ".join([cause, *curves.warnings]))
+    return {}
+
+
+def _refuse_impossible_rows(source: Source, problem: Problem, piece: Piece) -> None:
+    """Rows at which the model is not finite whatever the parameters, as log(x) and sin(b*x)/(b*x) are at zero."""
+    if problem.model.numerical or problem.distributed:
+        return
+    random, size = np.random.default_rng(0), problem.model.size
+    trials = problem.filled(
+        random.choice([1, 1, -1], (64, size)) * 10 ** random.normal(0, np.linspace(0.3, 4, 64)[:, None], (64, size)),
+        1.0,
+    )
+    broken = np.ones(problem.data.y.shape[1], bool)
+    for params in trials:
+        broken &= ~np.isfinite(
+            evaluate(problem.model, problem.with_fixed(params[None]), problem.data.columns, problem.devices)[0]
+        )
+        if not broken.any():
+            return
+    row, names = int(np.argmax(broken)), source.description.inputs.values()
+    inputs = listed(f"{name} = {column[0, row]}" for name, column in zip(names, problem.data.columns, strict=False))
+    raise InputError(
+        f"{source.place(row if piece.origin is None else int(piece.origin[0, row]))}: the model is not finite where "
+        f"{inputs}, whatever the parameters ({counted(int(broken.sum()), 'row')} in all). Remove such rows, or if it is "
+        "0/0 there, give its limit with where(x == 0, limit, ...) or sinc."
+    )
+
+
+def _captured_parameters(binding: Binding, found: Estimate, part: Part) -> Iterator[str]:
+    """A column that holds one value may have taken the place of a parameter of its name. Only a fit can tell."""
+    problem, parameters = part.problem, found.method.parameters
+    tried = np.flatnonzero(np.isfinite(found.mse[part.numbers]))[:TRIED]
+    for at, (name, column) in enumerate(zip(binding.inputs, problem.data.columns, strict=True)):
+        if (
+            not len(tried)
+            or part.extreme
+            or name in binding.formula.quoted
+            or np.ptp(column)
+            or coefficient("intercept") in names_in(binding.body)
+        ):
+            continue
+        inputs, value = binding.inputs[:at] + binding.inputs[at + 1 :], float(column.flat[0])
+        model = formula_model(
+            dataclasses.replace(binding, inputs=inputs, parameters=(*binding.parameters, name)), parameters.fixed
+        )
+        data = problem.data.curves(tried)
+        data = data._replace(
+            columns=data.columns[:at] + data.columns[at + 1 :], sigma_x=data.sigma_x[:at] + data.sigma_x[at + 1 :]
+        )
+        low, high = np.append(problem.low, -np.inf), np.append(problem.high, np.inf)
+        freed = problem.on(data, model=tied(model, parameters.ties) if parameters.ties else model, low=low, high=high)
+        own = found.of(part.numbers[tried])
+        starts = np.column_stack([own.values[:, : parameters.size], np.full(len(tried), value)])
+        lanes = Lanes(starts, limit=FREED_STEPS, tolerance=GAIN, scale=np.nan_to_num(own.loss_scale, nan=1))
+        ends = advance(freed, None, lanes, np.arange(len(tried)))
+        variance = (
+            1.0 if problem.absolute else np.sum(ends.mse * own.n + ends.rounding * own.n) / max(np.sum(own.dof - 1), 1)
+        )
+        chi2, freedom = (
+            np.sum((own.mse - ends.mse) * own.n) / variance,
+            np.inf if problem.absolute else np.sum(own.dof - 1),
+        )
+        if (
+            chi2 > CLEARLY_BETTER * len(tried)
+            and freedom > 0
+            and chi2 > CLEARLY_BETTER * (1 + CLEARLY_BETTER / freedom)
+        ):
+            yield (
+                f'"{name}" is taken from the column "{binding.columns[name]}", which is {value:g} in every row, but the fit is '
+                f"clearly better with {name} = {ends.params[0, -1]:.4g}. If it is meant as a parameter, name {name} in init."
+            )

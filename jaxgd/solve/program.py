@@ -1,0 +1,168 @@
+"""What gets compiled for one lane: the core's loop, and then what the verdict and the error bars need."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgd.core.batching import any_lane
+from jaxgd.core.bounds import Box
+from jaxgd.core.curvature import Gram, Root
+from jaxgd.core.levenberg import levenberg_marquardt, rounding
+from jaxgd.core.linalg import norm, times, total
+from jaxgd.core.loop import State, advance, begin
+from jaxgd.core.objective import Objective, Point
+from jaxgd.core.path import Log
+from jaxgd.core.rules import Optimizer, Rule, scale_by_learning_rate, until_still, until_told
+from jaxgd.core.status import Status
+from jaxgd.data.arrays import Data
+from jaxgd.solve import signs
+from jaxgd.solve.loss import weighted
+from jaxgd.solve.runner import Lanes, Totals
+from jaxgd.solve.solution import HAND_OVER, packed
+
+# Residuals within this many times their rounding error are an exact fit.
+EXACT = 256
+# The true second derivative is a difference of gradients over this part of a standard error, or at least over the
+# inverse of this many rounding errors.
+NUDGE = 1e-3
+# A direction that curves downward changes the gradient along the glance by about 1/√p. This share of that passes.
+GLANCE = 0.3
+_GOLDEN = 0.618  # spreads numbers so that no two are in a simple ratio
+
+
+def _descended(objective: Objective, rule: Rule, start: State, lane: Lanes, gtol: bool, record: int) -> Any:
+    """The last state, and the path as a table of parameters and MSE."""
+    log = Log.open(start.point, record) if record else None
+    box, gtol = Box(lane.low, lane.high), lane.gtol if gtol else None
+    end, log = advance(lambda _: (objective, rule), start, lane.limit, gtol=gtol, box=box, log=log)
+    return end, jnp.column_stack(log.close(end.point, start.steps < 0)) if log else jnp.zeros(0)
+
+
+def default_rule(
+    objective: Objective, lane: Lanes, totals: Totals, *, by_qr: bool, quadratic: bool, gtol: bool, record: int
+) -> Array:
+    """A row of a `Solution`. The lane's state is the trust radius, and the scale that it is measured in."""
+    box = Box(lane.low, lane.high)
+    rule = levenberg_marquardt(
+        Root if by_qr else Gram,
+        objective.size,
+        tolerance=lane.tolerance,
+        box=box,
+        radius=lane.state[0],
+        scale=lane.state[1:],
+        worst_condition=None if by_qr else HAND_OVER,
+    )
+    end, path = _descended(objective, rule, begin(rule, lane.start), lane, gtol, record)
+    point = end.point
+
+    held = box.blocks(point.params, -point.grad)
+    whitener, within = _whiteners(point.curvature, held)
+    of_residual, of_mse = rounding(point, objective.size)
+    bend = jnp.diag(jnp.where(jnp.any(within != 0, axis=1), 1.0, 0))
+    if not quadratic:
+        nudge = jnp.maximum(NUDGE * jnp.sqrt(point.mse / totals.count), of_residual / NUDGE) + 1e-150
+        bend = _bend(objective, point, within, bend, nudge, glance=not by_qr)
+    bend += jnp.diag(jnp.where(held, 1.0, 0))
+
+    columns = _statistics(objective, point, totals) | {
+        "mse": point.mse,
+        "steps": end.steps,
+        "status": end.status,
+        "count": totals.count,
+        "rounding": of_mse + (EXACT * of_residual) ** 2,
+        "remaining": total(times(within, point.grad / 2) ** 2),
+        "condition": point.curvature.condition(whitener),
+        "by_qr": by_qr,
+        "scale": lane.scale,
+    }
+    on_bound = jnp.any((point.params <= lane.low) | (point.params >= lane.high))
+    columns["signs"] = signs.of_end(columns, bend, on_bound, totals.absolute, objective.model.model.is_linear)
+    state = end.rule.radius, end.rule.scale
+    return packed(columns, point.params, point.grad, whitener, bend, point.curvature.matrix, path, *state)
+
+
+def own_rule(objective: Objective, lane: Lanes, totals: Totals, method: Any, *, gtol: bool, record: int) -> Array:
+    """The same, but unmeasured, by the user's `method`: a vector of learning rates, or an optimizer."""
+    optimizer = method.on(objective) if isinstance(method, Optimizer) else scale_by_learning_rate(method)
+    rule = until_told(optimizer) if gtol else until_still(optimizer, objective, Box(lane.low, lane.high))
+    start = begin(rule, lane.start)
+    if len(lane.state):
+        start = _unflattened(lane.state, start)._replace(steps=jnp.int32(0), status=start.status)
+    end, path = _descended(objective, rule, start, lane, gtol, record)
+    columns = {"mse": end.point.mse, "steps": end.steps, "status": end.status, "scale": lane.scale}
+    columns["signs"] = jnp.where(end.status == Status.OUT_OF_STEPS, int(signs.Sign.LONG), 0)
+    state = (_as_numbers(leaf).astype(float) for leaf in jax.tree.leaves(end))
+    return packed(columns, end.point.params, end.point.grad, jnp.zeros(3 * len(lane.start) ** 2), path, *state)
+
+
+def value(objective: Objective, lane: Lanes, totals: Totals) -> Array:
+    """The MSE at the start."""
+    return objective(lane.start)[None]
+
+
+def _as_numbers(leaf: Array) -> Array:
+    return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
+
+
+def _unflattened(vector: Array, like: State) -> State:
+    leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, like))
+    plain = [_as_numbers(leaf) for leaf in leaves]
+    parts = jnp.split(vector, np.cumsum([leaf.size for leaf in plain])[:-1])
+    parts = [part.reshape(leaf.shape).astype(leaf.dtype) for part, leaf in zip(parts, plain, strict=True)]
+    keyed = (p if p.dtype == leaf.dtype else jax.random.wrap_key_data(p) for p, leaf in zip(parts, leaves, strict=True))
+    return jax.tree.unflatten(structure, keyed)
+
+
+def _whiteners(curvature: Any, held: Array) -> tuple[Array, Array]:
+    """Over all the parameters, and over those that no bound holds. A loop, so that the second is seldom worked out."""
+
+    def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        found = curvature.whitener(free=~held | (carry[2] == 0))
+        return jnp.where(carry[2] == 0, found, carry[0]), found, carry[2] + 1
+
+    empty, rounds = jnp.zeros_like(curvature.matrix), 1 + any_lane(jnp.any(held))
+    return lax.while_loop(lambda carry: carry[2] < rounds, again, (empty, empty, 0))[:2]
+
+
+def _bend(objective: Objective, point: Point, whitener: Array, regular: Array, nudge: Array, glance: bool) -> Array:
+    """The MSE's true Hessian over the Gauss–Newton one, which is `regular` at a minimum with small residuals.
+
+    A `glance` first tries one direction that has a part of every other, and stops there if all is well.
+    """
+    size = len(whitener)
+    mixed = (1 + np.arange(size) * _GOLDEN % 1) * (-1.0) ** np.arange(size)
+    directions = jnp.asarray(np.vstack([np.eye(size), mixed / np.linalg.norm(mixed)]))
+
+    def measure(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        found, at, _ = carry
+        direction = directions[at]
+        moved = point.params + nudge * times(whitener.T, direction)
+        change = times(whitener, objective.measure(moved).grad - point.grad) / (2 * nudge)
+        plain = (at < 0) & (norm(change - times(regular, direction)) < GLANCE / np.sqrt(size))
+        return jnp.where((np.arange(size) == at)[:, None], change, found), at + 1, any_lane(~plain)
+
+    start = regular, jnp.int32(-1 if glance else 0), jnp.bool_(True)
+    return lax.while_loop(lambda carry: carry[2] & (carry[1] < size), measure, start)[0]
+
+
+def _statistics(objective: Objective, point: Point, totals: Totals) -> dict[str, Array]:
+    """The columns of a `Solution` that take one more pass over the rows."""
+    misfit: Any = objective.model
+
+    def sums(rows: Data) -> dict[str, Array]:
+        prediction = misfit.model.predict(point.params, misfit.known, rows.columns)
+        present = ~jnp.isnan(rows.y)
+        found = {
+            "raw_rss": jnp.sum(jnp.where(present, prediction - rows.y, 0) ** 2),
+            "tss": jnp.sum(jnp.where(present, totals.mean - rows.y, 0) ** 2),
+            "mark": signs.mark(weighted(rows, prediction - rows.y), totals.count),
+        }
+        found |= misfit.loss.sums(prediction, totals.level, rows, misfit.scale)
+        return found | (signs.neighbour_sums(rows) if misfit.loss.quadratic else {})
+
+    found = objective.total(sums)
+    found["inlier_rss"], found["dispersion"] = misfit.loss.summary(found, point.mse, totals.count)
+    return found | {"roughness": found["bends"] / found["per_variance"] if "bends" in found else jnp.inf}

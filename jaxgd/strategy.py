@@ -1,0 +1,254 @@
+"""The one policy: where descents start, when to search, and which minimum is the answer. It serves one curve or many."""
+
+import numpy as np
+
+from jaxgd.core.status import Status
+from jaxgd.inference import doubts
+from jaxgd.inference.diagnostics import Verdict, diagnose, misses_a_pattern, roughness
+from jaxgd.inference.doubts import Kind
+from jaxgd.inference.estimate import Findings, How, Minimum
+from jaxgd.search.search import Candidates, nearest, samples, scattered_starts, search
+from jaxgd.search.twins import choose_twins, may_have_strayed
+from jaxgd.solve.descent import advance, centred, descend, least_squares, mse_at, needs_qr, warmed_up
+from jaxgd.solve.minima import distinct, ranks
+from jaxgd.solve.own_rule import descend_as_asked
+from jaxgd.solve.problem import POLISHED, Data, Problem, Settings
+from jaxgd.solve.robust import with_scale
+from jaxgd.solve.runner import Lanes
+from jaxgd.solve.solution import GAIN, Sign, Solution
+
+# Another minimum fits about as well if its χ², scaled to the noise, is higher by less than this.
+RIVAL = 2.0
+# A better minimum takes over from a sound one if it leaves under this part of what that one leaves beyond the noise.
+MOSTLY_EXPLAINED = 1 / 3
+# Enough to tell minima apart, and the steps that it takes from where the search left them.
+APART, POLISHING_STEPS = 1e-12, 30
+# How closely a robust scale and its fit must agree. On long curves, and to compare minima, 1/√n or so is enough.
+SCALE_CLOSELY, SCALE_FAIRLY, SCALE_ROUGHLY, LONG_CURVE = 1e-9, 1e-4, 1e-3, 100_000
+
+# After these the end is no answer at all. After the poor ones it is a minimum, but perhaps not the one to have.
+_FAILED = Kind.DIVERGED, Kind.OUT_OF_STEPS, Kind.STUCK, Kind.RUNNING_OFF, Kind.UNDETERMINED
+_POOR = Kind.EXPLAINS_NOTHING, Kind.CHI2_TOO_LARGE
+
+
+def solve(problem: Problem, settings: Settings) -> Findings:
+    every = np.arange(problem.curves)
+    if settings.own_rule:
+        return _by_own_rule(problem, settings, every)
+    if problem.has_one_minimum:
+        starts = problem.filled(settings.init_of(every)[:, 0], 0.0)
+        if not problem.is_quadratic:  # from least squares, which is cheap and does not depend on units
+            starts = least_squares(problem.as_least_squares(every), starts, every)
+        return _from_starts(problem, settings, starts, every, How.LINEAR)
+    if not settings.has_one_start:
+        return _from_many(problem, settings, every, How.SEARCH)
+
+    starts = settings.init_of(every)[:, 0]
+    found = _from_starts(problem, settings, starts, every, How.LOCAL)
+    found = _in_form_nearest_init(problem, settings, found, starts)
+    return found if found.ends.is_plain else _rescue(problem, settings, found, starts)
+
+
+def _from_starts(problem: Problem, settings: Settings, starts: np.ndarray, which: np.ndarray, how: How) -> Findings:
+    """One descent for each curve, to the last digit that is wanted, and the verdict on it."""
+    lanes, steps = Lanes(starts), 0
+    if problem.estimates_scale:
+        closely = SCALE_CLOSELY if settings.tolerance <= POLISHED else SCALE_FAIRLY
+        lanes, steps = with_scale(
+            problem, starts, which, SCALE_ROUGHLY if problem.data.y.shape[1] > LONG_CURVE else closely
+        )
+        lanes, steps = (lanes._replace(start=starts), 0) if settings.as_asked else (lanes, steps)
+    elif problem.is_split and not settings.as_asked:
+        warm, steps = warmed_up(problem, starts)
+        lanes = Lanes(warm)
+    ends = descend(problem, settings, lanes, which)
+    if ends.is_plain:
+        return Findings.local(ends, Verdict.sound(ends), how, steps)
+
+    ends = ends if settings.as_asked else centred(problem, settings, ends, which)
+    found = Findings.local(ends, diagnose(problem, settings, ends, starts, which), how, steps)
+    # A crawl that was broken off goes on, unless it turned out to lead to infinity.
+    if len(slow := np.flatnonzero((ends.status == Status.STUCK) & found.verdict.having(Kind.STUCK))):
+        further = descend(
+            problem, settings, Lanes(ends.params[slow], scale=ends.scale[slow]), which[slow], patient=True
+        )
+        verdict = diagnose(problem, settings, further, starts[slow], which[slow])
+        found = found.replaced(slow, Findings.local(further, verdict, how, found.steps[slow]))
+    return found
+
+
+def _in_form_nearest_init(problem: Problem, settings: Settings, found: Findings, starts: np.ndarray) -> Findings:
+    """A descent can cross into another form of its minimum, as when a width changes sign."""
+    lone = 0 if len(starts) == 1 else slice(None)  # plain numbers are ten times quicker than arrays of one
+    strayed = may_have_strayed(problem.model, starts[lone], found.ends.params[lone])
+    if settings.as_asked or not np.count_nonzero(strayed):
+        return found
+    which = np.flatnonzero(strayed & (found.verdict.status == Status.CONVERGED))
+    params = found.ends.params[which]
+    forms = (
+        choose_twins(problem, _sample(problem, settings, which), params, starts[which]).params if len(which) else params
+    )
+    if not (moved := np.any(forms != params, axis=1)).any():
+        return found
+    again = _from_starts(problem, settings, forms[moved], which[moved], How.LOCAL)
+    return found.replaced(which[moved], again._replace(steps=again.steps + found.steps[which[moved]]))
+
+
+def _sample(problem: Problem, settings: Settings, which: np.ndarray) -> Data:
+    return samples(problem.as_least_squares(which), np.random.default_rng(settings.seed), raw=True)
+
+
+def _rescue(problem: Problem, settings: Settings, local: Findings, starts: np.ndarray) -> Findings:
+    """The rule for a whole init: search where its descent is in doubt, and move if that finds a far better minimum."""
+    ends, verdict, every = local.ends, local.verdict, np.arange(problem.curves)
+    failed = verdict.having(*_FAILED)
+    pattern = ~failed & misses_a_pattern(problem, ends, every)
+    if settings.starts == 1:
+        return _with_patterns(local, pattern, searched=False)
+    by_chance = _reached_by_chance(problem, ends, starts, ~failed)
+    suspect = (failed | pattern | by_chance | verdict.having(*_POOR)) & ~_stopped_as_asked(settings, verdict)
+    if not len(which := np.flatnonzero(suspect)):
+        return local
+
+    found = _from_many(problem, settings, which, How.RESCUE)
+    new, sound = found.ends, ~found.verdict.having(*_FAILED)
+    old = mse_at(problem, ends.params[which], which, new.scale) if problem.estimates_scale else ends.mse[which]
+    better, as_good = new.mse < old * (1 - GAIN) - new.rounding, new.mse <= old * (1 + GAIN) + new.rounding
+    noise = np.minimum(np.nan_to_num(roughness(problem, ends[which], which), posinf=0), new.mse)
+    far_better = better & (new.mse - noise < MOSTLY_EXPLAINED * (old - noise))
+    moves = np.where(failed[which], better | (as_good & sound), sound & (far_better | (better & by_chance[which])))
+
+    told = {int(which[at]): doubts.not_the_best(old[at], new.mse[at]) for at in np.flatnonzero(better & sound & ~moves)}
+    local = _with_patterns(local._replace(verdict=verdict.adding(told)), pattern, searched=True)
+    return local.replaced(which[moves], found.of(np.flatnonzero(moves)))
+
+
+def _reached_by_chance(problem: Problem, ends: Solution, starts: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """A long way from a start that fits worse than a constant, the valley was not the user's choice."""
+    found = among & ends.has(Sign.LONG)
+    which = np.flatnonzero(found)
+    found[which] = mse_at(problem, starts[which], which, ends.scale[which]) * ends.count[which] > ends.flat_rss[which]
+    return found
+
+
+def _stopped_as_asked(settings: Settings, verdict: Verdict) -> np.ndarray:
+    by_steps = (verdict.status == Status.OUT_OF_STEPS) & (settings.max_steps is not None)
+    return by_steps | (
+        (verdict.status == Status.STUCK) & ~verdict.undetermined.any(axis=1) & (settings.gtol is not None)
+    )
+
+
+def _with_patterns(found: Findings, pattern: np.ndarray, searched: bool) -> Findings:
+    """A pattern is mentioned only where nothing else has said that the fit is poor."""
+    if not pattern.any():
+        return found
+    lanes = np.flatnonzero(pattern & ~found.verdict.having(*_FAILED, *_POOR, Kind.NOT_THE_BEST)).tolist()
+    return found._replace(
+        verdict=found.verdict.adding({at: doubts.pattern(found.ends[[at]], searched) for at in lanes})
+    )
+
+
+def _from_many(problem: Problem, settings: Settings, which: np.ndarray, how: How) -> Findings:
+    """The best of the listed starts and of a search, in its natural form, and the poorer minima."""
+    init = settings.init_of(which)
+    listed = ~np.isnan(init).any(axis=(0, 2)) & (how != How.RESCUE)
+    wanted = None if settings.starts is None else settings.starts - int(listed.sum())
+    searches = bool(wanted) or (wanted is None and not listed.all())
+    candidates = Candidates.listed(init[:, listed])
+    if searches:
+        candidates = candidates.joined(search(problem, settings, which, wanted))
+    candidates, rough = _polished(problem, settings, candidates, which, as_asked=listed.any())
+
+    best = ranks(candidates.curve) == 0
+    params = candidates.params[best]
+    twins = choose_twins(problem, _sample(problem, settings, which), params, nearest(init, params), candidates.ends)
+    found = _from_starts(problem, settings, twins.params, which, how)
+    found = found._replace(steps=found.steps + candidates.steps[best] * (not settings.record), twins=twins.others)
+    found = _with_minima(problem, found, candidates, rough)
+
+    trusted = ~found.verdict.having(*_FAILED, *_POOR)
+    alone = np.flatnonzero(trusted & (candidates.reached[best] == 1) & (searches and not problem.model.is_linear))
+    tied = np.flatnonzero(twins.tied & (found.verdict.status == Status.CONVERGED)).tolist()
+    verdict = found.verdict.adding({at: doubts.seldom_reached(candidates.starts[at]) for at in alone.tolist()})
+    verdict = verdict.adding({at: doubts.twin(problem, found.ends.params[at], twins.others[at, 0]) for at in tied})
+    return _with_patterns(
+        found._replace(verdict=verdict), searches & misses_a_pattern(problem, found.ends, which), True
+    )
+
+
+def _polished(
+    problem: Problem, settings: Settings, candidates: Candidates, which: np.ndarray, as_asked: bool
+) -> tuple[Candidates, Solution | None]:
+    """The candidates after some steps on all the rows, with those that then coincide merged, and their ends."""
+    curve = candidates.curve
+    if len(curve) == len(which):
+        return candidates, None
+    lanes, on = Lanes(candidates.params), which[curve]
+    if problem.estimates_scale:  # minima compare only at one scale, which is that of the best
+        lanes = with_scale(problem, lanes.start, on, SCALE_ROUGHLY)[0]
+        lanes = lanes._replace(scale=np.minimum.reduceat(lanes.scale, np.flatnonzero(ranks(curve) == 0))[curve])
+    if as_asked:
+        ends = descend(problem, settings._replace(tolerance=max(APART, settings.tolerance), record=False), lanes, on)
+    else:
+        lanes = lanes._replace(limit=POLISHING_STEPS, tolerance=max(APART, settings.tolerance))
+        ends = advance(problem, None, lanes, on)
+        # Unless the best needs QR, an ill-conditioned poorer one is degenerate, and not worth compiling for.
+        if len(ill := np.flatnonzero(needs_qr(ends) & needs_qr(ends)[np.searchsorted(curve, curve)])):
+            ends = ends.replaced(
+                ill, advance(problem, None, lanes.of(ill)._replace(start=ends.params[ill]), on[ill], by_qr=True)
+            )
+    return _merged(candidates, ends)
+
+
+def _merged(candidates: Candidates, ends: Solution) -> tuple[Candidates, Solution]:
+    mse = np.where(ends.status == Status.DIVERGED, np.inf, ends.mse)
+    kept, reached = distinct(
+        candidates.curve, mse, ends.mark, 4 * np.nan_to_num(ends.rounding, posinf=0), candidates.reached
+    )
+    own = {"curve": candidates.curve, "params": ends.params, "steps": candidates.steps + ends.steps}
+    return candidates._replace(reached=reached, **{name: values[kept] for name, values in own.items()}), ends[kept]
+
+
+def _with_minima(problem: Problem, found: Findings, candidates: Candidates, rough: Solution | None) -> Findings:
+    """With the poorer minima, how the descents ended, and a doubt where the next minimum fits about as well."""
+    ends, curve, best = found.ends, candidates.curve, ranks(candidates.curve) == 0
+    minima: dict[int, list[Minimum]] = {}
+    counted = best & (found.verdict.status == Status.CONVERGED)[curve]
+    if rough is not None:
+        poorer = ~best & rough.is_minimum() & (rough.mse > (ends.mse - ends.rounding)[curve])
+        counted |= poorer
+        for at in np.flatnonzero(poorer).tolist():
+            entry = Minimum(rough.params[at], float(rough.mse[at]), int(candidates.reached[at]))
+            minima.setdefault(int(curve[at]), []).append(entry)
+    unconverged = candidates.starts - candidates.unlisted - np.bincount(curve, candidates.reached * counted)
+    tally = np.column_stack([found.tally[:, 0], candidates.starts, unconverged, candidates.unlisted]).astype(np.int32)
+
+    variance = 1.0 if problem.absolute else ends.dispersion * ends.count / np.maximum(ends.count - ends.size, 1)
+    close = np.where(
+        found.verdict.having(*_FAILED, *_POOR), -np.inf, ends.mse + RIVAL * variance / ends.count + ends.rounding
+    )
+    rivals = {
+        at: doubts.rival(problem, ends[[at]], *own[0][:2]) for at, own in minima.items() if own[0].mse < close[at]
+    }
+    return found._replace(minima=minima, tally=tally, verdict=found.verdict.adding(rivals))
+
+
+def _by_own_rule(problem: Problem, settings: Settings, every: np.ndarray) -> Findings:
+    """The user's learning rate or optimizer, from each start. The best end is judged, and left where it is."""
+    starts = problem.filled(settings.init_of(every), 1.0)
+    if more := (settings.starts or starts.shape[1]) - starts.shape[1]:
+        starts = np.concatenate([starts, scattered_starts(problem, settings, more)], axis=1)
+    candidates = Candidates.listed(starts)
+    lanes, rough = Lanes(candidates.params), None
+    if problem.estimates_scale:
+        scales = with_scale(problem, starts[:, 0], every, SCALE_CLOSELY)[0].scale
+        lanes = lanes._replace(scale=scales[candidates.curve])
+    ends = descend_as_asked(problem, settings, lanes, candidates.curve)
+    if starts.shape[1] > 1:
+        mse = np.where(ends.status == Status.DIVERGED, np.inf, ends.mse).reshape(len(every), -1)
+        best = every * starts.shape[1] + mse.argmin(axis=1)
+        (candidates, rough), lanes, ends = _merged(candidates, ends), lanes.of(best), ends[best]
+        ends = descend_as_asked(problem, settings, lanes, every) if settings.record else ends
+    how = How.LINEAR if problem.has_one_minimum else How.LOCAL if rough is None else How.SEARCH
+    found = Findings.local(ends, diagnose(problem, settings, ends, lanes.start, every), how, 0)
+    return _with_minima(problem, found, candidates, rough)._replace(verdict=found.verdict)
