@@ -142,7 +142,9 @@ def _with_patterns(found: Findings, pattern: np.ndarray, searched: bool) -> Find
     """A pattern is mentioned only where nothing else has said that the fit is poor."""
     if not pattern.any():
         return found
-    lanes = np.flatnonzero(pattern & ~found.verdict.having(*_FAILED, *_POOR, Kind.NOT_THE_BEST)).tolist()
+    lanes = np.flatnonzero(
+        pattern & ~found.verdict.having(*_FAILED, *_POOR, Kind.NOT_THE_BEST, Kind.ON_BOUND, Kind.RIVAL)
+    ).tolist()
     return found._replace(
         verdict=found.verdict.adding({at: doubts.pattern(found.ends[[at]], searched) for at in lanes})
     )

@@ -112,7 +112,9 @@ def test_wide_and_accented_names_line_up():
 
 def test_names_are_shown_as_typed_and_never_obeyed():
     name = "<b>$1$ & [red]\x1b[2J"
-    record = record_with((name, "b"), description=Description("function", name, name, {name: name}), doubts=[Doubt("", name)])
+    record = record_with(
+        (name, "b"), description=Description("function", name, name, {name: name}), doubts=[Doubt("", name)]
+    )
     text, page = report.text(record), ElementTree.fromstring(report.html(record))
     assert "\x1b" not in text
     assert page.find(".//b") is None
