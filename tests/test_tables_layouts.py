@@ -135,6 +135,13 @@ def test_labels_among_the_numbers_of_an_unused_column_cost_no_row(tmp_path):
         assert read_table(path, columns=columns)["v"].tolist() == [2, 2, *V * 3, 2, 2]
 
 
+@pytest.mark.parametrize("between", ["", "\n"])
+def test_groups_named_by_words_and_by_numbers_keep_all_their_rows(tmp_path, between):
+    groups = ["blank", "ctrl", "0", "5", "10", "QC", "std"]
+    (path := tmp_path / "run.txt").write_text("g,u,v\n" + between.join(rows(g + ",{u},{v}") for g in groups))
+    assert open_table(path, ["v", "u", "g"]).labels("g").tolist() == np.repeat(groups, 4).tolist()
+
+
 def test_a_plain_file_has_no_note(tmp_path):
     (path := tmp_path / "run.txt").write_text("\nu,v\n" + rows("{u},{v}") + ",\n\n")
     assert open_table(path).note == ""

@@ -186,16 +186,17 @@ class Layout:
         if words:  # a column that is not used may hold anything, but a line that begins with a word may be a setting
             is_label = next(i for i in run.values if row.kinds[i] != GAP) in words
             is_setting = row.cells[0].rstrip().endswith((":", "=")) or (0 in words and not touches)
-            return not is_label or not (is_setting or self.used.intersection(words) or len(words) > len(values))
+            is_mostly_values = len(values) >= len(words) + bool(self.used.intersection(words))
+            return not is_label or (is_mostly_values and not is_setting)
         is_remark = row.width == 1 or (bool(last) and run.kinds[0] == GAP and not self.names[0])
         return touches or not (is_remark and row.kinds[0] == WORD)
 
     def _labelled(self, lines: list[Row], edge: Row) -> list[Row]:
-        """Rows beside the `edge` whose first value is one label, such as "blank". Several labels are settings."""
+        """Rows beside the `edge` with a label for a value: one such as "blank", or groups. Settings all differ."""
         rows = list(itertools.takewhile(self._is_half_values, lines))
         labels = {row.cells[0].strip() for row in rows}
-        is_one = len(labels) == 1 and not labels.pop().endswith((":", "="))
-        return rows if self.header and is_one and abs(rows[0].line - edge.line) == 1 else []
+        is_one = len(rows) == 1 and abs(rows[0].line - edge.line) == 1 and not min(labels).endswith((":", "="))
+        return rows if self.header and (is_one or len(labels) < len(rows)) else []
 
     def _is_half_values(self, row: Row) -> bool:
         return self._fits(row) and NUMBER in row.kinds and 2 * len(self.run.words_in(row)) <= len(self.run.values)
