@@ -82,6 +82,7 @@ def fit_many(
     Y: Any = None,
     *,
     by: Any = None,
+    shared: str | Sequence[str] | None = None,
     init: Values | Sequence[Values] | None = None,
     starts: int | None = None,
     learning_rate: float | Values | None = None,
@@ -106,6 +107,7 @@ def fit_many(
         x: the inputs, shared or with a row for each curve. With `by`, the table.
         Y: a row for each curve, with NaN for a missing point.
         by: the column whose values name the groups, or those labels themselves.
+        shared: the parameters that have one value for all the curves, which are then fitted jointly.
         init: as for `fit`. A value may also have an entry for each curve.
         sigma, sigma_x, weights: one value, one for each point, or a row for each curve.
 
@@ -119,7 +121,9 @@ def fit_many(
     options = Options.of(
         init, bounds, fixed, loss, loss_scale, starts, learning_rate, optimizer, gtol, max_steps, record, seed, device
     )
-    outcome = run(model, Given(x, Y, sigma, weights, sigma_x, where, by, many=by is None), options)
+    outcome = run(
+        model, Given(x, Y, sigma, weights, sigma_x, where, by, many=by is None), options._replace(shared=shared)
+    )
     return _warned(Fits(outcome.estimate, outcome.subject, outcome.groups, by if isinstance(by, str) else "group"))
 
 

@@ -41,6 +41,7 @@ class Options(NamedTuple):
     record: Any
     seed: Any
     device: Any
+    shared: Any = None
 
     @classmethod
     def of(cls, init: Any, bounds: Any, fixed: Any, loss: Any, *rest: Any) -> "Options":
@@ -55,7 +56,16 @@ class Options(NamedTuple):
     @property
     def declared(self) -> frozenset[str]:
         """The names that are parameters whatever the columns are."""
-        return frozenset().union(self.bounds, self.fixed, *self.init)
+        return frozenset().union(self.bounds, self.fixed, self._shared, *self.init)
+
+    @property
+    def _shared(self) -> list[str]:
+        return [self.shared] if isinstance(self.shared, str) else [] if self.shared is None else list(self.shared)
+
+    def shared_names(self, parameters: Parameters) -> tuple[str, ...]:
+        """A fixed parameter is the same for all the curves as it is."""
+        names = {name for key in self._shared for name in _matching(key, "shared", parameters.names)}
+        return tuple(name for name in parameters.names if name in names - parameters.fixed) if names else ()
 
     def shapes(self, parameters: tuple[str, ...], curves: int | None = None) -> tuple[Shape, ...]:
         """Each parameter's shape, which is that of its value in init or fixed, less an axis for the `curves`."""
@@ -109,10 +119,7 @@ class Options(NamedTuple):
                 raise InputError(f'The bounds of "{key}" must be a pair (low, high), with None for an open side.')
             if key in dict(layout.ties):
                 raise InputError(f"{key} is tied to other parameters, so it has no bounds of its own. Bound those.")
-            names = (
-                [key] if key in layout.names else [name for name in layout.names if fnmatch.fnmatchcase(name, str(key))]
-            )
-            _require_known(names or [key], "bounds", layout.names)
+            names = _matching(key, "bounds", layout.names)
             for name in (name for name in names if name == key or name not in layout.fixed):
                 pairs[name] = [
                     own if own is not None else usual
@@ -179,6 +186,13 @@ class Options(NamedTuple):
         rates = _vector(layout, self.learning_rate, "learning_rate")[: layout.size]
         _positive(rates.min(), f"The learning_rate of {layout.labels[rates.argmin()]}")
         return rates
+
+
+def _matching(key: Any, what: str, names: tuple[str, ...]) -> list[str]:
+    """The name itself, or those that it matches as a pattern."""
+    found = [key] if key in names else [name for name in names if fnmatch.fnmatchcase(name, str(key))]
+    _require_known(found or [key], what, names)
+    return found
 
 
 def _require_room(settings: Settings, curves: int) -> None:

@@ -1,6 +1,7 @@
 """prepare → solve → diagnose → estimate, always with a curve axis. `fit` is the batch of one."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from jaxgd.model.formula import names_in
 from jaxgd.model.model import formula_model, tied
 from jaxgd.options import Options
 from jaxgd.search.search import typical_values
+from jaxgd.sharing import fit_jointly
 from jaxgd.solve.descent import advance
 from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.problem import POLISHED, Problem, Progress, Settings
@@ -59,11 +61,8 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
 def _fit_all(
     source: Source, curves: Curves, options: Options, many: bool, progress: Progress
 ) -> tuple[Estimate, list[Part]]:
-    count, data, longest = (
-        len(curves.counts),
-        curves.data,
-        max(curves.counts.tolist() if not many else [curves.counts.max(initial=0)]),
-    )
+    count, data = len(curves.counts), curves.data
+    longest = int(curves.counts.max(initial=0) if many else curves.counts[0])
     distributed = not many and devices.processes() > 1
     if not longest and not distributed:
         raise InputError(" ".join(["The data is empty: there is no row to fit.", *curves.warnings]))
@@ -71,7 +70,7 @@ def _fit_all(
     # An init value as long as a row of x is a vector of weights on that row, even if there are as many curves.
     each = None if count == 1 or (count,) in widths else count
     shapes = options.shapes(source.parameters, each)
-    model = options.model(source, shapes, int(longest), widths)
+    model = options.model(source, shapes, longest, widths)
     whole = options.problem(source, model, data, data.y.size, distributed)
     tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), GAIN / 50) if many else POLISHED
     settings = options.settings(whole, tolerance, progress, each)
@@ -79,30 +78,32 @@ def _fit_all(
     method = Method.of(
         description, whole, settings, (*(source.binding.doubts if source.binding else ()), *curves.warnings)
     )
-    faults = _faults(curves, model.size, many, distributed)
+    shared = options.shared_names(model.parameters)
+    faults = _faults(curves, model.size - sum(len(model.parameters.places[name]) for name in shared), many, distributed)
     usable = ~np.isin(np.arange(count), list(faults)) if faults else None
-    parts: list[Part] = []
+    pieces = list(prepare.pieces(curves, usable, many and model.row_wise, model.row_wise))
 
-    def solved() -> Iterator[tuple[np.ndarray, Estimate]]:
-        for piece in prepare.pieces(curves, usable, many and model.row_wise, model.row_wise):
-            rows, problem = piece.data.y.shape[1], whole
-            if piece.data is not data:
-                own = model if model.row_wise or rows == longest else options.model(source, shapes, rows, widths)
-                problem = dataclasses.replace(whole, model=own, data=piece.data)
-            found = _fit_piece(
-                method, problem, settings._replace(init=settings.init_of(piece.numbers)) if each else settings, piece
-            )
-            if not many and found.status[0] == Status.DIVERGED:
-                _refuse_impossible_rows(source, problem, piece)
-            parts.append(Part(piece.numbers, problem.detached(), piece.extreme))
-            yield piece.numbers, found
+    def problem_of(piece: Piece) -> Problem:
+        rows = piece.data.y.shape[1]
+        own = model if model.row_wise or rows == longest else options.model(source, shapes, rows, widths)
+        return whole if piece.data is data else dataclasses.replace(whole, model=own, data=piece.data)
 
+    problems = list(map(problem_of, pieces))
     if not many:
-        return next(solved())[1], parts
-    return gathered(method, whole.fixed, curves.counts, faults, solved()), parts
+        found = _fit_piece(method, problems[0], pieces[0], settings)
+        if found.doubts and found.status[0] == Status.DIVERGED:
+            _refuse_impossible_rows(source, problems[0], pieces[0])
+    else:
+        apart = map(functools.partial(_fit_piece, method, settings=settings), problems, pieces)
+        each_piece = fit_jointly(method, pieces, problems, settings, shared) if shared and pieces else apart
+        found = gathered(
+            method, whole.fixed, curves.counts, faults, zip([p.numbers for p in pieces], each_piece, strict=True)
+        )
+    return found, [Part(p.numbers, problem.detached(), p.extreme) for p, problem in zip(pieces, problems, strict=True)]
 
 
-def _fit_piece(method: Method, problem: Problem, settings: Settings, piece: Piece) -> Estimate:
+def _fit_piece(method: Method, problem: Problem, piece: Piece, settings: Settings) -> Estimate:
+    settings = settings if len(settings.init) == 1 else settings._replace(init=settings.init[piece.numbers])
     if not piece.extreme or settings.own_rule or problem.loss.known_dispersion:
         return estimate(method, problem, strategy.solve(problem, settings), piece.origin)
     scaled, units = rescaled(problem, typical_values(problem, settings))

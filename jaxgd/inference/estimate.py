@@ -89,6 +89,15 @@ def _put(part: Any, new: Any, curves: np.ndarray) -> Any:
     return part
 
 
+class Joint(NamedTuple):
+    """Of all the curves together, where they share parameters."""
+
+    shared: tuple[str, ...]
+    n: int
+    rss: float
+    deviance: float
+
+
 class Method(NamedTuple):
     """What all the curves of a fit have in common."""
 
@@ -101,6 +110,7 @@ class Method(NamedTuple):
     absolute: bool = False  # whether the size of the noise was known, and not estimated
     warnings: tuple[str, ...] = ()  # about the data as a whole
     signature: Signature | None = None  # of a saved function
+    joint: Joint | None = None
 
     @classmethod
     def of(cls, description: Description, problem: Problem, settings: Settings, warnings: tuple[str, ...]) -> "Method":
@@ -177,8 +187,9 @@ class Estimate(NamedTuple):
         return (np.clip(found, -1, 1) if scaled else found)[:, order[:, None], order]
 
     def criterion(self, name: str) -> np.ndarray:
-        """The AIC or the BIC. Parameters count as they do in `dof`."""
-        return self.deviance + (2 if name == "aic" else np.log(np.maximum(self.n, 1))) * (self.n - self.dof)
+        """The AIC or the BIC: for each curve of a joint fit, that of the whole. Parameters count as they do in `dof`."""
+        whole = self.method.joint or self
+        return whole.deviance + (2 if name == "aic" else np.log(np.maximum(whole.n, 1))) * (whole.n - self.dof)
 
 
 def completed(parameters: Parameters, params: np.ndarray, fixed: np.ndarray) -> np.ndarray:
@@ -203,15 +214,25 @@ def _tying(parameters: Parameters, slopes: bool) -> Any:
     return jax.jit(jax.vmap(jax.jacfwd(complete) if slopes else complete))
 
 
-def estimate(method: Method, problem: Problem, found: Findings, origin: np.ndarray | None = None) -> Estimate:
-    """`origin` gives each row's place in the data as the user gave it, unless that is its own place."""
+def estimate(
+    method: Method,
+    problem: Problem,
+    found: Findings,
+    origin: np.ndarray | None = None,
+    pooled: tuple[float, int] | None = None,
+) -> Estimate:
+    """`origin` gives each row's place in the data as the user gave it, unless that is its own place.
+
+    `pooled` is the variance and the degrees of freedom of a joint fit.
+    """
     ends, verdict, data = found.ends, found.verdict, problem.data
     count, undetermined, parameters = ends.count, verdict.undetermined, method.parameters
     dof = count - ends.size
     if verdict.doubts:
         rank = np.count_nonzero(verdict.whitener.any(axis=2), axis=1)
         dof = np.where(rank > 0, count - rank, dof)
-    noise = np.ones(len(ends)) if problem.absolute else np.sqrt(ends.dispersion * count / dof)
+    variance, dof = np.outer(pooled, np.ones(len(ends))) if pooled else (ends.dispersion * count / dof, dof)
+    noise = np.ones(len(ends)) if problem.absolute else np.sqrt(variance)
     factor = verdict.whitener * (noise / np.sqrt(count))[:, None, None]
     if verdict.doubts and (unknown := ~(noise < np.inf)).any():
         factor[unknown], noise[unknown], undetermined = 0, np.inf, undetermined | unknown[:, None]
@@ -219,7 +240,10 @@ def estimate(method: Method, problem: Problem, found: Findings, origin: np.ndarr
     scale, discounted = ends.scale * math.nan, {}
     if problem.loss.tuning is not None:
         scale, left = ends.scale, residuals(problem, ends.params, np.arange(len(ends)))
-        noise = noise if problem.absolute else np.where(noise < np.inf, _inlier_noise(left, ends.size), noise)
+        inliers = (
+            _inlier_noise(left.reshape(1, -1), int(count.sum() - dof[0])) if pooled else _inlier_noise(left, ends.size)
+        )
+        noise = noise if problem.absolute else np.where(noise < np.inf, inliers, noise)
         far = is_outlier(problem, left, scale)
         for at in np.flatnonzero(far.any(axis=1)).tolist():
             discounted[at] = np.flatnonzero(far[at]) if origin is None else origin[at, far[at]]
@@ -329,7 +353,7 @@ def gathered(
             array[numbers] = getattr(part, name)
         for name, entries in sparse.items():
             entries.update({int(numbers[at]): entry for at, entry in getattr(part, name).items()})
-        twins.append((numbers, part.twins))
+        method, twins = part.method, [*twins, (numbers, part.twins)]
     return Estimate(method, **arrays, **sparse, twins=joined_twins(count, size, twins))
 
 

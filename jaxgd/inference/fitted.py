@@ -124,7 +124,7 @@ class Fitted:
 
     @property
     def reduced_chi2(self) -> float:
-        return self.rss / self.dof if self.dof > 0 else np.nan
+        return (self.estimate.method.joint or self).rss / self.dof if self.dof > 0 else np.nan
 
     @property
     def aic(self) -> float:

@@ -102,6 +102,9 @@ def _ending(fit: Fitted) -> list[str]:
 def _origin(fit: Fitted) -> list[str]:
     """How the minimum was found, and so how far to trust that it is the best."""
     (how, starts, unconverged, unlisted), poorer = fit.estimate.tally[0].tolist(), fit.minima[fit.converged :]
+    if joint := fit.estimate.method.joint:
+        whole = f"The errors, AIC and BIC are those of the joint fit, of {counted(joint.n, 'row')}."
+        return [f"One curve of several that share {listed(joint.shared)}. {whole}"]
     if how == How.LINEAR:
         one = fit.converged and fit.estimate.method.loss != "cauchy" and not fit.estimate.undetermined.any()
         return ["The model is linear in its parameters, so there is no other minimum."] if one else []

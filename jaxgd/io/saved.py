@@ -14,7 +14,7 @@ from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.errors import InputError, listed
 from jaxgd.inference.doubts import Doubt
-from jaxgd.inference.estimate import Estimate, How, Method, Minimum
+from jaxgd.inference.estimate import Estimate, How, Joint, Method, Minimum
 from jaxgd.inference.fitted import Fitted
 from jaxgd.inference.signature import Signature
 from jaxgd.io.output import FilePath
@@ -70,6 +70,13 @@ class _Signature(msgspec.Struct):
     values: list[_Number]
 
 
+class _Joint(msgspec.Struct):
+    shared: tuple[str, ...]
+    n: _Count
+    rss: _Size
+    deviance: _Number
+
+
 class _Fit(msgspec.Struct):
     """The fields that are read. Those with a default came with format 2."""
 
@@ -103,6 +110,7 @@ class _Fit(msgspec.Struct):
     deviance: _Number | None = None
     twins: list[_Values] = []
     signature: _Signature | None = None
+    joint: _Joint | None = None
 
 
 class _Groups(msgspec.Struct):
@@ -162,7 +170,7 @@ def _fields(fit: Fitted) -> dict[str, Any]:
         },
         **{name: getattr(fit, name) for name in public.split()},
         "search": {"how": How(how).name.lower(), **dict(zip(_Search.__struct_fields__[1:], tally, strict=True))},
-        **{name: getattr(method, name) for name in ("rule", "device", "weighting", "loss")},
+        **{name: getattr(method, name) for name in ("rule", "device", "weighting", "loss", "joint")},
         **{name: getattr(estimate, name)[0] for name in ("tss", "noise", "deviance", "typical_weight", "factor")},
         "raw_rss": fit.rmse * fit.rmse * fit.n,
         "variance": estimate.noise.item() * estimate.noise.item(),
@@ -231,6 +239,7 @@ def _method(fit: _Fit) -> Method:
         *(fit.weighting, fit.loss, fit.rule, fit.device),
         absolute=fit.weighting == "sigma" or LOSSES[fit.loss].known_dispersion,
         signature=signature,
+        joint=fit.joint and Joint(fit.joint.shared, fit.joint.n, float(fit.joint.rss), float(fit.joint.deviance)),
     )
 
 

@@ -58,8 +58,8 @@ def default_rule(
     end, path = _descended(objective, rule, begin(rule, lane.start), lane, gtol, record)
     point = end.point
 
-    held = box.blocks(point.params, -point.grad)
-    whitener, within = _whiteners(point.curvature, held)
+    free, held = lane.low < lane.high, box.blocks(point.params, -point.grad)
+    whitener, within = _whiteners(point.curvature, free, held)
     of_residual, of_mse = rounding(point, objective.size)
     bend = jnp.diag(jnp.where(jnp.any(within != 0, axis=1), 1.0, 0))
     if not quadratic:
@@ -78,8 +78,10 @@ def default_rule(
         "by_qr": by_qr,
         "scale": lane.scale,
     }
-    on_bound = jnp.any((point.params <= lane.low) | (point.params >= lane.high))
-    columns["signs"] = signs.of_end(columns, bend, on_bound, totals.absolute, objective.model.model.is_linear)
+    on_bound = jnp.any(free & ((point.params <= lane.low) | (point.params >= lane.high)))
+    columns["signs"] = signs.of_end(
+        columns, bend, jnp.sum(free), on_bound, totals.absolute, objective.model.model.is_linear
+    )
     state = end.rule.radius, end.rule.scale
     return packed(columns, point.params, point.grad, whitener, bend, point.curvature.matrix, path, *state)
 
@@ -116,14 +118,14 @@ def _unflattened(vector: Array, like: State) -> State:
     return jax.tree.unflatten(structure, keyed)
 
 
-def _whiteners(curvature: Any, held: Array) -> tuple[Array, Array]:
-    """Over all the parameters, and over those that no bound holds. A loop, so that the second is seldom worked out."""
+def _whiteners(curvature: Any, free: Array, held: Array) -> tuple[Array, Array]:
+    """Over the `free` parameters, and over those that no bound holds. A loop, so that the second is seldom worked out."""
 
     def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        found = curvature.whitener(free=~held | (carry[2] == 0))
+        found = curvature.whitener(free=jnp.where(carry[2] == 0, free, ~held))
         return jnp.where(carry[2] == 0, found, carry[0]), found, carry[2] + 1
 
-    empty, rounds = jnp.zeros_like(curvature.matrix), 1 + any_lane(jnp.any(held))
+    empty, rounds = jnp.zeros_like(curvature.matrix), 1 + any_lane(jnp.any(held & free))
     return lax.while_loop(lambda carry: carry[2] < rounds, again, (empty, empty, 0))[:2]
 
 

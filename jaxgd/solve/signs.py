@@ -19,14 +19,14 @@ FUZZY_FROM = 1e4
 _SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], 4096)
 
 
-def of_end(end: dict[str, Any], bend: Array, on_bound: Array, absolute: Array, linear: bool) -> Array:
-    """The `Sign`s of one end, from the other columns of its `Solution`."""
-    size, mse, count, rss = len(bend), end["mse"], end["count"], end["inlier_rss"]
+def of_end(end: dict[str, Any], bend: Array, size: Array, on_bound: Array, absolute: Array, linear: bool) -> Array:
+    """The `Sign`s of one end, from the other columns of its `Solution`. It has `size` free parameters."""
+    mse, count, rss = end["mse"], end["count"], end["inlier_rss"]
     freedom = count - size
     near = (end["status"] != Status.DIVERGED) & (end["remaining"] <= GAIN * REGULAR * mse + end["rounding"])
     found = {
         Sign.FAR: ~(near & (end["condition"] < (HOPELESS if end["by_qr"] else ILL))),
-        Sign.BENT: ~(jnp.sum((bend - np.eye(size)) ** 2) < (1 - REGULAR) ** 2),
+        Sign.BENT: ~(jnp.sum((bend - np.eye(len(bend))) ** 2) < (1 - REGULAR) ** 2),
         Sign.ON_BOUND: on_bound,
         # Double what it should be, and beyond what chance gives once in a million.
         Sign.CHI2_TOO_LARGE: absolute

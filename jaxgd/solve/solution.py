@@ -96,6 +96,14 @@ class Solution:
         return (bend + bend.swapaxes(1, 2)) / 2
 
     @property
+    def gram(self) -> np.ndarray:
+        """JᵀJ/n."""
+        matrix = self._matrix(2)
+        return (
+            np.where(self.by_qr[:, None, None], matrix.swapaxes(1, 2) @ matrix, matrix) if self.by_qr.any() else matrix
+        )
+
+    @property
     def root(self) -> np.ndarray:
         """R, where RᵀR is JᵀJ/n."""
         root, gram = self._matrix(2).copy(), self._matrix(2)[self.by_qr == 0]

@@ -1,0 +1,304 @@
+"""The policy for curves that share parameters: where the shared ones start, and the errors of the joint fit.
+
+With the shared parameters fixed the curves are ordinary ones, so `strategy` finds and judges each curve's own.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgd import strategy
+from jaxgd.core.status import Status
+from jaxgd.data.prepare import Piece
+from jaxgd.errors import InputError, counted, listed
+from jaxgd.inference import doubts
+from jaxgd.inference.diagnostics import Verdict
+from jaxgd.inference.doubts import Doubt, Kind
+from jaxgd.inference.estimate import Estimate, Findings, How, Joint, Method, estimate
+from jaxgd.model.model import Model
+from jaxgd.search.search import samples
+from jaxgd.search.twins import choose_twins
+from jaxgd.solve.evaluate import residuals
+from jaxgd.solve.joint import SHARED_STEPS, JointEnds, Reduced, descend_jointly
+from jaxgd.solve.loss import spread
+from jaxgd.solve.problem import Problem, Settings
+from jaxgd.solve.robust import SCALE_ROUNDS
+from jaxgd.solve.solution import GAIN, Sign, Solution
+
+# The curves on which starts for the shared parameters are tried, and those of them whose own best values are starts.
+SAMPLED, LONE_STARTS = 16, 4
+# How often curves may move to a better minimum of their own, after each of which the shared parameters descend again.
+ROUNDS = 3
+# A whole init is kept unless the fit from it fails, or leaves more than this share of the curves in doubt.
+MOSTLY_DOUBTED = 0.25
+# A direction of the shared parameters is undetermined if the own ones make up for all but this part of its curvature.
+LEFT_OVER = 1e-11
+
+Parts = list[tuple[np.ndarray, Problem]]
+
+
+class _Joined(NamedTuple):
+    """A joint descent, and the verdict on each curve's own parameters."""
+
+    run: JointEnds
+    verdict: Verdict
+    scale: float | None
+
+
+def fit_jointly(
+    method: Method, pieces: list[Piece], problems: list[Problem], settings: Settings, names: tuple[str, ...]
+) -> list[Estimate]:
+    """An estimate for each piece, in which the parameters `names` have one value for all the curves."""
+    if settings.own_rule or settings.gtol is not None:
+        raise InputError("A joint fit takes the default rule, so leave out learning_rate, optimizer and gtol.")
+    if any(piece.extreme for piece in pieces):
+        raise InputError("A joint fit needs numbers from about 1e-60 to 1e60. Change the units of the data.")
+    parameters, edges = method.parameters, np.cumsum([0, *(problem.curves for problem in problems)])
+    shared = np.isin(np.arange(parameters.size), [place for name in names for place in parameters.places[name]])
+    parts = [
+        (np.arange(start, start + problem.curves), problem) for start, problem in zip(edges, problems, strict=False)
+    ]
+    settings = settings._replace(init=settings.init_of(np.concatenate([piece.numbers for piece in pieces])))
+
+    joined = _from(parts, settings, shared, settings.init[:, 0]) if settings.has_one_start else None
+    how = How.LINEAR if problems[0].has_one_minimum else How.LOCAL if joined else How.SEARCH
+    if joined is None or (
+        how == How.LOCAL and settings.starts is None and settings.max_steps is None and _is_poor(joined, shared)
+    ):
+        values = _best_start(parts, settings, shared)
+        searched = _from(parts, settings, shared, _with_own(parts, settings, shared, values))
+        if joined is None or searched.run.rss[0] < joined.run.rss[0] * (1 - GAIN):
+            joined, how = searched, How.RESCUE if joined else how
+    return list(_estimates(method, pieces, parts, joined, shared, how, names))
+
+
+@functools.lru_cache(maxsize=16)
+def _holding(model: Model, names: frozenset[str]) -> Model:
+    return dataclasses.replace(
+        model, parameters=dataclasses.replace(model.parameters, fixed=model.parameters.fixed | names)
+    )
+
+
+def _own_fits(
+    problem: Problem, settings: Settings, shared: np.ndarray, values: np.ndarray, init: np.ndarray
+) -> Findings:
+    """Of ordinary curves, with the shared parameters fixed at `values`."""
+    parameters, whole = problem.model.parameters, problem.with_fixed(np.zeros(len(shared)))
+    whole[np.flatnonzero(shared)] = values
+    model = _holding(
+        problem.model, frozenset(name for name, at in parameters.places.items() if shared[at.start : at.stop].any())
+    )
+    fixed = whole[[at for name in model.parameters.places for at in parameters.places[name]]][model.size :]
+    own = dataclasses.replace(problem, model=model, fixed=fixed, low=problem.low[~shared], high=problem.high[~shared])
+    return strategy.solve(own, settings._replace(init=init[:, :, ~shared], max_steps=None))
+
+
+def _with_own(parts: Parts, settings: Settings, shared: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(curves, parameters): the shared `values`, with each curve's best own parameters for them."""
+    starts = np.empty((sum(len(numbers) for numbers, _ in parts), len(shared)))
+    starts[:, shared] = values
+    for numbers, problem in parts if not shared.all() else ():
+        starts[np.ix_(numbers, ~shared)] = _own_fits(
+            problem, settings, shared, values, settings.init[numbers]
+        ).ends.params
+    return starts
+
+
+def _best_start(parts: Parts, settings: Settings, shared: np.ndarray) -> np.ndarray:
+    """The shared values that do best on a few curves, from init, the curves fitted apart, and their rows pooled."""
+    numbers, problem = max(parts, key=lambda part: part[1].data.y.size)
+    if problem.has_one_minimum:
+        return problem.filled(settings.init[0, 0], 0.0)[shared]
+    chosen = np.unique(np.linspace(0, len(numbers) - 1, SAMPLED).astype(int))
+    few, settings = (
+        problem.on(problem.data.curves(chosen)),
+        settings._replace(init=settings.init[numbers[chosen]], max_steps=None),
+    )
+    apart = strategy.solve(few, settings)
+    values = apart.ends.params[np.argsort(apart.verdict.undetermined.any(axis=1), kind="stable")]
+    trusted = values[: max(1, np.sum(~apart.verdict.undetermined.any(axis=1)))]
+    starts = [np.median(trusted, axis=0), *values[:LONE_STARTS], *settings.init[0]]
+    if few.row_wise:  # which helps where no curve by itself determines the shared parameters
+        pooled = few.data.map(
+            lambda array: np.broadcast_to(array, (len(chosen), *array.shape[1:])).reshape(1, -1, *array.shape[2:])
+        )
+        starts += [strategy.solve(few.on(pooled), settings._replace(init=settings.init[:1])).ends.params[0]]
+    sample, every = [(np.arange(len(chosen)), few)], np.arange(len(chosen))
+    distinct = np.unique([start[shared] for start in starts if np.isfinite(start[shared]).all()], axis=0)
+    points = np.array([_with_own(sample, settings, shared, values) for values in distinct])
+    scale = float(np.median(apart.ends.scale))
+    found = descend_jointly(sample, shared, points, every, scale=scale)
+    # Of twins, the one nearest the curves' own values, which are in their natural form.
+    ends, best = found.ends.params[:: len(chosen), shared], found.rss <= found.rss.min() * (1 + GAIN)
+    distances = np.nansum(np.abs(ends - starts[0][shared]) / (np.abs(ends) + np.abs(starts[0][shared])), axis=1)
+    return ends[np.argmin(np.where(best, distances, np.inf))]
+
+
+def _from(parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray) -> _Joined:
+    """Descend jointly, let each curve in doubt look for a better minimum of its own, and descend again if any did."""
+    starts = np.where(shared, np.median(starts, axis=0), starts)
+    for _ in range(ROUNDS):
+        run, scale = _descended(parts, settings, shared, starts)
+        verdict, starts = _own_verdicts(parts, settings, shared, run.ends, scale)
+        if starts is run.ends.params or np.array_equal(starts, run.ends.params):
+            break
+    return _Joined(run, verdict, scale)
+
+
+def _descended(
+    parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray
+) -> tuple[JointEnds, float | None]:
+    """Under a robust loss the curves have one scale, which is found in turn with the fit."""
+    first, every, scale = parts[0][1], np.arange(len(starts)), parts[0][1].loss_scale
+    limit = SHARED_STEPS if settings.max_steps is None else settings.max_steps
+    for _ in range(SCALE_ROUNDS if first.estimates_scale else 1):
+        if first.estimates_scale:
+            left = np.concatenate([residuals(problem, starts[at], np.arange(len(at))).ravel() for at, problem in parts])
+            old, scale = (
+                scale or 0.0,
+                max(float(first.loss.tuning * spread(left, len(starts) * np.sum(~shared) + shared.sum())), 1e-100),
+            )
+            if abs(scale - old) <= strategy.SCALE_FAIRLY * scale:
+                break
+        run = descend_jointly(parts, shared, starts[None], every, scale=scale, limit=limit)
+        starts = run.ends.params
+    return run, scale
+
+
+def _own_verdicts(
+    parts: Parts, settings: Settings, shared: np.ndarray, ends: Solution, scale: float | None
+) -> tuple[Verdict, np.ndarray]:
+    """The verdict on each curve's own parameters, and all the parameters with any curve moved to a better minimum."""
+    verdict, params = Verdict.sound(ends), ends.params.copy()
+    unclear = (ends.has(~(Sign.NO_FREEDOM | Sign.FUZZY | Sign.LONG | Sign.BENT)) | ~ends.is_sound()) & ~shared.all()
+    for numbers, problem in parts:
+        if len(at := np.flatnonzero(unclear[numbers])):
+            own, curves = problem.on(problem.data.curves(at), loss_scale=scale), numbers[at]
+            found = _own_fits(own, settings, shared, ends.params[0, shared], ends.params[curves, None])
+            better = found.ends.mse < ends.mse[curves] * (1 - GAIN) - found.ends.rounding
+            params[np.ix_(curves[better], ~shared)] = found.ends.params[better]
+            verdict.status[curves], verdict.undetermined[np.ix_(curves, ~shared)] = (
+                found.verdict.status,
+                found.verdict.undetermined,
+            )
+            for lane, doubted in found.verdict.doubts.items():
+                if kept := [doubt for doubt in doubted if doubt.kind != Kind.NO_FREEDOM]:
+                    verdict.doubts[int(curves[lane])] = kept
+    return verdict, params
+
+
+def _is_poor(joined: _Joined, shared: np.ndarray) -> bool:
+    ends = joined.run.ends
+    failed = joined.run.status[0] != Status.CONVERGED or _whitener(ends, shared)[1].any()
+    return bool(failed or len(joined.verdict.doubts) > MOSTLY_DOUBTED * len(ends))
+
+
+def _inverse_root(matrices: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """W with WᵀW the inverse over the directions that have curvature, and the entries that the others involve."""
+    scale = np.where(squares > 0, squares**-0.5, 0)
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrices * scale[:, None] * scale[:, :, None]))
+    flat = values < LEFT_OVER
+    root = np.where(flat, 0, values**-0.5)[:, :, None] * vectors.swapaxes(1, 2) * scale[:, None]
+    return root, np.linalg.norm(vectors * flat[:, None], axis=2) > LEFT_OVER**0.25
+
+
+def _whitener(ends: Solution, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each curve, W with WᵀW its block of the inverse of the joint JᵀJ, and the parameters that are undetermined."""
+    reduced, count = Reduced.of(ends, shared), shared.sum()
+    squares = np.einsum("l,lii->li", ends.count, ends.gram)
+    of_shared, open_ = _inverse_root(
+        np.nansum(reduced.curvature, axis=0)[None], np.nansum(squares[:, shared], axis=0)[None]
+    )
+    of_own, undetermined = _inverse_root(reduced.own, squares[:, ~shared])
+    whitener, flags = np.zeros((len(ends), len(shared), len(shared))), np.zeros((len(ends), len(shared)), bool)
+    whitener[:, :count, shared], whitener[:, :count, ~shared] = of_shared, of_shared @ reduced.response.swapaxes(1, 2)
+    whitener[:, count:, ~shared] = of_own
+    pulls = np.abs(reduced.response) * np.sqrt(squares[:, ~shared, None] / squares[:, None, shared])
+    flags[:, shared], flags[:, ~shared] = (
+        open_,
+        undetermined | np.any((pulls > LEFT_OVER**0.25) & open_[:, None], axis=2),
+    )
+    return np.nan_to_num(whitener), flags
+
+
+def _shared_doubts(problem: Problem, run: JointEnds, shared: np.ndarray, undetermined: np.ndarray) -> list[Doubt]:
+    first, labels = run.ends[:1], problem.model.parameters.labels
+    if run.status[0] != Status.CONVERGED:
+        names, steps = listed(np.array(labels[: len(shared)])[shared]), counted(int(run.steps[0]), "step")
+        if run.status[0] == Status.DIVERGED:
+            return [
+                Doubt(
+                    Kind.DIVERGED,
+                    "Diverged at the start: the model is not finite on some curve. Give other init values.",
+                )
+            ]
+        return [
+            Doubt(
+                Kind.OUT_OF_STEPS,
+                f"Not converged: the shared {names} still moved after {steps}. Raise max_steps, or set a bound.",
+            )
+        ]
+    found = (
+        [doubts.tangled(problem, np.flatnonzero(undetermined.any(axis=0)).tolist())]
+        if undetermined[0, shared].any()
+        else []
+    )
+    bounded = dataclasses.replace(
+        problem, low=np.where(shared, problem.low, -np.inf), high=np.where(shared, problem.high, np.inf)
+    )
+    return (
+        found + [doubts.on_bound(bounded, first)]
+        if np.any((first.params <= bounded.low) | (first.params >= bounded.high))
+        else found
+    )
+
+
+def _estimates(
+    method: Method,
+    pieces: list[Piece],
+    parts: Parts,
+    joined: _Joined,
+    shared: np.ndarray,
+    how: How,
+    names: tuple[str, ...],
+) -> Iterator[Estimate]:
+    """The noise is one for all the curves, and so are the degrees of freedom."""
+    (run, verdict, _), first = joined, parts[0][1]
+    ends, (whitener, undetermined) = run.ends, _whitener(run.ends, shared)
+    ranks = whitener.any(axis=2)
+    rows, rss = int(ends.count.sum()), float(ends.mse @ ends.count)
+    dof = rows - int(ranks[0, : shared.sum()].sum() + ranks[:, shared.sum() :].sum())
+    common = _shared_doubts(first, run, shared, undetermined)
+    common += [doubts.no_freedom(first, ends)] if dof <= 0 and not first.absolute else []
+    status = np.where(run.status[0] == Status.CONVERGED, verdict.status, run.status[0])
+    told = {at: [*common, *verdict.doubts.get(at, ())] for at in range(len(ends))} if common else verdict.doubts
+    verdict = Verdict(status, whitener * np.sqrt(ends.count)[:, None, None], undetermined | verdict.undetermined, told)
+    found = Findings.local(ends.changed(steps=run.steps[0]), verdict, how, 0)
+
+    mse = np.full(len(ends), rss / rows)
+    deviance = sum(
+        problem.loss.deviance(
+            problem.data, (ends.mse if first.absolute else mse)[at], ends.count[at], first.absolute
+        ).sum()
+        for at, problem in parts
+    )
+    method = method._replace(joint=Joint(names, rows, rss, float(deviance)))
+    variance = ends.dispersion @ ends.count / dof if dof > 0 else np.inf
+    for piece, (numbers, problem) in zip(pieces, parts, strict=True):
+        own = found.of(numbers)
+        own = own._replace(
+            twins=_joint_twins(problem, own.ends.params, shared)
+            if len(parts) == 1
+            else np.zeros((len(numbers), 0, len(shared)))
+        )
+        yield estimate(method, problem, own, piece.origin, (variance, dof))
+
+
+def _joint_twins(problem: Problem, params: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """Those twins of the curves that leave the shared parameters the same for all."""
+    curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
+    others = choose_twins(problem, curves, params, params).others
+    return others[:, np.isclose(others[:, :, shared], others[:1, :, shared], rtol=GAIN, atol=0).all(axis=(0, 2))]
