@@ -169,6 +169,12 @@ class Fits:
 
         return pandas.DataFrame(dict(self.columns()))
 
+    def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
+        """Each curve over its data. See `jaxgd.plot.fits`."""
+        from jaxgd import plot
+
+        return plot.fits(self, ax=ax, **options)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Fits, (with_twins(self.estimate, self.subject), None, self.groups, self.by)
 

@@ -20,7 +20,7 @@ from scipy import stats
 
 import jaxgd
 from jaxgd import plot
-from jaxgd.plot.drawing.lettering import _families_with
+from jaxgd.plot.canvas import _families_with
 
 LINE = "a*x + b"
 X = np.linspace(0, 4, 24)
@@ -168,7 +168,7 @@ def test_drawing_needs_no_display_whatever_the_backend():
     code = """
 import sys, jaxgd
 assert "matplotlib" not in sys.modules
-from jaxgd.plot.drawing.canvas import axes_or_new
+from jaxgd.plot.canvas import axes_or_new
 import io, matplotlib
 axes_or_new(None).figure.savefig(io.BytesIO())
 assert "matplotlib.pyplot" not in sys.modules and matplotlib.get_backend() == "TkAgg"

@@ -100,8 +100,6 @@ def _json(result: "Fit | Fits") -> str:
 
 
 def _draw(result: "Fit | Fits", path: str, kind: str) -> None:
-    from jaxgd.cli.pictures import figure_of
-
-    figure = figure_of(result)
+    figure: Any = result.plot().figure
     with output.atomic(path) as file:
         figure.savefig(file, format=kind, dpi=150)

@@ -1,26 +1,28 @@
-"""A fit and its other minima, as curves over the data."""
+"""A fit, the fits of several groups, and a fit's other minima, as curves over the data."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from jaxgd.core.status import Status
+from jaxgd.data.reuse import binding_of
 from jaxgd.errors import InputError, counted
-from jaxgd.plot.drawing import curves
-from jaxgd.plot.drawing.canvas import INK, axes_or_new, colour, drawable, panel_below
-from jaxgd.plot.drawing.curves import Points
-from jaxgd.plot.drawing.lettering import name_axes
-from jaxgd.plot.observed import rows_of
-from jaxgd.result import Fit
+from jaxgd.inference.fitted import Fitted
+from jaxgd.model.formula import names_in
+from jaxgd.plot import canvas
+from jaxgd.plot.canvas import GREY, INK, MOST_PANELS, Entries, axes_or_new, colour, name_axes
+from jaxgd.plot.scene import Scene, rows_of, visible
 
-# Points along a curve, besides those at rows where it has detail.
-SMOOTH = 800
+# Up to this many curves have a clear colour each, and so can share axes and a legend.
+FEW = 6
+LONGEST_LABEL = 48
+_CURVE = "jaxgd curve"
 
 
 def fit(
-    fit: Fit,
+    fit: Fitted,
     ax: Axes | None = None,
     *,
     data: Any = None,
@@ -28,118 +30,152 @@ def fit(
     level: float | None = 0.95,
     kind: str = "confidence",
     residuals: bool = True,
+    components: bool | None = None,
     label: str | None = None,
     log_x: bool | None = None,
 ) -> Axes:
-    """The data, the fitted curve and its band. With several inputs, observed against predicted.
+    """The data, the fitted curve and its band. With several inputs that vary, observed against predicted.
 
     Args:
         data, y: other rows to draw than the fitted ones, given as to `jaxgd.fit`. A loaded fit needs them.
         level, kind: of the band, as in `Fit.interval`. ``level=None`` leaves it out.
         residuals: draw them in a panel below, which takes a quarter of the room of `ax`.
+        components: draw a formula's terms. By default they are drawn for a sum of peaks or the like, with no `label`.
         label: the curve's name in the legend.
-        log_x: whether x is logarithmic. By default it is when the rows would otherwise crowd into one edge.
+        log_x: whether x is logarithmic. By default it is for doses, and when the rows would crowd into one edge.
     """
-    scene = _Scene(fit, data, y, log_x)
-    band = None
-    if level is not None and scene.along_input and fit.status != Status.DIVERGED:
-        band = fit.interval(scene.dense.reshape(-1, *scene.rows.columns[0].shape[1:]), level, kind)
-    ax = scene.axes(ax, 5.4 if residuals else 4.8)
-    shade = colour(curves.curves_on(ax))
-    dots = shade if label or curves.curves_on(ax) else INK
-    entries = [entry for entry in curves.draw_points(ax, scene.points, dots) if dots == INK or entry[1] != "data"]
+    rows = rows_of(fit, data, y)
+    ready: Axes = axes_or_new(ax, canvas.TALL if residuals else canvas.USUAL)
+    scene, shade, alone = Scene(fit, rows, ready, log_x, data is None), _next_colour(ready), not (label or ready.lines)
+    dots = INK if alone else shade
+    if repeated := _same_points(ready, scene):  # several fits of the same data
+        repeated.set_color(INK)
+    entries = [] if repeated else [entry for entry in scene.points.draw(ready, dots) if alone or entry[1] != "data"]
 
-    name = label or ("fit" if scene.along_input else "observed = predicted")
+    name = label or ("observed = predicted" if scene.place is None else "fit")
     name += "" if fit.converged else " (diverged)" if fit.status == Status.DIVERGED else " (not converged)"
-    entries.append(curves.draw_curve(ax, scene.dense, scene.curve(fit.estimate.values[0]), name))
-    if band is not None and level is not None and np.isfinite(band.low).any():
-        words = "" if label else f"{100 * level:g}% {kind} band"
-        entries.append(curves.draw_band(ax, scene.dense, band.low, band.high, shade, words))
-    curves.finish(ax, entries)
+    curve = scene.dense if scene.place is None else fit.at(scene.columns)
+    entries.append((scene.line(curve, color=shade, linewidth=1.8, zorder=3, gid=_CURVE), name))
+    if scene.place is not None and fit.status != Status.DIVERGED:
+        if level is not None and np.isfinite(band := fit.interval(scene.inputs, level, kind)).any():
+            words = "" if label else f"{100 * level:g}% {kind} band"
+            entries.append((scene.band(*band, color=shade, alpha=0.22, gid=_CURVE), words))
+        if components or (components is None and alone):
+            entries += _draw_components(scene, bool(components))
+    _finish(ready, entries)
 
     if residuals:
-        below = panel_below(ax)
-        curves.draw_residuals(below, scene.points._replace(y=scene.residuals), dots)
+        below = canvas.panel_below(ready)
+        below.axhline(0, color=GREY, linewidth=0.8, zorder=3)
+        scene.points._replace(y=rows.y - scene.predicted).draw(below, dots)
         name_axes(below, x=scene.x_name, y="residual")
-        ax.xaxis.label.set_visible(False)
-    return ax
+        ready.xaxis.label.set_visible(False)
+    return ready
+
+
+def _next_colour(ax: Axes) -> str:
+    return colour(sum(line.get_gid() == _CURVE for line in ax.lines))
+
+
+def _same_points(ax: Axes, scene: Scene) -> Any:
+    own = np.column_stack(scene.points[:2])[visible(ax, *scene.points[:2])]
+    return next((each for each in ax.collections if np.array_equal(each.get_offsets(), own)), None)
+
+
+def _draw_components(scene: Scene, asked: bool) -> Entries:
+    """Terms with a shape of their own, which takes two parameters, each stand on the sum of the others."""
+    fit, description = scene.fit, scene.fit.estimate.method.description
+    if description.kind != "formula":
+        return []
+    names = {label: set(names_in(term)) for label, term in binding_of(description, tuple(fit.params)).terms.items()}
+    varying = [label for label in names if names[label] & set(description.inputs)]
+    shaped = [label for label in varying if len(names[label] & set(fit.params)) > 1]
+    if len(shaped) < 2 and not asked:
+        return []
+    terms, shaped, entries = fit.components(scene.inputs), shaped or varying, []
+    baseline = sum((terms[label] for label in terms if label not in shaped), np.zeros(len(scene.dense)))
+    for at, label in enumerate(shaped):
+        scene.band(baseline, baseline + terms[label], color=colour(at + 1), alpha=0.12, gid=_CURVE)
+        line = scene.line(baseline + terms[label], color=colour(at + 1), linewidth=1.1, zorder=2.5)
+        entries.append((line, _shortened(label) if len(shaped) <= FEW else ""))
+    if rest := " + ".join(label for label in terms if label not in shaped).replace("+ -", "- "):
+        entries.append((scene.line(baseline, color=GREY, linewidth=1, linestyle="--", zorder=2.6), _shortened(rest)))
+    return entries
+
+
+def _shortened(label: str) -> str:
+    return label if len(label) <= LONGEST_LABEL else f"{label[:LONGEST_LABEL]}…"
+
+
+def _finish(ax: Axes, entries: Entries) -> None:
+    """Set the view and the legend. Curves widen the view only so far, so that a pole cannot flatten the data."""
+    spans = [each.get_datalim(ax.transData).intervaly for each in ax.collections if each.get_gid() != _CURVE]
+    if spans and (reach := np.ptp(spans) / 2) > 0:
+        ax.dataLim.intervaly = np.clip(ax.dataLim.intervaly, np.min(spans) - reach, np.max(spans) + reach)
+    ax.autoscale_view()
+    canvas.add_to_legend(ax, entries)
+
+
+def fits(
+    fits: Any, ax: Axes | None = None, *, which: Sequence[int] | None = None, panels: bool | None = None, **options: Any
+) -> Axes:
+    """Each group's data and curve. Returns the first axes.
+
+    Args:
+        which: the positions of the curves to draw. Left out, they are all drawn, and must be at most 36.
+        panels: whether each has axes of its own. By default it has, if there are more than 6.
+        options: those of `fit`. Panels have no residuals unless they are asked for.
+    """
+    if not hasattr(fits, "groups"):
+        raise InputError(f"This picture takes the Fits of fit_many, not a {type(fits).__name__}.")
+    which = range(len(fits)) if which is None else which
+    if not 0 < len(which) <= MOST_PANELS:
+        raise InputError(f"Up to {MOST_PANELS} curves are drawn, not {len(which):,}. Choose, as with which=range(12).")
+    if not fits.subject.parts:
+        raise InputError("These fits hold no data: none could be fitted, or they are a copy. Fit again to draw them.")
+    names = [f"curve {at}" if fits.groups is None else f"{fits.by} {fits.groups[at]}" for at in which]
+    if not (len(which) > FEW if panels is None else panels):
+        ready: Axes = axes_or_new(ax, canvas.TALL)
+        for at, name in zip(which, names, strict=True):
+            if fits[at].problem is None:
+                canvas.add_to_legend(ready, [(ready.plot([], [], " ")[0], f"{name} (not fitted)")])
+            else:
+                fit(fits[at], ready, label=name, **options)
+        return ready
+    axes, options = canvas.panels_in(ax, len(which)), {"residuals": False} | options
+    for at, name, own in zip(which, names, axes, strict=True):
+        if (one := fits[at]).problem is None:
+            own.set_axis_off()
+            own.text(0.5, 0.5, "not fitted", horizontalalignment="center")
+        else:
+            fit(one, own, **options)
+            own.get_legend().set_visible(own is axes[0] or not one.converged)
+        canvas.as_typed(own.title, name)
+    return axes[0]
 
 
 def minima(
-    fit: Fit, ax: Axes | None = None, *, most: int = 5, data: Any = None, y: Any = None, log_x: bool | None = None
+    fit: Fitted, ax: Axes | None = None, *, most: int = 5, data: Any = None, y: Any = None, log_x: bool | None = None
 ) -> Axes:
     """The best `most` of `Fit.minima` as curves over the data. `data`, `y` and `log_x` are as in `fit`.
 
     With several inputs, each minimum's predictions are drawn against those of the fit.
     """
-    scene, record = _Scene(fit, data, y, log_x), fit.estimate
-    found = fit.minima
-    if not found or most < 1:
+    rows = rows_of(fit, data, y)
+    if not (found := fit.minima) or most < 1:
         raise InputError("most must be at least 1." if found else f"This fit found no minimum to draw. {fit.message}")
-    ax = scene.axes(ax, 4.8)
-    entries = curves.draw_points(ax, scene.points)
-    vectors = [record.values[0]] * fit.converged + [each.params for each in record.minima.get(0, ())]
+    ready: Axes = axes_or_new(ax)
+    scene = Scene(fit, rows, ready, log_x, data is None)
+    entries = scene.points.draw(ready)
+    vectors = [fit.estimate.values[0]] * fit.converged + [each.params for each in fit.estimate.minima.get(0, ())]
     for rank, (minimum, values) in enumerate(zip(found[:most], vectors, strict=False)):
-        style: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--", "zorder": 2.5} if rank else {"linewidth": 2.2}
-        x, curve = scene.dense, scene.curve(values)
-        if rank and not scene.along_input:
-            x, curve = scene.points.x, scene.at(values, scene.rows.columns)
-            shown = curves.visible(x, curve, scene.log_x)
-            x, curve, style = x[shown], curve[shown], style | {"linestyle": "", "marker": "+", "markersize": 4}
-        label = f"{rank + 1}: MSE {minimum.mse:.4g}, {counted(minimum.count, 'start')}"
-        entries.append(curves.draw_curve(ax, x, curve, label, **style))
-    curves.finish(ax, entries)
-    return ax
-
-
-class _Scene:
-    """The rows of a fit, laid along its one input or else along its predictions."""
-
-    def __init__(self, fit: Fit, data: Any, y: Any, log_x: bool | None) -> None:
-        self.fit, self.rows = fit, rows_of(fit, data, y)
-        description, (columns, observed, weight, _) = fit.estimate.method.description, self.rows
-        self.predicted = self.at(fit.estimate.values[0], columns)
-        self.residuals = observed - self.predicted
-        self.along_input = len(columns) == 1 and columns[0].size == len(observed)
-        self.x_name = next(iter(description.inputs.values())) if self.along_input else f"predicted {description.target}"
-        self.y_name = description.target if self.along_input else f"observed {description.target}"
-        x = columns[0].ravel() if self.along_input else self.predicted
-        self.log_x = self.along_input and curves.suits_logarithm(x) if log_x is None else log_x
-
-        discounted = None
-        if data is None and fit.discounted is not None and len(fit.discounted):
-            # `Fit.discounted` counts in the data as given, gaps included. They are the rows that lie furthest out.
-            distance = np.abs(self.residuals * (1 if weight is None else weight))
-            discounted = distance >= np.sort(distance)[-len(fit.discounted)]
-        sigma = 1 / weight if weight is not None and fit.estimate.method.weighting == "sigma" else None
-        self.points = Points(x, observed, sigma, discounted)
-
-    def at(self, values: np.ndarray, columns: tuple[np.ndarray, ...]) -> np.ndarray:
-        return drawable(self.fit.at(columns, values))
-
-    @functools.cached_property
-    def dense(self) -> np.ndarray:
-        """Where along x the curves are drawn. A model that mixes rows is known only at the rows, in their order."""
-        x = self.points.x
-        if self.along_input and not self.fit.model_for(self.rows.columns).row_wise:
-            return x
-        usable = x[x > 0 if self.log_x else np.isfinite(x)]
-        if not len(usable):
-            return usable
-        low, high = usable.min(), usable.max()
-        even = np.geomspace(low, high, SMOOTH) if self.log_x else np.linspace(low, high, SMOOTH)
-        return np.union1d(even, x[curves.visible(x, self.predicted, self.log_x)])
-
-    def curve(self, values: np.ndarray) -> np.ndarray:
-        return (
-            self.at(values, (self.dense.reshape(-1, *self.rows.columns[0].shape[1:]),))
-            if self.along_input
-            else self.dense
-        )
-
-    def axes(self, ax: Axes | None, height: float) -> Axes:
-        ready: Axes = axes_or_new(ax, height)
-        if self.log_x:
-            ready.set_xscale("log")
-        name_axes(ready, x=self.x_name, y=self.y_name)
-        return ready
+        style: dict[str, Any] = {"color": _next_colour(ready), "gid": _CURVE, "zorder": 2.5 if rank else 3}
+        if rank and scene.place is None:
+            shown = visible(ready, scene.x, predicted := fit.at(rows.columns, values))
+            line = ready.plot(scene.x[shown], predicted[shown], "+", markersize=4, **style)[0]
+        else:
+            curve = scene.dense if scene.place is None else fit.at(scene.columns, values)
+            line = scene.line(curve, linewidth=1.2 if rank else 2.2, linestyle="--" if rank else "-", **style)
+        entries.append((line, f"{rank + 1}: MSE {minimum.mse:.4g}, {counted(minimum.count, 'start')}"))
+    _finish(ready, entries)
+    return ready

@@ -1,186 +1,277 @@
-"""The MSE over one or two parameters with the others held: where to look, its values there, and its basins."""
+"""The MSE over one or two parameters with the others held: its values there, and where to look.
+
+A picture's `source` is a `Fit`, or the arguments of `jaxgd.mse` as a tuple ``(model, params, x, y)``, in which
+`params` may be a `Run`. `names` are the parameters to vary, such as ``"tau"`` or ``"w[3]"``. `ranges` is
+``{name: (low, high)}``, and one that is left out is chosen to show the valley, the paths and the nearer minima.
+"""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
 
+from jaxgd.core.descend import Run, as_floats
+from jaxgd.core.objective import mse
 from jaxgd.core.status import Status
-from jaxgd.inference.estimate import Estimate
+from jaxgd.errors import InputError, listed, suggestion
+from jaxgd.inference.fitted import Fitted
+from jaxgd.plot.canvas import INK, Entries, drawable, name_axes
+from jaxgd.plot.descents import before_blowing_up, paths_of
 from jaxgd.search.search import samples
-from jaxgd.solve import minima
 from jaxgd.solve.descent import advance, measured, mse_at
 from jaxgd.solve.problem import Problem
 from jaxgd.solve.runner import Lanes
 
+Ranges = Mapping[str, tuple[float, float]] | None
+
 # Distances tried from the centre, as multiples of its own value: enough for a timestamp, and for a value of about 0.
-LADDER = 2.0 ** np.arange(-48, 80, 0.25)
+RUNGS = 4  # to a doubling
+LADDER = 2.0 ** np.arange(-48, 80, 1 / RUNGS)
 # The view reaches to where the MSE has risen by this part of what the model explains: there its shape shows.
 RISE = 0.25
+# The MSE has levelled off where it has begun to rise, and twice the distance raises it by less than this factor.
+BEGUN, LEVELLED = 1e-3, 1.3
 # A slanted valley is longer than its width along either axis. The rise is multiplied by up to this to follow it.
 MOST_SLANT = 6.0
-# Other minima are brought into view up to this many of its widths away. Beyond, the valley would shrink to a dot.
-FURTHEST = 6
-# Points in one evaluation. A whole picture fits, and smaller requests are padded so that they share its code.
-POINTS = 2**10, 2**15
-# Points × parameters in one evaluation. Only a model of over a thousand parameters needs a second.
-MOST_NUMBERS = 2**25
+# So many minima are brought into view, up to this many of its widths away. Beyond, the valley would shrink to a dot.
+NEAR_MINIMA, FURTHEST, MARGIN = 4, 6, 0.08
+# Points × parameters in one evaluation, and points × observations that are evaluated side by side.
+MOST_NUMBERS, AT_ONCE = 2**25, 2**18
 # Up to this many rows a grid is evaluated on them all.
 WHOLE_ROWS = 4096
-BASIN_STEPS = 300
+# A descent that is made for a picture has this many steps to arrive.
+STEPS = 300
 
 
-class Ends(NamedTuple):
-    """Where many descents ended."""
-
-    params: np.ndarray
-    mse: np.ndarray
-    settled: np.ndarray
-    marks: np.ndarray  # as `End.mark`
-    floor: float  # MSEs closer than this are the same
-
-
-@dataclasses.dataclass
-class Landscape:
-    """A model and its data, as functions of rows of flat parameter vectors."""
+class Landscape(NamedTuple):
+    """A model and its data, as a function of rows of flat parameter vectors."""
 
     labels: list[str]
     centre: np.ndarray
     values: Callable[[np.ndarray], np.ndarray]
-    descend: Callable[[np.ndarray], Ends]
     flat: float  # the MSE of a constant
-    low: Any = -np.inf
-    high: Any = np.inf
-    minima: Sequence[np.ndarray] = ()  # the known ones, best first
+    minima: Sequence[np.ndarray]  # the known ones, best first
+    problem: Problem | None = None
+    ranking: Sequence[Any] = ()  # a key for each parameter, lower for those that shape the MSE more
 
-    def points(self, chosen: Sequence[int], coordinates: Sequence[np.ndarray]) -> np.ndarray:
-        """The centre, with the `chosen` parameters moved to each of the `coordinates`."""
-        points = np.tile(self.centre, (coordinates[0].size, 1))
-        points[:, chosen] = np.column_stack([part.ravel() for part in coordinates])
-        return points
+    @classmethod
+    def of(cls, source: Any) -> "Landscape":
+        if isinstance(source, Fitted):
+            return _of_fit(source)
+        if isinstance(source, tuple | list) and len(source) == 4 and callable(source[0]):
+            return _of_model(*source)
+        raise InputError(f"This picture takes a Fit or a tuple (model, params, x, y), not a {type(source).__name__}.")
 
-    def at(self, chosen: Sequence[int], coordinates: Sequence[np.ndarray]) -> np.ndarray:
-        """The MSE at those points, in one evaluation. It is infinite where the model is undefined."""
-        parts = 1 + coordinates[0].size * self.centre.size // MOST_NUMBERS
-        pieces = zip(*(np.array_split(part.ravel(), parts) for part in coordinates), strict=True)
-        found = np.concatenate([self.values(self.points(chosen, piece)) for piece in pieces], dtype=float)
-        return np.where(np.isnan(found), np.inf, found).reshape(coordinates[0].shape)
+    def moved(self, chosen: Sequence[int], points: np.ndarray) -> np.ndarray:
+        """The centre, with the `chosen` parameters at each row of `points`."""
+        whole = np.tile(self.centre, (len(points), 1))
+        whole[:, chosen] = points
+        return whole
+
+    def at(self, chosen: Sequence[int], points: np.ndarray) -> np.ndarray:
+        """The MSE there. It is infinite where the model is undefined."""
+        parts = np.array_split(points, 1 + len(points) * self.centre.size // MOST_NUMBERS)
+        with np.errstate(all="ignore"):
+            found = np.concatenate([self.values(self.moved(chosen, part)) for part in parts], dtype=float)
+        return np.where(np.isnan(found), np.inf, found)
 
 
-def view(land: Landscape, chosen: Sequence[int], visited: Sequence[np.ndarray] = (), zoom: float = 1) -> np.ndarray:
-    """(low, high) for each chosen parameter: the valley times `zoom`, the nearer minima and all `visited` points."""
-    centre = land.centre[chosen]
-    own = float(land.at(chosen, list(centre[:, None]))[0])
-    explained = max(abs(land.flat - own), own / 50) or 1.0
-    rise = float(np.clip(3 * own, RISE * explained, explained))
-    offsets = np.where(centre == 0, 2.0**-16, np.abs(centre))[:, None] * LADDER
-    with np.errstate(all="ignore"):
+def _of_fit(fit: Fitted) -> Landscape:
+    """One that diverged ended nowhere, so its centre is the minimum that it missed."""
+    if fit.problem is None:
+        raise InputError("This picture needs the data, which a loaded fit does not hold. Fit again to draw it.")
+    problem, estimate = dataclasses.replace(fit.problem, loss_scale=fit.loss_scale), fit.estimate
+    size, first = problem.model.size, np.zeros(1, int)
+    centre = estimate.values[0, :size]
+    found = [centre] * fit.converged + [each.params[:size] for each in estimate.minima.get(0, ())]
+    if fit.status == Status.DIVERGED:
+        start = problem.filled(np.ones(size) if estimate.path is None else estimate.path[0, :size], 1)
+        end = advance(problem, None, Lanes(start[None], limit=STEPS), first)
+        centre, found = end.params[0], [end.params[0]] * int(end.is_sound()[0])
+    own = measured(problem, Lanes(centre[None]), first)
+    few, scale, shift = condensed(problem, centre) if own.count[0] > WHOLE_ROWS else (problem, 1.0, 0.0)
+
+    def values(points: np.ndarray) -> np.ndarray:
+        return shift + scale * mse_at(few, points, np.zeros(len(points), int))
+
+    ranking = list(zip(~np.isfinite(estimate.errors[0]), problem.model.linear, strict=False))
+    labels = problem.model.parameters.labels[:size]
+    return Landscape(labels, centre, values, own.flat_rss[0] / own.count[0], found, problem, ranking)
+
+
+def condensed(problem: Problem, centre: np.ndarray) -> tuple[Problem, float, float]:
+    """About a thousand rows that stand for many, and the scale and the shift that map their MSE onto the whole one."""
+    if problem.data.correlated or problem.data.sigma_x or problem.loss.known_dispersion:
+        return problem, 1.0, 0.0
+    few = problem.on(samples(problem, np.random.default_rng(0), raw=not problem.loss.quadratic))
+    whole, part = (1.0 if each.data.weight is None else np.mean(each.data.weight**2) for each in (problem, few))
+    exact, rough = (mse_at(each, centre[None], np.zeros(1, int))[0] for each in (problem, few))
+    return few, float(whole / part), exact - whole / part * rough
+
+
+def _of_model(model: Any, params: Any, x: Any, y: Any) -> Landscape:
+    """It computes in the caller's precision, as the core does."""
+    run = params if isinstance(params, Run) else None
+    if run and run.mse.ndim:
+        raise InputError("params must be one point, but this Run holds many. Pass it as paths=, or to basins.")
+    params, x, y = as_floats(run.params if run else params, x, y)
+    vector, unravel = ravel_pytree(params)
+
+    @jax.jit
+    def mapped(points: Any, x: Any, y: Any) -> Any:
+        return lax.map(lambda w: mse(model, unravel(w), x, y), points, batch_size=max(1, AT_ONCE // y.size))
+
+    def values(points: np.ndarray) -> np.ndarray:
+        return np.asarray(mapped(points.astype(vector.dtype), x, y))
+
+    centre = np.asarray(vector, float)
+    return Landscape(list(entries(params)), centre, values, float(np.var(y)), [centre] if run and run.converged else [])
+
+
+def entries(params: Any, leading: int = 0) -> dict[str, np.ndarray]:
+    """Each number of a pytree by its name, such as ``a``, ``w[3]`` or ``hidden.b[0]``, with its `leading` axes."""
+    found = {}
+    for path, leaf in jax.tree.flatten_with_path(params)[0]:
+        name, leaf = jax.tree_util.keystr(path, simple=True, separator="."), np.asarray(leaf)
+        name = f"params[{name}]" if name.isdecimal() else name or "params"
+        for index in np.ndindex(leaf.shape[leading:]):
+            found[name + (str(list(index)) if index else "")] = leaf[(..., *index)]
+    return found
+
+
+def coordinates(params: Any, names: Sequence[str], leading: int = 1) -> np.ndarray:
+    """A row for each point in `params`, and a column for each name."""
+    found = entries(params, leading)
+    if missing := [name for name in names if name not in found]:
+        raise InputError(f"A path or start has the parameters {listed(found)}, and not {listed(missing)}.")
+    return np.column_stack([found[name].ravel() for name in names]).astype(float)
+
+
+def choose(labels: list[str], names: Sequence[str], count: int, ranking: Sequence[Any] = ()) -> list[int]:
+    """The places of `names`, made up to `count`."""
+    places = {label.replace(" ", ""): place for place, label in enumerate(labels)}
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(f"A parameter is named by a string, not by a {type(name).__name__}. Pass axes as ax=.")
+        if name.replace(" ", "") not in places:
+            raise InputError(f'"{name}" is not among the free parameters, {listed(labels)}.{suggestion(name, labels)}')
+    chosen = [places[name.replace(" ", "")] for name in names]
+    if len(set(chosen)) < len(chosen) or len(chosen) > count:
+        raise InputError(f"Name at most {count} of the parameters, each once, not {listed(names)}.")
+    if len(labels) < count:
+        raise InputError(f"This picture needs two free parameters, and there is only {labels[0]}. Use plot.section.")
+    rest = sorted(set(places.values()) - set(chosen), key=lambda place: (ranking and ranking[place], place))
+    return chosen + sorted(rest[: count - len(chosen)])
+
+
+def limits_of(ranges: Ranges, names: Sequence[str], usual: Callable[[], np.ndarray]) -> np.ndarray:
+    """(low, high) for each name: as the user gave it, or else as usual."""
+    if not isinstance(ranges, Mapping | None):
+        raise InputError(f'ranges is a dict such as {{"{names[0]}": (0, 1)}}.')
+    limits = usual() if len(ranges or {}) < len(names) else np.empty((len(names), 2))
+    for name, pair in (ranges or {}).items():
+        if name not in names:
+            raise InputError(f'ranges has "{name}", but the picture shows {listed(names)}.')
+        if np.shape(pair) != (2,) or None in pair or not -np.inf < pair[0] < pair[1] < np.inf:
+            raise InputError(f'The range of "{name}" must be (low, high), finite and in that order, not {pair}.')
+        limits[names.index(name)] = pair
+    if not np.isfinite(drawable(limits)).all():
+        raise InputError("The parameters are too large to choose a view around them. Give ranges= for each.")
+    return limits
+
+
+class Cut:
+    """A landscape along some of its parameters, with the paths and the minima in those coordinates."""
+
+    def __init__(self, source: Any, names: Sequence[str], count: int, paths: Any, ranges: Ranges, zoom: float = 1):
+        self.land = Landscape.of(source)
+        self.chosen = choose(self.land.labels, names, count, self.land.ranking)
+        self.names, self.centre = [self.land.labels[place] for place in self.chosen], self.land.centre[self.chosen]
+        if paths is None:
+            own = source if isinstance(source, Fitted) else source[1]
+            paths = {"descent": own} if isinstance(own, Fitted | Run) and own.path is not None else []
+        self.paths = [
+            (label, coordinates(path.params, self.names), before_blowing_up(path.mse))
+            for label, path in paths_of(paths)
+        ]
+        minima = np.reshape([point[self.chosen] for point in self.land.minima], (-1, count))
+        self.limits = limits_of(ranges, self.names, lambda: self._view(minima[:NEAR_MINIMA], zoom))
+        self.minima = minima[within(self.limits, minima) & within(self.limits, minima[:1]).any()]
+
+    def mesh(self, side: int) -> np.ndarray:
+        """A row for each point of a grid over the view."""
+        sides = [np.linspace(low, high, side) for low, high in self.limits]
+        return np.stack(np.meshgrid(*sides), axis=-1).reshape(-1, len(sides))
+
+    def lifted(self, points: np.ndarray) -> np.ndarray:
+        """`points` with the MSE as a last column, which is NaN outside the view."""
+        heights = drawable(self.land.at(self.chosen, points)) if len(points) else np.zeros(0)
+        return np.column_stack([points, np.where(within(self.limits, points), heights, np.nan)])
+
+    @np.errstate(all="ignore")
+    def _view(self, minima: np.ndarray, zoom: float) -> np.ndarray:
+        """The valley times `zoom`, the nearer minima and the paths, within the bounds."""
+        ranges = self.centre[:, None] + [-zoom, zoom] * self._valley()
+        widths = np.ptp(ranges, axis=1)
+        near = minima[np.all(np.abs(minima - self.centre) < FURTHEST * widths, axis=1)]
+        seen = np.vstack([self.centre, near - widths / 4, near + widths / 4, *(at[ok] for _, at, ok in self.paths)])
+        margin, problem = MARGIN * np.ptp(seen, axis=0), self.land.problem
+        sides = np.minimum(ranges[:, 0], seen.min(axis=0) - margin), np.maximum(ranges[:, 1], seen.max(axis=0) + margin)
+        return np.transpose(np.clip(sides, problem.low[self.chosen], problem.high[self.chosen]) if problem else sides)
+
+    def _valley(self) -> np.ndarray:
+        """How far down and up it reaches along each axis."""
+        land, chosen, centre = self.land, self.chosen, self.centre
+        own = land.at(chosen, centre[None])[0]
+        explained = max(abs(land.flat - own), own / 50) or 1.0
+        rise = np.clip(3 * own, RISE * explained, explained)
+        offsets = np.where(centre == 0, 2.0**-16, np.abs(centre))[:, None] * LADDER
         rises = [
-            land.at([index], [middle + np.outer([-1, 1], steps)]) - own
-            for index, middle, steps in zip(chosen, centre, offsets, strict=True)
+            land.at([place], middle + np.outer([-1, 1], steps).reshape(-1, 1)).reshape(2, -1) - own
+            for place, middle, steps in zip(chosen, centre, offsets, strict=True)
         ]
 
-    def reach(rise: float) -> np.ndarray:
-        return np.array([_reach(*along, rise) for along in zip(offsets, rises, strict=True)])
+        def reach(rise: float) -> np.ndarray:
+            return np.array([_reach(*along, rise) for along in zip(offsets, rises, strict=True)])
 
-    if len(chosen) == 2:
-        rise *= _slant(land, chosen, reach(rise / 100).min(axis=1), own)
-    ranges = centre[:, None] + [-zoom, zoom] * reach(rise)
-    widths = np.ptp(ranges, axis=1)
-    near = [point[chosen] for point in land.minima[:4] if np.all(np.abs(point[chosen] - centre) < FURTHEST * widths)]
-    seen = np.vstack([centre, *visited, *(point + side * widths / 4 for point in near for side in (-1, 1))])
-    margin = 0.08 * np.ptp(seen, axis=0)
-    low, high = np.minimum(ranges[:, 0], seen.min(axis=0) - margin), np.maximum(ranges[:, 1], seen.max(axis=0) + margin)
-    bounds = (np.broadcast_to(side, land.centre.shape)[chosen] for side in (land.low, land.high))
-    return np.clip([low, high], *bounds).T
+        if len(chosen) == 2:  # the slant is 1/(1 − ρ²) for the correlation ρ, from the rises along the diagonals
+            corners = centre + reach(rise / 100).min(axis=1) * np.array([[1, 1], [-1, -1], [1, -1], [-1, 1]])
+            one, other = (land.at(chosen, corners) - own).reshape(2, 2).sum(axis=1)
+            rise *= min(np.fmax((one + other) ** 2 / (4 * one * other), 1), MOST_SLANT)
+        return reach(rise)
 
 
 def _reach(offsets: np.ndarray, rises: np.ndarray, wanted: float) -> np.ndarray:
     """How far down and up to go for the `wanted` rise, or to where the MSE levels off below that."""
-    further = np.pad(rises[:, 4:], ((0, 0), (0, 4)), "edge")  # at twice the distance
-    ends = ~(rises < wanted) | ((rises > 1e-3 * wanted) & (further / 1.3 < rises))
+    further = np.pad(rises[:, RUNGS:], ((0, 0), (0, RUNGS)), "edge")
+    ends = ~(rises < wanted) | ((rises > BEGUN * wanted) & (further / LEVELLED < rises))
     found, size = np.where(ends.any(axis=1), offsets[ends.argmax(axis=1)], np.inf), offsets[0] / LADDER[0]
     if np.isinf(found).all():  # the parameter changes nothing
         return np.full(2, size)
-    found = np.where(np.isinf(found), found.min(), found)
-    return np.minimum(found, 4 * max(found.min(), size))
+    return np.minimum(np.where(np.isinf(found), found.min(), found), 4 * max(found.min(), size))
 
 
-def _slant(land: Landscape, chosen: Sequence[int], widths: np.ndarray, own: float) -> float:
-    """1/(1 − ρ²) for the valley's correlation ρ, from the rises along the two diagonals."""
-    corners = land.centre[chosen] + widths * np.array([[1, 1], [-1, -1], [1, -1], [-1, 1]])
-    with np.errstate(all="ignore"):
-        one, other = (land.at(chosen, list(corners.T)) - own).reshape(2, 2).sum(axis=1)
-        slant = (one + other) ** 2 / (4 * one * other)
-    return float(min(slant, MOST_SLANT)) if slant >= 1 else 1.0
+def within(limits: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return np.all((points >= limits[:, 0]) & (points <= limits[:, 1]), axis=1)
 
 
-def basins_of(ends: Ends) -> tuple[np.ndarray, list[int]]:
-    """The rank of the minimum that each descent reached, or −1, and the best descent of each minimum."""
-    index = np.flatnonzero(ends.settled & np.isfinite(ends.mse))
-    reached = index[minima.leaders(0 * index, ends.mse[index], ends.marks[index], ends.floor)]
-    leaders = sorted(set(reached.tolist()), key=ends.mse.__getitem__)
-    ranks = np.full(len(ends.mse), -1)
-    ranks[leaders] = range(len(leaders))
-    ranks[index] = ranks[reached]
-    return ranks, leaders
+def framed(ax: Any, names: Sequence[str], limits: np.ndarray) -> Any:
+    """Name the axes and fix the view. Few ticks leave room for the long numbers that parameters have."""
+    name_axes(ax, **dict(zip("xy", names, strict=False)))
+    ax.set(**dict(zip(("xlim", "ylim"), limits, strict=False)))
+    for letter in "xy":
+        if getattr(ax, f"get_{letter}scale")() == "linear":
+            ax.locator_params(letter, nbins=6)
+            ax.ticklabel_format(axis=letter, scilimits=(-3, 5))
+    return ax
 
 
-def of_fit(problem: Problem, estimate: Estimate) -> Landscape:
-    """The landscape around a fit. One that diverged ended nowhere, so its centre is the minimum that it missed."""
-    size, first = problem.model.size, np.zeros(1, int)
-    problem = dataclasses.replace(
-        problem, loss_scale=None if np.isnan(estimate.loss_scale[0]) else estimate.loss_scale[0]
-    )
-    centre, poorer = estimate.values[0, :size], [each.params[:size] for each in estimate.minima.get(0, ())]
-    found = [centre] * int(estimate.status[0] == Status.CONVERGED) + poorer
-    if estimate.status[0] == Status.DIVERGED:
-        start = problem.filled(np.ones(size) if estimate.path is None else estimate.path[0, :size], 1)
-        end = advance(problem, None, Lanes(start[None], limit=BASIN_STEPS), first)
-        centre, found = end.params[0], [end.params[0]] * int(end.is_sound()[0])
-    own = measured(problem, Lanes(centre[None]), first)
-    few = functools.cache(lambda: _Few(problem, centre, own.mse[0]))
-    return Landscape(
-        problem.model.parameters.labels[:size],
-        centre,
-        lambda points: _values(problem, points) if own.count[0] <= WHOLE_ROWS else few().values(points),
-        lambda starts: few().descend(starts, bool(own.by_qr[0])),
-        own.flat_rss[0] / own.count[0],
-        problem.low,
-        problem.high,
-        found,
-    )
-
-
-def _values(problem: Problem, points: np.ndarray) -> np.ndarray:
-    return mse_at(problem, points, np.zeros(len(points), int))
-
-
-class _Few:
-    """About a thousand rows that stand for a large data set. Their MSE is mapped onto the whole one's."""
-
-    def __init__(self, problem: Problem, centre: np.ndarray, mse: float) -> None:
-        plain = not problem.data.correlated and not problem.data.sigma_x and not problem.loss.known_dispersion
-        data = samples(problem, np.random.default_rng(0), raw=not problem.loss.quadratic) if plain else problem.data
-        self.problem, self.centre, self.scale, self.shift = problem.on(data), centre, 1.0, 0.0
-        if data is not problem.data:
-            whole, part = (
-                1.0 if each.weight is None else float(np.mean(each.weight**2)) for each in (problem.data, data)
-            )
-            self.scale = whole / part
-            self.shift = mse - self.scale * _values(self.problem, centre[None])[0]
-
-    def values(self, points: np.ndarray) -> np.ndarray:
-        return self.shift + self.scale * _values(self.problem, points)
-
-    def descend(self, starts: np.ndarray, by_qr: bool) -> Ends:
-        lanes = Lanes(np.vstack([self.centre, starts]), limit=BASIN_STEPS, tolerance=1e-12)
-        with np.errstate(all="ignore"):
-            end = advance(self.problem, None, lanes, np.zeros(len(lanes.start), int), by_qr, patient=True)
-            floor = float(np.nan_to_num(4 * end.rounding[0]))
-            # With a parameter that the data leave open no end is sound, but those as low as the fit have arrived.
-            as_low = (end.status == Status.CONVERGED) & (end.mse <= end.mse[0] * (1 + minima.SAME_MSE) + floor)
-            mse, marks = self.shift + self.scale * end.mse, end.mark * np.sqrt(self.scale)
-        return Ends(end.params[1:], mse[1:], (end.is_sound() | as_low)[1:], marks[1:], floor * self.scale)
+def mark_minima(ax: Any, points: np.ndarray, label: str = "", best: bool = True) -> Entries:
+    """`points` has a row of coordinates for each."""
+    style = {"marker": "*", "markersize": 12} if best else {"marker": "D", "markersize": 5}
+    lines = ax.plot(*drawable(points).T, linestyle="", color="white", markeredgecolor=INK, zorder=6, **style)
+    return [(lines[0], label)] if len(points) else []

@@ -1,15 +1,88 @@
-"""Labels and legends that show a user's text as it was typed, in a font that has its characters."""
+"""Figures, panels and colours, and lettering that shows a user's text as it was typed."""
 
 import contextlib
 import functools
+import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 from matplotlib.ticker import ScalarFormatter
+
+from jaxgd.errors import InputError
+
+Entries = list[tuple[Any, str]]  # for a legend
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442")
+INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
+# Inches: a page's width, with a height to suit one panel or two; and one panel of several.
+USUAL, TALL, PANEL = (7.0, 4.8), (7.0, 5.5), (3.7, 3.0)
+# Matplotlib's arithmetic on limits and ticks overflows beyond this.
+LARGEST = 1e150
+# Beyond this many panels a picture is too large to read.
+MOST_PANELS = 36
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def drawable(values: Any) -> np.ndarray:
+    """`values`, with NaN for those that no axis can hold."""
+    values = np.asarray(values, float)
+    return np.where(np.abs(values) < LARGEST, values, np.nan)
+
+
+def axes_or_new(ax: Any, size: tuple[float, float] = USUAL, **options: Any) -> Any:
+    """A new figure is pyplot's where someone could show it. Otherwise it needs no backend, and is freed after use."""
+    if ax is not None:
+        return ax
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    if shell or hasattr(sys, "ps1") or "matplotlib.pyplot" in sys.modules:
+        with contextlib.suppress(ImportError):  # the chosen backend needs a display, and there is none
+            from matplotlib import pyplot
+
+            return pyplot.figure(figsize=size, layout="constrained").add_subplot(**options)
+    return Figure(size, layout="constrained").add_subplot(**options)
+
+
+def panels_in(ax: Any, count: int, across: int | None = None) -> list[Any]:
+    """`count` axes in the room that `ax` had, which becomes the first."""
+    across = across or (count if count <= 3 else math.ceil(math.sqrt(count)))
+    down = math.ceil(count / across)
+    ax = axes_or_new(ax, (PANEL[0] * across, PANEL[1] * down))
+    if (place := ax.get_subplotspec()) is None:
+        raise InputError("This picture has panels, so ax must be a subplot, as from figure.subplots().")
+    cells = place.subgridspec(down, across)
+    ax.set_subplotspec(cells[0])
+    return [ax, *(ax.figure.add_subplot(cells[at]) for at in range(1, count))]
+
+
+def panel_below(ax: Axes) -> Axes:
+    """Axes in the lowest quarter of the room that `ax` had, with the same x. A second call finds the first's."""
+    options: dict[str, Any] = {"sharex": ax, "label": f"below {id(ax)}"}
+    for sibling in ax.get_shared_x_axes().get_siblings(ax):
+        if sibling.get_label() == options["label"]:
+            return sibling
+    if (place := ax.get_subplotspec()) is None:
+        left, bottom, width, height = ax.get_position().bounds
+        ax.set_position((left, bottom + 0.3 * height, width, 0.7 * height))
+        below = ax.figure.add_axes((left, bottom, width, 0.24 * height), **options)
+    else:
+        rows = place.subgridspec(2, 1, height_ratios=(3, 1))
+        ax.set_subplotspec(rows[0])
+        below = ax.figure.add_subplot(rows[1], **options)
+    ax.tick_params(labelbottom=False)
+    ax.xaxis.get_offset_text().set_visible(False)
+    ax.figure.sca(ax)
+    return below
 
 
 class _WholeOffset(ScalarFormatter):
@@ -79,3 +152,12 @@ def _installed() -> Iterator[font_manager.FontEntry]:
         with contextlib.suppress(OSError, RuntimeError):
             manager.addfont(path)
     yield from usable(manager.ttflist[known:])
+
+
+def distinct_words(values: Sequence[float] | np.ndarray, least: int = 3) -> list[str]:
+    """Numbers with as few digits as tell them apart."""
+    for digits in range(least, 17):
+        words = [f"{float(f'{value:.{digits}g}'):.{max(digits, 5)}g}" for value in values]
+        if len(set(words)) == len(set(values)):
+            break
+    return [word.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-") for word in words]

@@ -1,1 +1,0 @@
-"""Matplotlib code on plain arrays. Importing any module here loads matplotlib."""
