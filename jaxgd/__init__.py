@@ -14,6 +14,7 @@ _HOMES = {
     "Run": "core.descend",
     "Status": "core.status",
     "check_gradient": "core.gradient_check",
+    "compare": "api",
     "descend": "core.descend",
     "fit": "api",
     "fit_many": "api",
@@ -24,7 +25,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from jaxgd import plot
-    from jaxgd.api import fit, fit_many, load
+    from jaxgd.api import compare, fit, fit_many, load
     from jaxgd.core.descend import Run, descend
     from jaxgd.core.gradient_check import check_gradient
     from jaxgd.core.objective import mse
@@ -40,6 +41,7 @@ __all__ = [
     "Run",
     "Status",
     "check_gradient",
+    "compare",
     "descend",
     "fit",
     "fit_many",

@@ -3,13 +3,17 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxgd.data.source import Given
 from jaxgd.errors import FitWarning, InputError
+from jaxgd.inference.compare import comparison
 from jaxgd.options import Options
 from jaxgd.pipeline import run
 from jaxgd.result import Fit, Fits
+
+if TYPE_CHECKING:
+    import pandas
 
 Values = Mapping[str, Any]
 
@@ -131,6 +135,22 @@ def _warned(result: Any) -> Any:
     for text in result.warnings:
         warnings.warn(text, FitWarning, stacklevel=3)
     return result
+
+
+def compare(*fits: Fit | Fits) -> "pandas.DataFrame":
+    """A row for each fit of the same data, in order: `rss`, `dof`, `aic`, `aicc`, `bic`, `weight`, `f` and `p`.
+
+    `weight` is the Akaike weight. `f` and `p` test a fit against the one before, and hold only if one of the two is a
+    special case of the other. Where the noise is known, `f` is the likelihood ratio: the fall in χ² or in the deviance.
+
+    Raises:
+        InputError: if the fits are of different data, or have no likelihood on one scale.
+    """
+    import pandas
+
+    if not fits or not all(isinstance(each, Fit | Fits) for each in fits):
+        raise InputError("compare takes results of fit or fit_many, each as an argument: compare(first, second).")
+    return pandas.DataFrame(comparison([(each.estimate, each.subject) for each in fits]))
 
 
 def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, *, group: Any = None) -> Fit:

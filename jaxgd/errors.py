@@ -2,7 +2,9 @@
 
 import functools
 import os
+import sys
 import unicodedata
+import warnings
 from collections.abc import Iterable
 
 
@@ -12,6 +14,14 @@ class InputError(ValueError):
 
 class FitWarning(UserWarning):
     """A reason to doubt a fit. The same sentence stands in the fit's report."""
+
+
+def warn(text: str) -> None:
+    """Issue a `FitWarning` from the user's own line."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("jaxgd.", "numpy.")):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, FitWarning, stacklevel=level)
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -13,7 +13,8 @@ from jaxgd.core.status import Status
 from jaxgd.data.reuse import restored_model
 from jaxgd.errors import InputError, counted, listed
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, Subject, with_twins
+from jaxgd.inference.fitted import Fitted, Subject, self_contained
+from jaxgd.inference.questions import Questions
 from jaxgd.io import output, report
 from jaxgd.io.terminal import printable
 
@@ -29,7 +30,7 @@ def _without_data(estimate: Estimate, function: Any = None) -> Subject:
     return Subject(restored_model(estimate.method.description, estimate.method.parameters, function), [])
 
 
-class Fit(Fitted):
+class Fit(Fitted, Questions):
     """A fitted model. ``print(fit)`` is the report."""
 
     @classmethod
@@ -42,6 +43,9 @@ class Fit(Fitted):
                 "other values. Pass the function as it was, or fit again."
             )
         return fit
+
+    def _shown(self, array: np.ndarray) -> Any:
+        return array.item() if array.ndim == 1 and array.dtype == float else array[0].copy()
 
     def plot(self, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """The data, the curve and its band, with the residuals below. See `jaxgd.plot.fit`."""
@@ -60,7 +64,7 @@ class Fit(Fitted):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled or copied fit is like a loaded one: compiled code cannot be pickled."""
-        return Fit.restored, (with_twins(self.estimate, self.subject),)
+        return Fit.restored, (self_contained(self.estimate, self.subject),)
 
     def __repr__(self) -> str:
         return report.text(self)
@@ -73,7 +77,7 @@ def _array(name: str) -> Any:
     return property(lambda fits: getattr(fits.estimate, name))
 
 
-class Fits:
+class Fits(Questions):
     """The fits of many curves. Each array has an entry for each curve, and ``fits[i]`` is a `Fit`.
 
     Attributes:
@@ -147,16 +151,24 @@ class Fits:
     def __getitem__(self, index: int) -> Fit:
         """The fit of one curve, by position."""
         index = range(len(self))[operator.index(index)]
-        own = self.estimate.of([index])
-        return Fit(own._replace(method=own.method._replace(warnings=())), self.subject.of(index))
+        own, subject = self.estimate.of([index]), self.subject.of(index)
+        subject = subject._replace(whole=own.method.joint and (self.estimate, self.subject, index))
+        return Fit(own._replace(method=own.method._replace(warnings=())), subject)
 
     def columns(self) -> list[tuple[str, np.ndarray]]:
         """The columns of `to_frame`. A name that a parameter or `by` already has gets a trailing underscore."""
         parameters, errors = self.estimate.method.parameters, self.estimate.errors
         table = [] if self.groups is None else [(self.by, self.groups)]
+        limits = [answer for question, answer in self.estimate.asked if not question.name][-1:]
         for place in parameters.order:
             label = parameters.labels[place]
             table += [(label, self.estimate.values[:, place]), (f"{label}_stderr", errors[:, place])]
+            table += [
+                (f"{label}_{end}", each[:, at, place]) for each in limits for at, end in enumerate(("low", "high"))
+            ]
+        for label, found, level in report.derived(self.estimate, self.subject):
+            ends = ("", "_stderr", "_low", "_high")[: 4 if level else 2]
+            table += [(label + end, column) for end, column in zip(ends, found.T, strict=False)]
         table += [(name, getattr(self, name)) for name in ("n", "rss", "rmse", "r2", "steps", "converged")]
         doubts = np.full(len(self), "", object)
         doubts[list(self.estimate.doubts)] = ["; ".join(self._kinds(curve)) for curve in self.estimate.doubts]
@@ -176,7 +188,7 @@ class Fits:
         return plot.fits(self, ax=ax, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fits, (with_twins(self.estimate, self.subject), None, self.groups, self.by)
+        return Fits, (self_contained(self.estimate, self.subject), None, self.groups, self.by)
 
     def __repr__(self) -> str:
         converged = f"{int(self.converged.sum()):,} of {counted(len(self), self._noun)} converged"

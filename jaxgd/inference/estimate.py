@@ -124,6 +124,22 @@ class Method(NamedTuple):
         return cls(description, parameters, weighting, problem.loss.name, rule, device, problem.absolute, warnings)
 
 
+class Census(NamedTuple):
+    """What is still needed of each curve's rows once they are gone."""
+
+    ranges: np.ndarray  # (curves, inputs, 2)
+    digest: np.ndarray  # a sum of hashes, so that it is the same however the rows are ordered and grouped
+    log_weight: np.ndarray  # summed. NaN if nothing is known of the rows
+
+
+class Question(NamedTuple):
+    """Its answer is (curves, 2, parameters) for intervals, and (curves, 4, ...) for a derived quantity."""
+
+    kind: str  # "derived", or the method of the intervals
+    name: str  # of a derived quantity
+    level: float
+
+
 class Estimate(NamedTuple):
     """Arrays have a leading axis of curves, and dicts an entry for some. Vectors are in the order of `Parameters`."""
 
@@ -150,9 +166,13 @@ class Estimate(NamedTuple):
     discounted: dict[int, np.ndarray]  # the rows that a robust loss treats as outliers, from 0 in the data as given
     twins: np.ndarray | None = None  # (curves, twins, free parameters) padded with NaN, if they were looked for
     path: np.ndarray | None = None  # of a lone curve: a row of free parameters and MSE for each point
+    census: Census | None = None  # of a fit that has left its data behind
+    asked: tuple[tuple[Question, np.ndarray], ...] = ()  # with the answers, the latest last
 
     def of(self, curves: Any) -> "Estimate":
-        return Estimate(self.method, *(_taken(part, curves) for part in self[1:-1]), self.path)
+        census = self.census and Census(*(part[curves] for part in self.census))
+        asked = tuple((question, answer[curves]) for question, answer in self.asked)
+        return Estimate(self.method, *(_taken(part, curves) for part in self[1:-3]), self.path, census, asked)
 
     @property
     def errors(self) -> np.ndarray:
@@ -166,13 +186,17 @@ class Estimate(NamedTuple):
 
     def whole_factor(self) -> tuple[np.ndarray, np.ndarray]:
         """`factor` and `undetermined` over all the parameters. A tied one has the errors of those that it follows."""
-        parameters = self.method.parameters
-        if not parameters.fixed:
+        if not self.method.parameters.fixed:
             return self.factor, self.undetermined
-        slopes = np.eye(parameters.size, parameters.total)[None]
-        if parameters.ties:
-            slopes = _tied_values(parameters, self.values, slopes=True)[:, :, : parameters.size].swapaxes(1, 2)
+        slopes = self.following()
         return self.factor @ slopes, np.any(self.undetermined[:, :, None] & (slopes != 0), axis=1)
+
+    def following(self) -> np.ndarray:
+        """(curves or 1, free parameters, all): the slope of each parameter by each free one."""
+        parameters = self.method.parameters
+        if parameters.ties:
+            return _tied_values(parameters, self.values, slopes=True)[:, :, : parameters.size].swapaxes(1, 2)
+        return np.eye(parameters.size, parameters.total)[None]
 
     def pairs(self, scaled: bool) -> np.ndarray:
         """Covariance matrices, or if `scaled` correlations, in the order that the user wrote the parameters."""

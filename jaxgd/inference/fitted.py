@@ -14,7 +14,7 @@ from jaxgd.data.prepare import as_column, weight_from
 from jaxgd.data.reuse import binding_of, inputs_for
 from jaxgd.data.source import ModelMaker, is_table, numbers_of
 from jaxgd.errors import InputError, counted
-from jaxgd.inference.estimate import Estimate, Minimum, completed, joined_twins
+from jaxgd.inference.estimate import Census, Estimate, Minimum, completed, joined_twins
 from jaxgd.inference.signature import Signature
 from jaxgd.io.tables import open_table
 from jaxgd.model import operations
@@ -23,7 +23,7 @@ from jaxgd.model.model import Model, tied
 from jaxgd.search.search import samples
 from jaxgd.search.twins import choose_twins
 from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.loss import LOSSES
+from jaxgd.solve.loss import LOSSES, SQUARED
 from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
@@ -43,6 +43,7 @@ class Subject(NamedTuple):
     model: ModelMaker
     parts: list[Part]
     file: str | None = None
+    whole: "tuple[Estimate, Subject, int] | None" = None  # the joint fit of which this is one curve, and which
 
     def of(self, curve: int) -> "Subject":
         """One curve, with the rows that it has."""
@@ -64,6 +65,38 @@ def with_twins(estimate: Estimate, subject: Subject) -> Estimate:
             curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
             found.append((numbers, choose_twins(problem, curves, params, params).others))
     return estimate._replace(twins=joined_twins(len(estimate.n), size, found))
+
+
+def census(estimate: Estimate, subject: Subject) -> Census:
+    """From the rows, or as it was kept of them."""
+    if estimate.census:
+        return estimate.census
+    count, inputs = len(estimate.n), len(estimate.method.description.inputs)
+    found = Census(np.full((count, inputs, 2), np.nan), np.zeros(count, np.uint64), np.full(count, np.nan))
+    for numbers, problem, _ in subject.parts:
+        data, present = problem.data, ~np.isnan(problem.data.y)
+        for at, column in enumerate(data.columns[:inputs]):
+            if column.ndim == 2:
+                column = np.where(present, column, np.nan)
+                found.ranges[numbers, at] = np.column_stack([np.fmin.reduce(column, 1), np.fmax.reduce(column, 1)])
+        hashes = sum(
+            (_hashed(sigma.reshape(*sigma.shape[:2], -1).sum(axis=2)) for sigma in data.sigma_x), _hashed(data.y)
+        )
+        found.digest[numbers] = np.sum(hashes, axis=1, where=present)
+        found.log_weight[numbers] = -SQUARED.deviance(data, np.zeros(len(numbers)), np.ones(1), True) / 2
+    return found
+
+
+def _hashed(values: np.ndarray) -> np.ndarray:
+    """Of each value's first ten digits or so, since two readers of one file may differ in the last."""
+    bits = ((values + 0.0).view(np.uint64) + np.uint64(2**19)) >> np.uint64(20)
+    bits = bits * np.uint64(0x9E3779B97F4A7C15)
+    return (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+
+
+def self_contained(estimate: Estimate, subject: Subject) -> Estimate:
+    """With all that would otherwise be worked out from the data when it is asked for."""
+    return with_twins(estimate, subject)._replace(census=census(estimate, subject))
 
 
 def quantile(estimate: Estimate, level: float) -> np.ndarray:
@@ -272,26 +305,42 @@ class Fitted:
 
         After a weighted fit, `sigma` or `weights` give the new observations' own. Left out, they are typical ones.
         """
-        if kind not in ("confidence", "prediction"):
-            raise InputError(f'kind must be "confidence" or "prediction", not {kind!r}.')
-        reach, (columns, shaped) = quantile(self.estimate, level)[0], self._inputs(data)
-        centre, factor = self.at(columns), self.estimate.factor
-        error = self.at(columns, factor=factor) if factor.any() or not self.estimate.undetermined.any() else np.inf
-        if kind == "prediction":
-            error = np.hypot(error, self._noise(data, centre, sigma, weights))
+        estimate, (columns, shaped) = self.estimate, self._inputs(data)
+        reach, centre, factor = quantile(estimate, level)[0], self.at(columns), estimate.factor
+        error = self.at(columns, factor=factor) if factor.any() or not estimate.undetermined.any() else np.inf
+        own = self.rows().weight if data is None else None
+        noise = new_noise(estimate, kind, len(centre), sigma, weights, data, own)[0]
+        if kind == "prediction" and LOSSES[estimate.method.loss].known_dispersion:
+            return Interval(*map(shaped, _counts_between(centre, error, level)))
+        error = np.hypot(error, noise)
         half = np.where(np.isinf(error), np.inf, reach * error)
         return Interval(shaped(centre - half), shaped(centre + half))
 
-    def _noise(self, data: Any, centre: np.ndarray, sigma: Any, weights: Any) -> Any:
-        """The standard deviation of each new observation."""
-        estimate, (what, given) = self.estimate, ("weights", weights) if sigma is None else ("sigma", sigma)
-        if LOSSES[estimate.method.loss].known_dispersion:
-            return np.sqrt(np.maximum(centre, 0))
-        if given is None:
-            own = self.rows().weight if data is None else None
-            return estimate.noise[0] / (estimate.typical_weight[0] if own is None else own)
-        table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None
-        values = as_column(numbers_of(given, what, table))
-        if values.shape not in ((), centre.shape) or np.any((values <= 0) | np.isinf(values)):
-            raise InputError(f"{what} must be one positive number, or one for each of the {len(centre):,} rows.")
-        return (1.0 if what == "sigma" else estimate.noise[0]) / weight_from(what, values)
+
+def new_noise(
+    estimate: Estimate, kind: str, rows: int, sigma: Any, weights: Any, data: Any = None, own: Any = None
+) -> np.ndarray:
+    """(curves, rows): the standard deviation that such a band adds. NaN for counts, where the curve gives it."""
+    if kind not in ("confidence", "prediction"):
+        raise InputError(f'kind must be "confidence" or "prediction", not {kind!r}.')
+    (what, given), ones = ("weights", weights) if sigma is None else ("sigma", sigma), np.ones((len(estimate.n), rows))
+    if kind == "confidence" or LOSSES[estimate.method.loss].known_dispersion:
+        return ones * (0 if kind == "confidence" else np.nan)
+    if given is None:
+        return ones * estimate.noise[:, None] / (estimate.typical_weight[:, None] if own is None else own)
+    table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None
+    values = as_column(numbers_of(given, what, table))
+    if values.shape not in ((), (rows,)) or np.any((values <= 0) | np.isinf(values)):
+        raise InputError(f"{what} must be one positive number, or one for each of the {rows:,} rows.")
+    return ones * (1.0 if what == "sigma" else estimate.noise[:, None]) / weight_from(what, values)
+
+
+@np.errstate(all="ignore")
+def _counts_between(mean: np.ndarray, error: Any, level: float) -> np.ndarray:
+    """Whole numbers that hold a new count. A Poisson count whose mean is in doubt is negative binomial."""
+    from scipy.stats import nbinom
+
+    mean = np.maximum(mean, 1e-9)
+    excess = np.maximum(error**2 / mean, 1e-9)
+    limits = nbinom.ppf([[(1 - level) / 2], [(1 + level) / 2]], mean / excess, 1 / (1 + excess))
+    return np.where(np.isinf(error), [[0], [np.inf]], limits)

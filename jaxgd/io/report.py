@@ -1,7 +1,7 @@
 """The report of a fit: one screen of text, or a table for a notebook."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from html import escape
 from typing import NamedTuple
@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.errors import counted, listed
-from jaxgd.inference.estimate import How
-from jaxgd.inference.fitted import Fitted
+from jaxgd.inference.delta import peaks
+from jaxgd.inference.estimate import Estimate, How
+from jaxgd.inference.fitted import Fitted, Subject
 from jaxgd.io.terminal import aligned, printable, visible
 
 TABLE_ROWS = 16  # beyond which arrays are abbreviated, and then the table itself
@@ -26,13 +27,14 @@ _ENDINGS = {
     Status.DIVERGED: "Not converged: diverged after {}",
     Status.STUCK: "Not converged: stopped after {}",
 }
+_SIDES = "<><><"
 _RULES = {"learning rate": "plain gradient descent", "optimizer": "the given optimizer"}
 
 
 class _Report(NamedTuple):
     title: str
     above: list[str]
-    table: list[tuple[str, str, str, str]]  # its header first
+    tables: list[list[tuple[str, ...]]]  # each with its header first
     below: list[str]
     doubts: list[str]
 
@@ -41,7 +43,7 @@ def text(fit: Fitted, reword: Callable[[str], str] = str) -> str:
     report = _compose(fit)
     blocks = [
         [printable(line) for line in (report.title, *report.above)],
-        [f"  {line}" for line in aligned(report.table, "<><>")],
+        *([f"  {line}" for line in aligned(table, _SIDES[: len(table[0])])] for table in report.tables),
         [printable(line) for line in map(reword, report.below)],
         [printable(line) for line in map(reword, report.doubts)],
     ]
@@ -53,17 +55,18 @@ def html(fit: Fitted) -> str:
         return f'<{name} style="{style}">{escape(visible(content))}</{name}>'
 
     def row(cells: tuple[str, ...], name: str) -> str:
-        sides = zip(cells, ("left", "right", "left", "right"), strict=True)
+        sides = zip(cells, ("left" if side == "<" else "right" for side in _SIDES), strict=False)
         return f"<tr>{''.join(tag(name, cell, f'text-align:{side}') for cell, side in sides)}</tr>"
 
+    def table(header: tuple[str, ...], *body: tuple[str, ...]) -> str:
+        rows = (row(cells, "td") for cells in body)
+        return "\n".join([f"<table><thead>{row(header, 'th')}</thead><tbody>", *rows, "</tbody></table>"])
+
     report = _compose(fit)
-    header, *body = report.table
     parts = [
         tag("p", report.title, "font-family:monospace;font-weight:bold;white-space:pre-wrap"),
         *(tag("p", line) for line in report.above),
-        f"<table><thead>{row(header, 'th')}</thead><tbody>",
-        *(row(cells, "td") for cells in body),
-        "</tbody></table>",
+        *(table(*rows) for rows in report.tables),
         *(tag("p", line, "margin:0.2em 0;white-space:pre-wrap") for line in report.below),
         *(tag("p", line, "border-left:3px solid #d9822b;padding-left:0.5em") for line in report.doubts),
     ]
@@ -76,7 +79,7 @@ def _compose(fit: Fitted) -> _Report:
     return _Report(
         title if len(title) <= LONGEST_TITLE else f"{title[:LONGEST_TITLE]}…",
         [_names(fit), *fit.estimate.method.description.notes, *_ending(fit)],
-        [("parameter", "value", "± std. error", f"to {MOST_DIGITS} digits"), *_parameters(fit)],
+        [table for table in (_parameters(fit), _peaks(fit), _derived(fit)) if len(table) > 1],
         [_quality(fit), *_correlations(fit), *_loss(fit), *_twins(fit)],
         [f"Warning: {doubt}" for doubt in fit.warnings],
     )
@@ -139,7 +142,7 @@ def _twins(fit: Fitted) -> list[str]:
     return lines and [*lines, f"{more}To get a twin instead, choose it with bounds or init."]
 
 
-def _parameters(fit: Fitted) -> list[tuple[str, str, str, str]]:
+def _parameters(fit: Fitted) -> list[tuple[str, ...]]:
     layout, shown = fit.estimate.method.parameters, list[int]()
     for name in layout.names:
         places = layout.places[name]
@@ -147,13 +150,54 @@ def _parameters(fit: Fitted) -> list[tuple[str, str, str, str]]:
         shown += [*places[:ARRAY_ENDS], *places[-ARRAY_ENDS:]] if long else places
     if len(shown) > 2 * TABLE_ROWS:
         shown = shown[: TABLE_ROWS - ARRAY_ENDS] + shown[-ARRAY_ENDS:]
-    rows, last, errors = [], -1, fit.estimate.errors[0]
+    asked = [(question, limits[0]) for question, limits in fit.estimate.asked if not question.name][-1:]
+    titles = (f"{100 * question.level:g}% {question.kind} interval" for question, _ in asked)
+    rows = [("parameter", "value", "± std. error", f"to {MOST_DIGITS} digits", *titles)]
+    last, errors = -1, fit.estimate.errors[0]
     for position in np.flatnonzero(np.isin(layout.order, shown)).tolist():
         if position > last + 1:
-            rows.append((f"… {position - last - 1:,} more", "", "", ""))
-        rows.append(_parameter(fit, layout.order[position], float(errors[layout.order[position]])))
-        last = position
+            rows.append((f"… {position - last - 1:,} more", *[""] * (len(rows[0]) - 1)))
+        place, last = layout.order[position], position
+        intervals = (_between(*limits[:, place], errors[place]) for _, limits in asked)
+        rows.append((*_parameter(fit, place, float(errors[place])), *intervals))
     return rows
+
+
+def derived(estimate: Estimate, subject: Subject) -> Iterator[tuple[str, np.ndarray, float | None]]:
+    """Each number's label and (curves, the fields of a `Quantity`), and its level if it was asked for."""
+    for number, found in enumerate(peaks(estimate, subject).values(), 1):
+        yield from ((f"{name}{number}", found[..., at], None) for at, name in enumerate(("height", "fwhm")))
+    for (_, name, level), found in estimate.asked:
+        for index in np.ndindex(found.shape[2:]) if name else ():
+            yield name + (str(list(index)) if index else ""), found[:, :, *index], level
+
+
+def _measured(value: float, error: float) -> tuple[str, str]:
+    rounded, spread = with_error(float(value), float(error))
+    return rounded, f"± {spread}"
+
+
+def _between(low: float, high: float, error: float) -> str:
+    """To the place of the error's second digit, or finer if an end would read as zero."""
+    if low == high:
+        return ""
+    ends = (with_error(float(end), float(min(error, high - low, abs(end) or error)))[0] for end in (low, high))
+    return " to ".join(ends)
+
+
+def _peaks(fit: Fitted) -> list[tuple[str, ...]]:
+    found = peaks(fit.estimate, fit.subject).items()
+    rows = ((label, *(" ".join(_measured(*each[:2])) for each in both[0].T)) for label, both in found)
+    return [("peak", "height", "FWHM"), *rows]
+
+
+def _derived(fit: Fitted) -> list[tuple[str, ...]]:
+    rows = [
+        (label, *_measured(value, error), f"{100 * level:g}%", _between(low, high, error))
+        for label, ((value, error, low, high),), level in derived(fit.estimate, fit.subject)
+        if level
+    ]
+    return [("derived", "value", "± std. error", "level", "interval"), *rows[: 2 * TABLE_ROWS]]
 
 
 def _parameter(fit: Fitted, place: int, error: float) -> tuple[str, str, str, str]:
@@ -162,8 +206,7 @@ def _parameter(fit: Fitted, place: int, error: float) -> tuple[str, str, str, st
     tie = dict(parameters.ties).get(label.partition("[")[0])
     if place >= parameters.size and tie is None:
         return label, full(value), "(fixed)", full(value)
-    rounded, spread = with_error(value, error)
-    return label if tie is None else f"{label} = {tie}", rounded, f"± {spread}", full(value)
+    return label if tie is None else f"{label} = {tie}", *_measured(value, error), full(value)
 
 
 def _quality(fit: Fitted) -> str:

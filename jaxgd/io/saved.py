@@ -13,9 +13,10 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.errors import InputError, listed
+from jaxgd.inference.delta import Peak, Quantity, peaks
 from jaxgd.inference.doubts import Doubt
-from jaxgd.inference.estimate import Estimate, How, Joint, Method, Minimum
-from jaxgd.inference.fitted import Fitted
+from jaxgd.inference.estimate import Census, Estimate, How, Joint, Method, Minimum, Question
+from jaxgd.inference.fitted import Fitted, census
 from jaxgd.inference.signature import Signature
 from jaxgd.io.output import FilePath
 from jaxgd.model.parameters import Parameters
@@ -29,6 +30,7 @@ _Number = float | Literal["Infinity", "-Infinity", "NaN"]
 _Size = Annotated[float, msgspec.Meta(ge=0)] | Literal["Infinity", "NaN"]
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 _Tally = Annotated[int, msgspec.Meta(gt=-(2**31), lt=2**31)]
+_Level = Annotated[float, msgspec.Meta(gt=0, lt=1)]
 _Values = dict[str, _Number | list[Any]]
 
 
@@ -77,6 +79,28 @@ class _Joint(msgspec.Struct):
     deviance: _Number
 
 
+class _Rows(msgspec.Struct):
+    ranges: list[tuple[_Number, _Number]]
+    digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
+    log_weight: _Number
+
+
+class _Intervals(msgspec.Struct):
+    method: Literal["profile", "wald", "bootstrap"]
+    level: _Level
+    low: _Values
+    high: _Values
+
+
+class _Derived(msgspec.Struct):
+    name: Annotated[str, msgspec.Meta(min_length=1)]
+    level: _Level
+    value: _Number | list[Any]
+    stderr: _Number | list[Any]
+    low: _Number | list[Any]
+    high: _Number | list[Any]
+
+
 class _Fit(msgspec.Struct):
     """The fields that are read. Those with a default came with format 2."""
 
@@ -110,6 +134,9 @@ class _Fit(msgspec.Struct):
     deviance: _Number | None = None
     twins: list[_Values] = []
     signature: _Signature | None = None
+    rows: _Rows | None = None
+    intervals: list[_Intervals] = []
+    derived: list[_Derived] = []
     joint: _Joint | None = None
 
 
@@ -176,7 +203,24 @@ def _fields(fit: Fitted) -> dict[str, Any]:
         "variance": estimate.noise.item() * estimate.noise.item(),
         "undetermined": estimate.undetermined[0] if estimate.undetermined.any() else None,
         "signature": fit.signature(),
+        **_answers(fit),
         "path": fit.path,
+    }
+
+
+def _answers(fit: Fitted) -> dict[str, Any]:
+    named, intervals, derived = fit.estimate.method.parameters.named, [], []
+    for (kind, name, level), (found,) in fit.estimate.asked:
+        if name:
+            derived.append({"name": name, "level": level, **Quantity(*found)._asdict()})
+        else:
+            intervals.append({"method": kind, "level": level, "low": named(found[0]), "high": named(found[1])})
+    shapes, rows = peaks(fit.estimate, fit.subject).items(), census(fit.estimate, fit.subject)
+    return {
+        "intervals": intervals,
+        "derived": derived,
+        "peaks": {label: Peak(*map(Quantity._make, found[0].T)) for label, found in shapes},
+        "rows": {"ranges": rows.ranges[0], "digest": f"{rows.digest[0]:016x}", "log_weight": rows.log_weight[0]},
     }
 
 
@@ -261,6 +305,13 @@ def _estimate(fit: _Fit) -> Estimate:
     deviance = unweighted + 2 * (size - fit.n + fit.dof) if fit.deviance is None else fit.deviance
     numbers = mse, fit.rmse, fit.r2, fit.tss, deviance, noise, fit.typical_weight, fit.loss_scale or math.nan
     poorer = fit.minima[fit.status == Status.CONVERGED :]
+    census = fit.rows and Census(
+        np.array(fit.rows.ranges, float).reshape(1, len(fit.model.inputs), 2),
+        np.array([int(fit.rows.digest, 16)], np.uint64),
+        np.array([fit.rows.log_weight], float),
+    )
+    asked = [(Question(own.method, "", own.level), [vectors(own.low), vectors(own.high)]) for own in fit.intervals]
+    asked += [(Question("derived", own.name, own.level), list(msgspec.structs.astuple(own)[2:])) for own in fit.derived]
     return Estimate(
         method,
         vectors(fit.params, 1),
@@ -276,4 +327,6 @@ def _estimate(fit: _Fit) -> Estimate:
         {0: np.array(fit.discounted or [], int)},
         np.array([vectors(twin)[:size] for twin in fit.twins]).reshape(1, -1, size),
         path,
+        census,
+        tuple((question, np.array([answer], float)) for question, answer in asked),
     )

@@ -55,7 +55,8 @@ class Reduced(NamedTuple):
         return cls(
             ends.mse * ends.count - np.sum(newton * gradient[:, ~shared], axis=1) / 4,
             gradient[:, shared] + np.einsum("los,lo->ls", response, gradient[:, ~shared]),
-            gram[:, shared][:, :, shared] * (1 + 10 * RIDGE * np.eye(shared.sum())) + np.einsum("los,lot->lst", mixed, response),
+            gram[:, shared][:, :, shared] * (1 + 10 * RIDGE * np.eye(shared.sum()))
+            + np.einsum("los,lot->lst", mixed, response),
             response,
             own,
         )

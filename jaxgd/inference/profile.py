@@ -1,0 +1,237 @@
+"""Profiles: how the best fit worsens as parameters are held away from their estimates.
+
+The statistic τ² is the rise in the sum of squares over the noise's variance. A limit is where τ reaches its quantile.
+"""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgd.backend.devices import own_settings
+from jaxgd.data.arrays import Data
+from jaxgd.errors import InputError, listed, warn
+from jaxgd.inference.estimate import Estimate
+from jaxgd.inference.fitted import Fitted, Subject, quantile
+from jaxgd.inference.refit import Refit, joined, refits
+from jaxgd.solve.descent import advance
+from jaxgd.solve.evaluate import residuals
+from jaxgd.solve.loss import Loss
+from jaxgd.solve.runner import Lanes
+
+# The part of the quantile by which one step may raise τ: short enough to keep to the valley, or to draw it.
+STRIDE, FINE_STRIDE = 0.55, 0.08
+# This near its quantile τ is straight, and one more Newton step gives the limit to six digits.
+CLOSE = 1e-3
+# A side is open this many times further out than the value and its error, if a step gains under FLAT of what is left.
+FAR, FLAT = 1e3, 0.01
+# Models are often singular at zero, with another valley beyond. A walk stops at this part of the value on each side.
+NEAR_ZERO = 1e-3
+# Steps this much shorter than the way so far are up against a wall, where the model stops being finite.
+WALL = 1e-7
+# A fall in τ² that is more than a descent's tolerance leaves, and the part of a standard error that a refit may leave.
+BETTER, WITHIN = 0.01, 1e-4
+# Among more curves than this, one curve hardly moves what they share, and refitting all for each would take too long.
+FEW_CURVES = 50
+ROUNDS = 300
+NUMBERS = 2**22  # in the results of one round
+DRAWN = 10  # the widths of a Wald interval at which a picture cuts off an open side
+
+
+class Profile:
+    """τ² of some fits, at the best values of the parameters that are not held."""
+
+    def __init__(self, estimate: Estimate, refit: Refit, variance: Any = None) -> None:
+        """Given the `variance` of a joint fit, these are some of its curves, with what they share held."""
+        self.refit, self.labels, sums = refit, estimate.method.parameters.labels, []
+        for problem, params, scale in refit.by_curve():
+            which, stiffening = np.arange(len(params)), 1.0
+            ends = advance(problem, None, Lanes(params, scale=scale), which)
+            if problem.loss.tuning is not None:
+                with own_settings():
+                    stiffening = np.asarray(_stiffening(problem.loss, residuals(problem, params, which), scale))
+            spread = stiffening * (1 if problem.absolute else ends.dispersion)
+            sums.append(np.array([ends.mse, ends.rounding, np.ones(len(ends)), spread + 0 * ends.mse]) * ends.count)
+        self.least, rounding, count, spread = np.hstack(sums).reshape(4, *refit.numbers.shape).sum(axis=2)
+        self.variance = (
+            spread / (count if estimate.method.absolute else refit.dof) if variance is None else variance + 0 * count
+        )
+        # Where rounding hides the noise, as in an exact fit, the sum of squares is as good as quadratic.
+        self.resolved = rounding < BETTER * self.variance
+        self.held = variance is not None and refit.shared
+        self.factor = _factor(estimate.factor[refit.numbers] / refit.problems[0].units, refit.shared, variance is None)
+        self.errors = np.hypot.reduce(self.factor, axis=1)
+        self.lowest, self.best = np.zeros(len(count)), refit.params.copy()
+
+    def at(self, starts: np.ndarray, held: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The parameters, τ² and its gradient."""
+        params, rss, gradient = self.refit.descend(starts, held | self.held, which, WITHIN)
+        rise = (rss - self.least[which]) / self.variance[which]
+        for lane in np.flatnonzero(rise < -BETTER).tolist():
+            if rise[lane] < self.lowest[which[lane]]:
+                self.lowest[which[lane]], self.best[which[lane]] = rise[lane], params[lane]
+        return params, np.maximum(rise, 0), gradient / self.variance[which, None]
+
+    def walk(self, places: np.ndarray, goals: np.ndarray, stride: float, trail: list[Any] | None = None) -> np.ndarray:
+        """Outwards to where τ meets its goal: (fits, 2, places). `trail` gets the places, values and τ on the way."""
+        refit, (low, high) = self.refit, map(self.refit.tiled, ("low", "high"))
+        which, side, place = np.indices((len(refit.params), 2, len(places))).reshape(3, -1)
+        goal = np.broadcast_to(goals, (len(refit.params), len(places)))[which, place]
+        lane, place, sign, point = np.arange(len(which)), places[place], 2.0 * side - 1, refit.params[which]
+        held, origin, error = np.arange(len(low)) == place[:, None], point[lane, place], self.errors[which, place]
+        room = sign * (np.where(side, high[place], low[place]) - origin)
+        found, going = np.where(goal > 0, goal * error, np.inf), self.resolved[which] & (goal > 0) & (room > 0)
+        direction = (self.factor[..., places].swapaxes(1, 2) @ self.factor)[:, None].repeat(2, axis=1)
+        direction = direction.reshape(held.shape) / error[:, None] ** 2
+        direction = np.where(np.isfinite(direction), direction, held)
+        error = np.where(error > 0, error, np.abs(origin) + (origin == 0))
+        curved = ~refit.problems[0].model.linear[place % len(refit.shared)]
+        zero = np.where((sign * origin < 0) & curved, np.abs(origin), np.inf)
+        way, tau, slope, reach = np.zeros(len(lane)), np.zeros(len(lane)), 1 / error, goal * error
+        for _ in range(ROUNDS):
+            if not len(at := lane[going]):
+                break
+            before, left = way[at], goal[at] - tau[at]
+            step = np.minimum(np.minimum(left, stride * goal[at]) / slope[at], reach[at])
+            stop = zero[at] * np.where(before < zero[at] * (1 - NEAR_ZERO), 1 - NEAR_ZERO, 1 + NEAR_ZERO)
+            after = np.minimum(np.minimum(before + step, room[at]), np.where(before < stop, stop, np.inf))
+            step, move = after - before, (sign[at] * (after - before))[:, None]
+            ends, square, gradient = self.at(point[at] + move * direction[at], held[at], which[at])
+            gain, rate = np.sqrt(square) - tau[at], sign[at] * gradient[held[at]] / (2 * np.sqrt(square))
+            inside, close = gain < left + CLOSE, np.abs(gain - left) < CLOSE
+            flat = inside & (after > FAR * np.maximum(np.abs(origin[at]), error[at])) & (gain < FLAT * left)
+            shorter = np.where(gain < np.inf, np.clip(left / gain, 0.1, 1), 0.3)
+            reach[at] = np.where(inside, np.maximum(3 * step, reach[at]), step * shorter)
+            last = np.where(close & (rate * step > CLOSE), (left - gain) / rate, 0)
+            found[at] = np.where(flat, np.inf, np.where(inside, after + last, before))
+            going[at] = ~(close | flat | (inside & (after == room[at])) | (reach[at] < WALL * before))
+            at, ends = at[inside], ends[inside]
+            direction[at] = np.where(held[at], 1, (ends - point[at]) / move[inside])
+            point[at], way[at], tau[at], slope[at] = (
+                ends,
+                after[inside],
+                tau[at] + gain[inside],
+                np.fmax(rate[inside], 0),
+            )
+            if trail is not None:
+                trail.append((place[at], point[at, place[at]], sign[at] * tau[at]))
+        self._warn_if_better()
+        limits = np.clip(origin + sign * np.where(going, np.nan, found), low[place], high[place])
+        return (limits * refit.tiled("units")[place]).reshape(-1, 2, len(places))
+
+    def _warn_if_better(self) -> None:
+        if not len(which := np.flatnonzero(self.lowest)):
+            return
+        params, rss, _ = self.refit.descend(self.best[which[:1]], self.held, which[:1], WITHIN)
+        values = zip(self.labels, (params[0] * self.refit.tiled("units"))[: len(self.refit.shared)], strict=False)
+        curves = self.refit.numbers[which].ravel()
+        where = f" for curves {listed(curves)}, the first" if self.refit.numbers.any() else ""
+        warn(
+            f"Profiling found a better minimum{where} at {listed(f'{name} = {value:.7g}' for name, value in values)}, "
+            f"with {rss[0] / self.least[which[0]]:.4g} times the MSE. The intervals belong to the poorer one. "
+            "Fit again with those values as init."
+        )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _stiffening(loss: Loss, left: Any, scale: Any) -> Any:
+    """A robust loss's true curvature, over the modelled one that its dispersion goes with."""
+    sums = jax.vmap(lambda own, scale: loss.sums(own, own[0], Data((), 0 * own), scale))(left, scale)
+    return sums["stiffness"] / sums["damping"]
+
+
+def _slopes(factor: np.ndarray, places: Any) -> np.ndarray:
+    """How all the parameters follow those at `places`, by their covariance."""
+    errors = np.hypot.reduce(factor[..., places], axis=-2, keepdims=True) + 1e-300
+    return np.linalg.pinv(factor[..., places] / errors) @ factor / errors.swapaxes(-1, -2)
+
+
+def _factor(blocks: np.ndarray, shared: np.ndarray, whole: bool) -> np.ndarray:
+    """Of the covariance of each fit's vector, from those of its curves. Unless `whole`, what they share is known."""
+    if not shared.any() or (whole and blocks.shape[1] == 1):
+        return blocks[:, 0]
+    slopes = _slopes(blocks, shared)
+    own = blocks - blocks[..., shared] @ slopes
+    if not whole:
+        return own[:, 0]
+    apart = np.einsum("cd,dij->cidj", np.eye(own.shape[1] if own.shape[1] <= FEW_CURVES else 1, own.shape[1]), own[0])
+    together = blocks[0, 0][:, shared] @ np.hstack(slopes[0])
+    return np.vstack([together, apart.reshape(-1, together.shape[1])])[None]
+
+
+def profile_limits(estimate: Estimate, subject: Subject, level: float) -> np.ndarray:
+    """(curves, 2, free parameters)."""
+    size, goal, variance = estimate.method.parameters.size, quantile(estimate, level)[:, None], None
+    limits, places = np.full((len(goal), 2, size), np.nan), np.arange(size)
+    for refit in joined(estimate, subject) if estimate.method.joint else ():
+        profile, (curves,) = Profile(estimate, refit), refit.numbers
+        entries = np.where(refit.shared, 0, size * np.arange(len(curves))[:, None]) + places
+        wanted, back = np.unique(entries if len(curves) <= FEW_CURVES else entries[:1], return_inverse=True)
+        limits[curves] = profile.walk(wanted, goal[curves[0]], STRIDE)[0][:, back.reshape(-1, size)].swapaxes(0, 1)
+        variance, places = profile.variance, places[~refit.shared & (len(curves) > FEW_CURVES)]
+    for refit in refits(estimate, subject, 1 + NUMBERS // (6 * size * (size + 2) ** 2)) if len(places) else ():
+        profile, curves = Profile(estimate, refit, variance), refit.numbers[:, 0]
+        # What the doubt in any shared parameters adds.
+        wider = np.hypot.reduce(estimate.factor[curves] / refit.tiled("units"), axis=1) / profile.errors
+        found = profile.walk(places, goal[curves] * np.fmax(wider[:, places], 1), STRIDE)
+        limits[np.ix_(curves, (0, 1), places)] = found
+    return limits
+
+
+def _traced(fit: Fitted, names: Iterable[str] | None, goal: np.ndarray) -> tuple[Profile, dict[int, np.ndarray]]:
+    """For the place of each name, its values and their signed τ."""
+    parameters, (estimate, subject, curve) = (
+        fit.estimate.method.parameters,
+        fit.subject.whole or (fit.estimate, fit.subject, 0),
+    )
+    free = parameters.labels[: parameters.size]
+    names = free if names is None else [names] if isinstance(names, str) else list(names)
+    if not set(names) <= {*free, *parameters.names} - parameters.fixed or not np.isfinite(goal * fit.mse).all():
+        raise InputError(f"A profile needs a fit with more rows than parameters, and names from among {listed(free)}.")
+    profile = Profile(estimate, refit := next(joined(estimate, subject)))
+    places = np.array([at for name in names for at, label in enumerate(free) if name in (label, label.split("[")[0])])
+    places += ~refit.shared[places] * len(free) * np.argmax(refit.numbers == curve)
+    (origin,), (errors,), units = refit.params, profile.errors, refit.tiled("units")
+    trail, curves = [(np.arange(len(origin)), origin, 0 * origin)], {}
+    limits = profile.walk(places, goal, FINE_STRIDE, trail)[0]
+    owner, values, tau = map(np.concatenate, zip(*trail, strict=True))
+    shown = np.abs(values - origin[owner]) <= DRAWN * goal * np.where(errors > 0, errors, np.abs(origin))[owner]
+    for at, ends in zip(places.tolist(), limits.T, strict=True):
+        own = (owner == at) & (shown | np.isfinite(ends)[(values > origin[at]).astype(int)])
+        curves[at] = np.stack([values[own] * units[at], tau[own]])[:, np.argsort(values[own])]
+    return profile, curves
+
+
+@np.errstate(all="ignore")
+def profile_curves(fit: Fitted, names: Iterable[str] | None = None, level: float = 0.99) -> dict[str, Any]:
+    """For each free parameter, its values in order and τ at each, negative below the estimate."""
+    parameters, curves = fit.estimate.method.parameters, _traced(fit, names, quantile(fit.estimate, level))[1]
+    return {parameters.labels[at % parameters.size]: tuple(curve) for at, curve in curves.items()}
+
+
+class Region(NamedTuple):
+    a: np.ndarray
+    b: np.ndarray
+    statistic: np.ndarray  # τ², with a row for each value of b
+    thresholds: np.ndarray  # of τ², for each level
+
+
+@np.errstate(all="ignore")
+def joint_region(fit: Fitted, a: str, b: str, side: int = 41, levels: Iterable[float] = (0.68, 0.95)) -> Region:
+    """τ² on a grid of two parameters that holds their joint regions, by the F distribution or by χ²."""
+    tails = np.log1p(-np.array([level for level in levels if quantile(fit.estimate, level).size]))
+    thresholds = -2 * tails if fit.estimate.method.absolute else fit.dof * np.expm1(-2 * tails / fit.dof)
+    profile, curves = _traced(fit, [a, b], 1.1 * np.sqrt(thresholds.max(keepdims=True)))
+    if len(places := list(curves)) != 2:
+        raise InputError(f'A joint region needs two different numbers, such as "a" and "w[0]", not "{a}" and "{b}".')
+    axes, (origin,) = [np.linspace(values[0], values[-1], side) for values, _ in curves.values()], profile.refit.params
+    grid = np.stack(np.meshgrid(*axes), -1).reshape(-1, 2) / profile.refit.tiled("units")[places]
+    held, squares = np.isin(np.arange(len(origin)), places), []
+    # From where the covariance expects the others, and from their estimates in case that is far off.
+    for slopes in _slopes(profile.factor[0], places), np.zeros((2, len(origin))):
+        starts = origin + (grid - origin[places]) @ slopes
+        starts[:, places] = grid
+        squares.append(profile.at(starts, held, np.zeros(len(grid), int))[1])
+    return Region(axes[0], axes[1], np.fmin(*squares).reshape(side, side), thresholds)

@@ -1,0 +1,90 @@
+"""Fits made again from near their minima, with parameters held or on other data."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.errors import InputError
+from jaxgd.inference.estimate import Estimate
+from jaxgd.inference.fitted import Subject
+from jaxgd.solve.descent import descend
+from jaxgd.solve.joint import descend_jointly
+from jaxgd.solve.problem import Problem, Settings
+from jaxgd.solve.runner import Lanes
+from jaxgd.solve.units import rescaled
+
+# A refit starts close by. One that takes more steps is running off along a valley, where the MSE hardly changes.
+REFIT_STEPS = 200
+
+
+class Refit(NamedTuple):
+    """Some fits, in units in which their squares are finite. A joint fit has its curves' vectors end to end."""
+
+    numbers: np.ndarray  # (fits, the curves of each), among all
+    problems: tuple[Problem, ...]
+    params: np.ndarray
+    scale: np.ndarray  # of a robust loss
+    dof: np.ndarray
+    shared: np.ndarray  # a flag for each of a curve's parameters
+
+    def tiled(self, name: str) -> np.ndarray:
+        """The problem's `low`, `high` or `units`, for each entry of a fit's vector."""
+        return np.resize(getattr(self.problems[0], name), self.params.shape[1])
+
+    def by_curve(self) -> Iterator[tuple[Problem, np.ndarray, np.ndarray]]:
+        """Each problem, with the parameters and the scale of its curves."""
+        params, scale = self.params.reshape(self.numbers.size, -1), self.scale.repeat(self.numbers.shape[1])
+        edges = np.cumsum([problem.curves for problem in self.problems])[:-1]
+        return zip(self.problems, np.split(params, edges), np.split(scale, edges), strict=True)
+
+    def descend(self, starts: np.ndarray, held: Any, which: np.ndarray, within: float) -> tuple[np.ndarray, ...]:
+        """The parameters, `within` this part of an error of each minimum; the sum of squares; and its gradient."""
+        first, (fits, curves) = self.problems[0], self.numbers.shape
+        starts = np.minimum(np.maximum(starts, self.tiled("low")), self.tiled("high"))
+        low, high = (np.where(held, starts, self.tiled(side)) for side in ("low", "high"))
+        if curves == 1:
+            settings = Settings(starts[:, None], within**2 / first.data.y.shape[1], max_steps=REFIT_STEPS)
+            ends = descend(first, settings, Lanes(starts, low, high, scale=self.scale[which]), which)
+            return ends.params, ends.mse * ends.count, ends.gradient * ends.count[:, None]
+        numbers, shape = np.arange(fits * curves).reshape(fits, curves), (len(which), curves, -1)
+        owned = np.split(numbers, np.cumsum([problem.curves // fits for problem in self.problems])[:-1], axis=1)
+        parts = [(own.ravel(), problem) for own, problem in zip(owned, self.problems, strict=True)]
+        bounds = low.reshape(shape), high.reshape(shape)
+        run = descend_jointly(parts, self.shared, starts.reshape(shape), numbers[which], *bounds, self.scale[0])
+        gradient = (run.ends.gradient * run.ends.count[:, None]).reshape(shape)
+        gradient = np.where(self.shared, gradient.sum(axis=1, keepdims=True), gradient)
+        return run.ends.params.reshape(starts.shape), run.rss, gradient.reshape(starts.shape)
+
+
+def refits(estimate: Estimate, subject: Subject, most: int) -> Iterator[Refit]:
+    """The curves that have an answer, each on its own and at `most` so many at a time."""
+    answered, (parameters, joint) = (
+        np.isfinite(estimate.values).all(axis=1),
+        (estimate.method.parameters, estimate.method.joint),
+    )
+    if not subject.parts and answered.any():
+        raise InputError(
+            "A loaded fit does not hold its data, which a profile or a bootstrap needs. "
+            'Ask for the intervals before saving, fit again, or use confint(method="wald").'
+        )
+    shared = np.array(
+        [bool(joint and label.partition("[")[0] in joint.shared) for label in parameters.labels[: parameters.size]]
+    )
+    for numbers, whole, extreme in subject.parts:
+        usable = np.flatnonzero(answered[numbers])
+        for own in (usable[start : start + most] for start in range(0, len(usable), most)):
+            problem, at = whole if len(own) == len(numbers) else whole.on(whole.data.curves(own)), numbers[own]
+            params, residual = estimate.values[at, : parameters.size], 1.0
+            if extreme and not problem.loss.known_dispersion:
+                problem, (_, _, residual) = rescaled(problem, np.median(params, axis=0))
+            scale = np.nan_to_num(estimate.loss_scale[at] / residual, nan=1.0)
+            yield Refit(at[:, None], (problem,), params / problem.units, scale, estimate.dof[at], shared)
+
+
+def joined(estimate: Estimate, subject: Subject) -> Iterator[Refit]:
+    """The curves of a joint fit as one, if it has an answer."""
+    if parts := list(refits(estimate, subject, len(estimate.n))):
+        numbers, params = (np.concatenate([part[at] for part in parts]).reshape(1, -1) for at in (0, 2))
+        problems = tuple(part.problems[0] for part in parts)
+        yield Refit(numbers, problems, params, parts[0].scale[:1], parts[0].dof[:1], parts[0].shared)
