@@ -15,6 +15,7 @@ import pytest
 from conftest import BLOG
 from matplotlib.collections import LineCollection, PathCollection, PolyCollection, QuadMesh
 from matplotlib.contour import ContourSet
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -88,6 +89,68 @@ def test_sigma_becomes_error_bars(blog):
     sigma = np.linspace(60, 90, 8)
     bars = artists(jaxgd.fit(LINE, *blog, sigma=sigma).plot(), LineCollection)[0].get_segments()
     np.testing.assert_allclose(np.ptp(np.array(bars)[:, :, 1], axis=1), 2 * sigma)
+
+
+def test_errors_in_x_and_counts_have_bars(blog):
+    bars = artists(jaxgd.fit(LINE, *blog, sigma=70, sigma_x=30).plot(), LineCollection)[1].get_segments()
+    np.testing.assert_allclose(np.array(bars)[:, :, 0], blog[0][:, None] + [-30, 30])
+    counts = np.array([3, 0, 4, 6, 9])
+    bars = artists(jaxgd.fit(LINE, np.arange(5), counts, loss="poisson").plot(), LineCollection)[0].get_segments()
+    np.testing.assert_allclose(stats.poisson.cdf(counts, np.array(bars)[:, 1, 1]), stats.norm.cdf(-1))
+
+
+@pytest.mark.parametrize(
+    ("x", "log_x", "scale"),
+    [
+        ([0, 0, 1, 3, 10, 30], None, "symlog"),
+        ([0, 1, 2, 3, 4, 5], True, "symlog"),
+        ([0, 1, 2, 4, 6, 8], None, "linear"),
+    ],
+)
+def test_a_control_at_zero_stays_in_view_and_is_named(line, x, log_x, scale):
+    render(ax := line.plot(data=x, y=np.arange(6), log_x=log_x, residuals=False))
+    assert (ax.get_xscale(), dots(ax)[:, 0].tolist()) == (scale, x)
+    assert ax.get_xlim()[0] < 0 == ax.lines[0].get_xdata()[0]
+    assert "0" in [text.get_text() for text in ax.get_xticklabels()]
+
+
+def test_dates_are_drawn_as_dates(blog):
+    days = np.datetime64("2024-02-27") + 9 * np.arange(8)
+    render(ax := jaxgd.fit(LINE, days, blog[1]).plot())
+    np.testing.assert_array_equal(dots(ax)[:, 0], date2num(days))
+    np.testing.assert_array_equal(ax.lines[0].get_xdata()[[0, -1]], date2num(days[[0, -1]]))
+    assert "Apr" in [text.get_text() for text in ax.figure.axes[1].get_xticklabels()]
+
+
+def test_peaks_stand_on_the_baseline_and_a_constant_input_is_held(random):
+    x = np.linspace(0, 10, 80)
+    y = 3 * stats.norm.pdf(x, 3, 0.5) + 2 * stats.norm.pdf(x, 6, 1) + 14 + random.normal(0, 1e-4, 80)
+    init = {"area1": 3, "center1": 3, "sigma1": 0.5, "area2": 2, "center2": 6, "sigma2": 1, "b": 2}
+    fit = jaxgd.fit("y ~ gaussian(x) + gaussian(x) + b*dose", {"x": x, "y": y, "dose": 0 * x + 7}, init=init)
+    (at, _), (_, first), (_, second), (_, baseline) = (line.get_data() for line in fit.plot().lines)
+    expected = [3 * stats.norm.pdf(at, 3, 0.5), 2 * stats.norm.pdf(at, 6, 1), 0 * at]
+    np.testing.assert_allclose([first, second, baseline], np.add(expected, 14), atol=1e-3)
+    assert len(fit.plot(components=False).lines) == 1
+
+
+def test_a_few_groups_share_axes_more_get_panels_and_too_many_are_refused(random):
+    curves = np.arange(40)[:, None] * X + random.normal(size=(40, len(X)))
+    fits = jaxgd.fit_many(LINE, X, curves)
+    with pytest.raises(jaxgd.InputError, match="Up to 36"):
+        fits.plot()
+    assert legend(ax := fits.plot(which=[3, 5])) == ["curve 3", "curve 5"]
+    np.testing.assert_array_equal(dots(ax, 1)[:, 1], curves[5])
+    for at, panel in zip(range(7), fits.plot(which=range(7)).figure.axes, strict=True):
+        x, y = panel.lines[0].get_data()
+        np.testing.assert_allclose(y, np.polyval(np.polyfit(X, curves[at], 1), x), atol=1e-6)
+
+
+def test_the_profile_of_a_line_is_a_v_and_its_region_an_ellipse(line, blog):
+    known = stats.linregress(*blog)
+    values, heights = plot.profiles(line, "b", "a").figure.axes[1].lines[0].get_data()
+    np.testing.assert_allclose(heights, np.abs(values - known.slope) / known.stderr, atol=1e-4)
+    ((_, outline),) = contour_lines(plot.region(line, levels=[0.9]))
+    np.testing.assert_allclose(line_mse(outline, *blog), line.mse * (1 + stats.f.ppf(0.9, 2, 6) / 3), rtol=0.02)
 
 
 def test_discounted_rows_are_marked_even_after_a_gap(random):

@@ -13,7 +13,7 @@ from jaxgd.inference.fitted import Fitted
 from jaxgd.model.formula import names_in
 from jaxgd.plot import canvas
 from jaxgd.plot.canvas import GREY, INK, MOST_PANELS, Entries, axes_or_new, colour, name_axes
-from jaxgd.plot.scene import Scene, rows_of, visible
+from jaxgd.plot.scene import Scene, mark_break, one_fit, rows_of, visible
 
 # Up to this many curves have a clear colour each, and so can share axes and a legend.
 FEW = 6
@@ -44,7 +44,7 @@ def fit(
         label: the curve's name in the legend.
         log_x: whether x is logarithmic. By default it is for doses, and when the rows would crowd into one edge.
     """
-    rows = rows_of(fit, data, y)
+    rows = rows_of(one_fit(fit), data, y)
     ready: Axes = axes_or_new(ax, canvas.TALL if residuals else canvas.USUAL)
     scene, shade, alone = Scene(fit, rows, ready, log_x, data is None), _next_colour(ready), not (label or ready.lines)
     dots = INK if alone else shade
@@ -69,6 +69,7 @@ def fit(
         below.axhline(0, color=GREY, linewidth=0.8, zorder=3)
         scene.points._replace(y=rows.y - scene.predicted).draw(below, dots)
         name_axes(below, x=scene.x_name, y="residual")
+        mark_break(below)
         ready.xaxis.label.set_visible(False)
     return ready
 
@@ -113,6 +114,7 @@ def _finish(ax: Axes, entries: Entries) -> None:
     if spans and (reach := np.ptp(spans) / 2) > 0:
         ax.dataLim.intervaly = np.clip(ax.dataLim.intervaly, np.min(spans) - reach, np.max(spans) + reach)
     ax.autoscale_view()
+    mark_break(ax)
     canvas.add_to_legend(ax, entries)
 
 
@@ -161,7 +163,7 @@ def minima(
 
     With several inputs, each minimum's predictions are drawn against those of the fit.
     """
-    rows = rows_of(fit, data, y)
+    rows = rows_of(one_fit(fit), data, y)
     if not (found := fit.minima) or most < 1:
         raise InputError("most must be at least 1." if found else f"This fit found no minimum to draw. {fit.message}")
     ready: Axes = axes_or_new(ax)

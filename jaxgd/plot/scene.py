@@ -27,6 +27,8 @@ CELLS, SMOOTH = 400, 800
 WIDE_SPAN, CROWDED = 300, 0.05
 # A dilution series has at least this many doses, each about twice the last or more.
 DOSES, DILUTION = 4, 1.7
+# Doses in this range read better as plain numbers than as powers of ten.
+PLAIN = 1e-3, 1e4
 POINTS = "jaxgd points"
 
 
@@ -156,7 +158,7 @@ def _suits_logarithm(x: np.ndarray) -> bool:
 
 
 def _logarithmic(ax: Any, x: np.ndarray) -> None:
-    """If there are rows at zero, the axis turns linear below the smallest other one, and is shown as broken there."""
+    """If there are rows at zero, the axis turns linear below the smallest other one."""
     earlier = (np.asarray(each.get_offsets())[:, 0] for each in ax.collections if each.get_gid() == POINTS)
     x = np.concatenate([x[np.isfinite(x)], *earlier])
     if np.all(x > 0):
@@ -169,15 +171,26 @@ def _logarithmic(ax: Any, x: np.ndarray) -> None:
         for minor, subs in enumerate([(1, 2, 5) if decades < 2 else (1,), range(1, 10)]):
             ticks = np.asarray(ticker.LogLocator(subs=subs, numticks=(8, 99)[minor]).tick_values(edge, most))
             ax.set_xticks([0, *ticks[(ticks > edge) & (ticks < 1.1 * most)]], minor=bool(minor))
-        ax.xaxis.set_major_formatter("{x:g}")
+        if PLAIN[0] <= least and most <= PLAIN[1]:
+            ax.xaxis.set_major_formatter("{x:g}")
+
+
+def mark_break(ax: Any) -> None:
+    """Between zero and the logarithmic part of the axis."""
+    if ax.get_xscale() == "symlog":
         style = {"ha": "center", "va": "center", "bbox": {"facecolor": "white", "linewidth": 0, "pad": 0}}
-        ax.text(edge / 2, 0, "//", transform=ax.get_xaxis_transform(), **style)
+        mark = next((text for text in ax.texts if text.get_text() == "//"), None) or ax.text(0, 0, "//", **style)
+        mark.set(x=ax.xaxis.get_transform().linthresh / 2, transform=ax.get_xaxis_transform())
+
+
+def one_fit(fit: Any) -> Fitted:
+    if not isinstance(fit, Fitted):
+        raise InputError(f"This picture takes a Fit, not a {type(fit).__name__}. For one of many fits, pass fits[i].")
+    return fit
 
 
 def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
     """The fitted rows, or others that the user passes, less those with a gap."""
-    if not isinstance(fit, Fitted):
-        raise InputError(f"This picture takes a Fit, not a {type(fit).__name__}. For one of many fits, pass fits[i].")
     if data is None:
         rows = fit.rows("Pass data=table, or data=x, y=y.")
         rows = rows._replace(sigma_x=tuple(each[0] for each in fit.problem.data.sigma_x))  # type: ignore[union-attr]

@@ -1,0 +1,63 @@
+"""What the data allow of one parameter, or of two together, with the others fitted anew."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from jaxgd.errors import InputError
+from jaxgd.inference.fitted import Fitted, quantile
+from jaxgd.inference.profile import joint_region, profile_curves
+from jaxgd.plot.canvas import COLOURS, GREY, INK, MOST_PANELS, add_to_legend, axes_or_new, panels_in
+from jaxgd.plot.landscape import choose, framed, mark_minima
+from jaxgd.plot.scene import one_fit
+
+# A profile is followed until this part of what its level leaves out remains, so that it shows past the crossing.
+BEYOND = 0.2
+# Of each region, so that the inner ones are darker.
+OPACITY = 0.25
+
+
+def profiles(fit: Fitted, *names: str, ax: Axes | None = None, level: float = 0.95) -> Axes:
+    """A panel for each parameter, with the interval of `Fit.confint` between the crossings. Returns the first axes.
+
+    The height is the root of the rise in χ², which is a straight V where the standard error tells the whole story.
+    """
+    labels, reach = _free(fit), quantile(fit.estimate, level)[0]
+    if len(places := choose(labels, names, len(names) or len(labels))) > MOST_PANELS:
+        raise InputError(f"Up to {MOST_PANELS} profiles are drawn, not {len(places):,}. Name those that you want.")
+    curves = profile_curves(fit, [labels[place] for place in places], 1 - BEYOND * (1 - level))
+    axes = panels_in(ax, len(places))
+    for place, own in zip(places, axes, strict=True):
+        values, roots = curves[labels[place]]
+        best, error = fit.estimate.values[0, place], fit.estimate.errors[0, place]
+        entries = [(own.plot(values, np.abs(roots), color=COLOURS[0], linewidth=1.8, zorder=3)[0], "profile")]
+        corners = np.array([values[0], best, values[-1]])
+        entries += [(own.plot(corners, np.abs(corners - best) / error, "--", color=GREY, linewidth=1)[0], "std. error")]
+        entries += [(own.axhline(reach, color=INK, linewidth=0.8), f"{100 * level:g}%")]
+        framed(own, [labels[place], "|τ|"], np.array([own.get_xlim(), (0, 1.5 * reach)]))
+    add_to_legend(axes[0], entries, loc="upper center")
+    return axes[0]
+
+
+def region(fit: Fitted, *names: str, ax: Axes | None = None, levels: Sequence[float] = (0.68, 0.95)) -> Axes:
+    """The joint confidence region of two parameters, at each of `levels`."""
+    labels = _free(fit)
+    if np.ndim(levels) != 1 or not len(levels):
+        raise InputError(f"levels must be a list such as [0.68, 0.95], not {levels!r}.")
+    places, levels = choose(labels, names, 2), sorted(levels)
+    found, ready, entries = joint_region(fit, labels[places[0]], labels[places[1]], levels=levels), axes_or_new(ax), []
+    # The root is nearly linear across a cell, and so gives the smoother outline.
+    grid = found.a, found.b, np.sqrt(found.statistic.clip(0))
+    for at, (level, edge) in enumerate(zip(levels, np.sqrt(found.thresholds), strict=True)):
+        ready.contourf(*grid, [-1, edge], colors=[COLOURS[0]], alpha=OPACITY)
+        ready.contour(*grid, [edge], colors=[COLOURS[0]], linewidths=1)
+        entries.append((Patch(color=COLOURS[0], alpha=1 - (1 - OPACITY) ** (len(levels) - at)), f"{100 * level:g}%"))
+    add_to_legend(ready, entries + mark_minima(ready, fit.estimate.values[:, places], "fit"))
+    return framed(ready, [labels[place] for place in places], np.array([found.a[[0, -1]], found.b[[0, -1]]]))
+
+
+def _free(fit: Fitted) -> list[str]:
+    parameters = one_fit(fit).estimate.method.parameters
+    return parameters.labels[: parameters.size]
