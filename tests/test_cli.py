@@ -14,7 +14,7 @@ from conftest import BLOG, REFERENCE
 from scipy import stats
 
 import jaxgd
-from jaxgd.cli import console, flags
+from jaxgd.cli import flags
 from jaxgd.cli.commands import run
 
 LINE = "users ~ a*views + b"
@@ -79,12 +79,15 @@ def test_every_keyword_of_fit_has_a_flag_that_reaches_it(cli, monkeypatch):
     seen = {}
     monkeypatch.setattr(jaxgd, "fit", lambda *arguments, **options: seen.update(options) or jaxgd.load(SAVED))
     line = "--init a=1 --bounds a=0: --fixed b=2 --sigma s --weights w --loss huber --loss-scale 3 --starts 4 --seed 5"
+    line += " --sigma-x 0.5 --where views>1"
     cli("fit", "blog.csv", LINE, *f"{line} --gtol 6 --max-steps 7 --record --device cpu --learning-rate 8".split())
     assert seen == {
         "init": [{"a": 1}],
         "bounds": {"a": (0, None)},
         "fixed": {"b": 2},
         "sigma": "s",
+        "sigma_x": 0.5,
+        "where": "views>1",
         "weights": "w",
         "loss": "huber",
         "loss_scale": 3,
@@ -103,7 +106,12 @@ def test_every_keyword_of_fit_has_a_flag_that_reaches_it(cli, monkeypatch):
 
 def test_values_by_name_are_read_in_each_form():
     assert flags.init(["a=1, b=-2e3", "a=3"]) == [{"a": 1, "b": -2000}, {"a": 3}]
-    assert flags.fixed(["where(x >= 1, x, 0)=2,`time (s)`=3"]) == {"where(x >= 1, x, 0)": 2, "time (s)": 3}
+    assert flags.by_name("--fixed", ["where(x >= 1, x, 0)=2,`time (s)`=3,c=minimum(a, (1 + b)),d=0"], "") == {
+        "where(x >= 1, x, 0)": 2,
+        "time (s)": 3,
+        "c": "minimum(a, (1 + b))",
+        "d": 0,
+    }
     expected = {"a": (0, 1), "b": (None, -2), "c": (3, None)}
     for texts in ["a=0:1,b=:-2,c=3:"], ["a=0,1,b=,-2", "c=3,"], ["a=(0, 1)", "b=None,-2", "c=[3,]"]:
         assert flags.bounds(texts) == expected
@@ -112,7 +120,7 @@ def test_values_by_name_are_read_in_each_form():
 def test_messages_speak_of_flags_but_keep_the_users_names():
     message = 'Only 1 of 9 starts moved gtol and "init". Raise starts or max_steps, or give bounds or init.'
     expected = 'Only 1 of 9 starts moved gtol and "init". Raise --starts or --max-steps, or give --bounds or --init.'
-    assert console.with_flags(message, ["gtol"]) == expected
+    assert flags.reworded(message, ["gtol"]) == expected
 
 
 @pytest.mark.parametrize(
@@ -132,6 +140,17 @@ def test_messages_speak_of_flags_but_keep_the_users_names():
         (["fit", "blog.csv", LINE, "--optimizer", "chain"], "adam"),
         (["fit", "blog.csv", LINE, "--device", "abacus"], "no device"),
         (["fit", "blog.csv", LINE, "--by", "views", "--record"], "--by"),
+        (["fit", "blog.csv", LINE, "--shared", "a"], "needs --by"),
+        (["fit", "blog.csv", LINE, "--confint", "boot"], 'bootstrap, not "boot"'),
+        (["fit", "blog.csv", LINE, "--level", 0.9], "--confint or --derive"),
+        (["fit", "blog.csv", LINE, "--derive", "a/b"], "half_life="),
+        (["fit", "blog.csv", LINE, "--sigma-x", 1], "--sigma-x needs --sigma"),
+        (["fit", "blog.csv", LINE, "--where", "views < 0"], "--where leaves none"),
+        (["fit", "blog.csv", LINE, "--fixed", "a=2*c"], '--fixed a names "c"'),
+        (["fit", "blog.csv", LINE, "--loss", "poisson", "--sigma", 1], "With --loss poisson"),
+        (["fit", "blog.csv", LINE, "users ~ a*views", "--bounds", "c=0:"], '--bounds names "c"'),
+        (["fit", "blog.csv", LINE, "log(users) ~ a*views + b"], "different data"),
+        (["predict", "blog.json", "blog.csv", "--within", "0:1"], "--invert"),
         (["predict", "blog.csv", "blog.json"], "not a saved fit"),
         (["predict", "blog.json", "blog.csv", "--level", 95], "--level must be"),
         (["predict", "blog.json", "blog.csv", "--interval=wide"], "confidence or prediction"),
@@ -226,3 +245,63 @@ def test_groups_are_fitted_saved_drawn_and_predicted_with_their_names_as_text(cl
     status, out, err = cli("predict", "groups.json", "new.csv")
     np.testing.assert_allclose(column(rows_of(out), "prediction"), [31, np.nan, -19, 61])
     assert "no fit for +g new" in err
+
+
+def test_rows_patterns_and_ties_reach_the_fit(cli, blog):
+    options = "--where", "views > 900", "--bounds", "[ab]*=-1000:", "--fixed", "b=maximum(-100*a, -900)", "--json"
+    x, y = (each[blog[0] > 900] for each in blog)
+    slope = (x - 100) @ y / np.sum((x - 100) ** 2)
+    assert json.loads(cli("fit", "blog.csv", LINE, *options)[1])["params"] == pytest.approx(
+        {"a": slope, "b": -100 * slope}
+    )
+
+
+def test_a_shared_slope_has_the_intervals_of_a_linear_model_and_notes_go_to_standard_error(cli, random):
+    x, second = np.tile(np.arange(6.0), 2), np.arange(12) // 6
+    y = 2 * x + 3 * second + random.normal(size=12)
+    lines = (f"{g},2024-05-0{day + 1:.0f},{each}" for g, day, each in zip(second, x, y, strict=True))
+    Path("days.csv").write_text("\n".join(["g,views,users", *lines]))
+    options = "--by g --shared a --confint --level 0.9 --derive weekly=7*a --save days.json"
+    status, out, err = cli("fit", "days.csv", LINE, *options.split())
+    design = np.column_stack([x, 1 - second, second])
+    (slope, first, _), (rss,), *_ = np.linalg.lstsq(design, y)
+    limits = stats.t.interval(0.9, 9, slope, np.sqrt(rss / 9 * np.linalg.inv(design.T @ design)[0, 0]))
+    row = rows_of(out)[1]
+    assert [float(row[name]) for name in ("a_low", "a_high", "weekly")] == pytest.approx([*limits, 7 * slope], rel=1e-3)
+    assert (status, err) == (0, "Note: views is in days since 2024-05-01.\n")
+
+    Path("new.csv").write_text("g,views\n0,01/06/2024\n0,02/06/2024\n")
+    rows = rows_of(cli("predict", "days.json", "new.csv", "--dates", "dmy", "--lines", "1:2")[1])
+    assert [(row["views"], float(row["prediction"])) for row in rows] == [
+        ("2024-06-01", pytest.approx(first + 31 * slope, rel=1e-4))
+    ]
+
+
+def test_flat_and_one_row_groups_give_strict_json(cli):
+    Path("groups.csv").write_text("g,views,users\nflat,1,5\nflat,2,5\nflat,3,5\nlone,1,1\n")
+    status, out, _ = cli("fit", "groups.csv", LINE, "--by", "g", "--json")
+    flat, lone = json.loads(out, parse_constant=pytest.fail)["groups"]
+    assert (status, flat["params"]["b"], lone["converged"]) == (1, pytest.approx(5), False)
+
+
+def test_several_formulas_are_compared_and_the_best_is_kept(cli, blog):
+    options = "--bounds", "b=:0", "--save", "best.json", "--plot", "both.svg"
+    status, out, _ = cli("fit", "blog.csv", "users ~ a*views", LINE, *options)
+    line, best = stats.linregress(*blog), json.loads(Path("best.json").read_text())
+    t = line.intercept / line.intercept_stderr
+    assert (status, best["params"]["b"]) == (0, pytest.approx(line.intercept))
+    assert (best["comparison"][1]["f"], best["comparison"][1]["p"]) == pytest.approx((t**2, 2 * stats.t.cdf(t, 6)))
+    assert f"{t**2:.5g}" in out.splitlines()[2]
+    assert Path("both.svg").read_text().count("users ~ a*views") == 2
+    assert jaxgd.load("best.json").params == best["params"]
+
+
+def test_a_measurement_is_read_off_a_calibration_where_the_band_holds_it(cli, blog):
+    cli("fit", "blog.csv", "log(users) ~ a*views + b", "--save", "log.json")
+    Path("unknown.csv").write_text("name,users\na,700\nb,\n")
+    status, out, _ = cli("predict", "log.json", "unknown.csv", "--invert")
+    rows, (slope, intercept) = rows_of(out), np.polyfit(blog[0], np.log(blog[1]), 1)
+    assert (status, list(rows[0])) == (0, ["users", "views", "low", "high"])
+    np.testing.assert_allclose(column(rows, "views"), [(np.log(700) - intercept) / slope, np.nan])
+    band = jaxgd.load("log.json").interval([float(rows[0]["low"]), float(rows[0]["high"])], kind="prediction")
+    assert (band.high[0], band.low[1]) == pytest.approx([np.log(700)] * 2)

@@ -10,12 +10,14 @@ import typer
 from typer import Argument, Option
 
 from jaxgd import __version__
-from jaxgd.cli import console, flags
-from jaxgd.cli.process import INTERRUPTED, PIPE_CLOSED, interrupted
+from jaxgd.cli import flags
+from jaxgd.cli.process import INTERRUPTED, PIPE_CLOSED, interrupted, tell
 from jaxgd.errors import InputError
 
 UNUSABLE, FAULT = 2, 3
-INTERVALS = ("confidence", "prediction")
+# The flags whose value may be left out, which typer does not offer. The first choice then holds.
+CHOICES = {"--interval": ("confidence", "prediction"), "--confint": ("profile", "wald", "bootstrap")}
+READING = ("sheet", "decimal", "encoding", "names", "separator", "lines", "dates")
 
 # With no markup mode, help and errors are plain text, and rich is never imported.
 app = typer.Typer(
@@ -28,8 +30,9 @@ app = typer.Typer(
 Text = str | None
 Texts = list[str] | None
 File = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, aligned text, .xlsx, .npz, Parquet, or - for stdin.")]
-Sigma = Annotated[Text, Option("--sigma", metavar="COLUMN", help="Each row's standard deviation.")]
+Sigma = Annotated[Text, Option("--sigma", metavar="COLUMN", help="Each row's standard deviation, or one number.")]
 Weights = Annotated[Text, Option("--weights", metavar="COLUMN", help="Each row's relative weight.")]
+Level = Annotated[float | None, Option(metavar="P", help="The level of the intervals.  [default: 0.95]")]
 Sheet = Annotated[Text, Option(metavar="NAME", help="A workbook's sheet, by name or by position from 1.")]
 Decimal = Annotated[Text, Option(metavar="MARK", help="The decimal mark, . or , where 1,234 is ambiguous.")]
 Encoding = Annotated[Text, Option(metavar="NAME", help="The file's encoding, such as shift_jis.")]
@@ -41,10 +44,9 @@ Dates = Annotated[Text, Option(metavar="ORDER", help="dmy, mdy, ymd or a format,
 
 def run(arguments: Sequence[str]) -> int:
     """The exit status."""
-    # typer has no flag whose value may be left out.
     arguments = [
-        f"--interval={INTERVALS[0]}" if argument == "--interval" and following not in INTERVALS else argument
-        for argument, following in zip(arguments, [*arguments[1:], None], strict=False)
+        f"{flag}={CHOICES[flag][0]}" if flag in CHOICES and not _is_value(following, flag) else flag
+        for flag, following in zip(arguments, [*arguments[1:], ""], strict=False)
     ]
     try:
         typer.main.get_command(app).main(arguments, prog_name="jaxgd")
@@ -53,12 +55,20 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+def _is_value(argument: str, flag: str) -> bool:
+    """A misspelt choice is one too, so that the error names it."""
+    return argument in CHOICES[flag] or (argument.isalpha() and not os.path.exists(argument))
+
+
 def _command(work: Callable[..., int]) -> Callable[..., None]:
     """Register `work`, which returns its exit status. Whatever goes wrong in it ends in one line."""
 
     @functools.wraps(work)
     def guarded(**options: Any) -> None:
         try:
+            for flag, choices in CHOICES.items():
+                if options.get(flag[2:]) not in (None, *choices):
+                    raise InputError(f'{flag} is {" or ".join(choices)}, not "{options[flag[2:]]}".')
             status = work(**options)
         except Exception as error:
             status = _failure(error)
@@ -75,9 +85,9 @@ def _failure(error: Exception) -> int:
     if isinstance(error, BrokenPipeError):
         return PIPE_CLOSED
     if isinstance(error, InputError | OSError | MemoryError):
-        console.tell("Error", console.with_flags(str(error)) or "There is not enough memory for this.")
+        tell("Error", flags.reworded(str(error)) or "There is not enough memory for this.")
         return UNUSABLE
-    console.tell("Error", f"jaxgd itself failed, with {type(error).__name__}: {error}")
+    tell("Error", f"jaxgd itself failed, with {type(error).__name__}: {error}")
     return FAULT
 
 
@@ -106,15 +116,21 @@ def jaxgd(
 @_command
 def fit(
     file: File,
-    formula: Annotated[str, Argument(metavar="FORMULA", help="target ~ expression, in quotes.")],
+    formulas: Annotated[list[str], Argument(metavar="FORMULA...", help="target ~ expression, in quotes.")],
     init: Annotated[Texts, Option(metavar="a=1", help="Starting values. Leave out to have jaxgd search.")] = None,
-    bounds: Annotated[Texts, Option(metavar="a=0:1", help="Limits. Leave a side empty to keep it open.")] = None,
-    fixed: Annotated[Texts, Option(metavar="a=1", help="Parameters that are not fitted.")] = None,
+    bounds: Annotated[Texts, Option(metavar="a=0:1", help="Limits. An empty side is open. * matches any text.")] = None,
+    fixed: Annotated[Texts, Option(metavar="a=1", help="Parameters that are not fitted, or ties: s2=2*s1.")] = None,
+    where: Annotated[Text, Option(metavar="TEST", help="The rows to fit, as (x > 900) & (x < 1200).")] = None,
     sigma: Sigma = None,
+    sigma_x: Annotated[Texts, Option(metavar="COLUMN", help="The same for x. For several inputs, x1=COLUMN.")] = None,
     weights: Weights = None,
-    loss: Annotated[str, Option(metavar="NAME", help="huber, soft_l1 or cauchy to discount outliers.")] = "squared",
+    loss: Annotated[str, Option(metavar="NAME", help="poisson for counts; huber, soft_l1 or cauchy.")] = "squared",
     loss_scale: Annotated[float | None, Option(metavar="X", help="The residual where discounting begins.")] = None,
     by: Annotated[Text, Option(metavar="COLUMN", help="Fit each group, and write CSV with a row for each.")] = None,
+    shared: Annotated[Texts, Option(metavar="A,B", help="Parameters that all the groups have in common.")] = None,
+    confint: Annotated[Text, Option(metavar="[METHOD]", help="Add intervals: profile, wald or bootstrap.")] = None,
+    derive: Annotated[Texts, Option(metavar="NAME=FORMULA", help="Add a function of the parameters.")] = None,
+    level: Level = None,
     plot: Annotated[Text, Option(metavar="OUT.png", help="Draw the fit, as PNG, SVG, PDF or JPEG.")] = None,
     json: Annotated[bool, Option("--json", help="Print the saved fit in place of the report.")] = False,
     save: Annotated[Text, Option(metavar="FIT.json", help="Keep the fit, for jaxgd predict.")] = None,
@@ -137,13 +153,15 @@ def fit(
     """Fit a formula to the columns of a file.
 
     A name in the formula is a column if the file has it, and a parameter otherwise. Flags that go by name may be
-    repeated, or joined with commas.
+    repeated, or joined with commas. Several formulas are compared, and the best one is reported.
 
     \b
     Examples:
       jaxgd fit blog.csv "users ~ views"
       jaxgd fit decay.csv "signal ~ a*exp(-t/tau) + c" --sigma error --bounds tau=0: --plot decay.png
-      jaxgd fit doses.xlsx "response ~ top/(1 + (ec50/dose)^n)" --by compound > compounds.csv
+      jaxgd fit doses.xlsx "response ~ top/(1 + (ec50/dose)^n)" --by compound --shared top > compounds.csv
+      jaxgd fit decay.csv "n ~ a*exp(-k*t)" --loss poisson --confint --derive "half_life=log(2)/k"
+      jaxgd fit raman.csv "y ~ voigt(x) + voigt(x) + b" --where "x > 900" --bounds "area*=0:"
       jaxgd fit blog.csv "users ~ a*views + b" --learning-rate a=2e-7,b=2e-3 --gtol 0.1 --json
 
     Exit status: 0 converged, 1 not converged, 2 unusable input.
@@ -151,8 +169,10 @@ def fit(
     options = {
         "init": flags.init(init or ()),
         "bounds": flags.bounds(bounds or ()),
-        "fixed": flags.fixed(fixed or ()),
-        "sigma": sigma,
+        "fixed": flags.by_name("--fixed", fixed or (), "a=1.5,b=2*c"),
+        "where": where,
+        "sigma": flags.number_or_text(sigma),
+        "sigma_x": flags.sigma_x(sigma_x or ()),
         "weights": weights,
         "loss": loss,
         "loss_scale": loss_scale,
@@ -164,20 +184,31 @@ def fit(
         "device": device,
         **flags.rule(learning_rate or (), optimizer),
     }
+    if by is not None:
+        options |= {"by": by, "shared": [name.strip() for text in shared or () for name in text.split(",")] or None}
+    elif shared:
+        raise InputError("--shared names parameters that groups have in common, so it needs --by COLUMN.")
+    if record and by is not None:
+        raise InputError("--record keeps the path of one fit, so it does not go with --by.")
+    if record and not (json or save):
+        tell("Note", "--record puts the path in the saved fit. Add --json or --save to get it.")
+    if level is not None and not (0 < level < 1 and (confint or derive)):
+        raise InputError("--level must be between 0 and 1, such as 0.95, and goes with --confint or --derive.")
+    derived = flags.by_name("--derive", derive or (), "half_life=log(2)/k") or {}
     from jaxgd.cli.fitting import Outputs, fit_file
 
-    reading = _reading(sheet, decimal, encoding, names, separator, lines, dates)
-    return fit_file(file, formula, by, options, reading, Outputs(json, save, plot))
+    reading = dict(zip(READING, (sheet, decimal, encoding, names, separator, lines, dates), strict=True))
+    return fit_file(file, formulas, options, reading, Outputs(json, save, plot, confint, derived, level or 0.95))
 
 
 @_command
 def predict(
     saved: Annotated[str, Argument(metavar="FIT.json", help="From --save, --json or fit.save, or - for stdin.")],
     file: File,
-    interval: Annotated[
-        Text, Option(metavar="[KIND]", help="Add low and high: confidence (if left out) or prediction.")
-    ] = None,
-    level: Annotated[float | None, Option(metavar="P", help="The interval's level.  [default: 0.95]")] = None,
+    interval: Annotated[Text, Option(metavar="[KIND]", help="Add low and high: confidence or prediction.")] = None,
+    level: Level = None,
+    invert: Annotated[bool, Option("--invert", help="Read the input off each measured y, with its interval.")] = False,
+    within: Annotated[Text, Option(metavar="LOW:HIGH", help="The range of the input that --invert looks in.")] = None,
     output: Annotated[Text, Option("--output", "-o", metavar="OUT.csv", help="Write to a file.")] = None,
     sigma: Sigma = None,
     weights: Weights = None,
@@ -198,19 +229,17 @@ def predict(
       jaxgd fit blog.csv "users ~ views" --save blog.json
       jaxgd predict blog.json next.csv
       jaxgd predict blog.json next.csv --interval prediction --level 0.9 --output forecast.csv
+      jaxgd predict standards.json unknowns.csv --invert
     """
-    if interval not in (None, *INTERVALS):
-        raise InputError(f'--interval is confidence or prediction, not "{interval}".')
     noise = {what: column for what, column in (("sigma", sigma), ("weights", weights)) if column is not None}
-    if noise and (interval != "prediction" or len(noise) > 1):
+    if noise and ((interval or (invert and "prediction")) != "prediction" or len(noise) > 1):
         raise InputError("--sigma or --weights, but not both, go with --interval prediction.")
-    asked = {key: value for key, value in (("kind", interval), ("level", level)) if value is not None}
-    from jaxgd.cli.predicting import predict_file
+    if within and not invert:
+        raise InputError("--within is where --invert looks, so it needs that flag.")
+    given = {"kind": interval, "level": level, "within": within and flags.sides("--within", within.split(":"))}
+    from jaxgd.cli.predicting import Question, predict_file
 
-    reading = _reading(sheet, decimal, encoding, names, separator, lines, dates)
-    predict_file(saved, file, asked, noise, reading, output)
+    question = Question(invert, {key: value for key, value in given.items() if value is not None}, noise)
+    reading = dict(zip(READING, (sheet, decimal, encoding, names, separator, lines, dates), strict=True))
+    predict_file(saved, file, question, reading, output)
     return 0
-
-
-def _reading(*values: Text) -> dict[str, Any]:
-    return dict(zip(("sheet", "decimal", "encoding", "names", "separator", "lines", "dates"), values, strict=True))

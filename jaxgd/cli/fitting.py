@@ -1,31 +1,39 @@
 """``jaxgd fit``: check the outputs, read the file, fit, and write."""
 
+import fnmatch
 import functools
+import json
 import os
 import sys
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import jaxgd
-from jaxgd.cli import console
-from jaxgd.data.source import column_named
+from jaxgd.cli.flags import reworded
+from jaxgd.cli.process import emit, tell
+from jaxgd.data.source import Given, column_named, read
 from jaxgd.errors import FitWarning, InputError, listed
+from jaxgd.inference.compare import comparison
+from jaxgd.inference.fitted import with_twins
 from jaxgd.io import output, report, saved
 from jaxgd.io.tables import Table, open_table
+from jaxgd.io.terminal import aligned
 from jaxgd.model.formula import parse
+from jaxgd.result import Fit, Fits
 
-if TYPE_CHECKING:
-    from jaxgd import Fit, Fits
-
-PICTURES = ("png", "svg", "pdf", "jpg", "jpeg")
-MOST_PANELS = 36  # beyond which a picture of groups is too large to read
+PICTURES, DOTS_PER_INCH = ("png", "svg", "pdf", "jpg", "jpeg"), 150
 
 
 class Outputs(NamedTuple):
     json: bool
     save: str | None
     plot: str | None
+    confint: str | None
+    derive: dict[str, Any]
+    level: float
 
     @property
     def picture_format(self) -> str:
@@ -44,62 +52,114 @@ class Outputs(NamedTuple):
             raise InputError(f"--plot {self.plot}: the name must end in one of {listed(f'.{e}' for e in PICTURES)}.")
 
 
-def fit_file(
-    file: str, formula: str, by: str | None, options: dict[str, Any], reading: dict[str, Any], outputs: Outputs
-) -> int:
-    """The exit status."""
+def fit_file(file: str, formulas: list[str], options: dict[str, Any], reading: dict[str, Any], outputs: Outputs) -> int:
+    """The exit status. Of several formulas, the outputs are those of the one with the largest Akaike weight."""
     outputs.check(file)
-    if options["record"] and by is not None:
-        raise InputError("--record keeps the path of one fit, so it does not go with --by.")
-    if options["record"] and not (outputs.json or outputs.save):
-        console.tell("Note", "--record puts the path in the saved fit. Add --json or --save to get it.")
-    parsed = parse(formula)
-    named = [name for name in (by, options["sigma"], options["weights"]) if name is not None]
-    table = open_table(file, [*(() if parsed.target else ("y",)), *parsed.names, *named], **reading)
-    if by is not None and outputs.plot:
-        _require_few_groups(table, by)
+    parsed, given = [*map(parse, formulas)], Given(None, **{k: v for k, v in options.items() if k in Given._fields})
+    names = [name for formula in parsed for name in (*(() if formula.target else ("y",)), *formula.names)]
+    table = open_table(file, [*names, *given.hints], **reading)
+    if given.by is not None and outputs.plot:
+        _require_few_groups(table, given.by)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)  # the result holds them
-        result = (
-            jaxgd.fit(formula, table, **options) if by is None else jaxgd.fit_many(formula, table, by=by, **options)
-        )
+    fit: Callable[..., Any] = jaxgd.fit if given.by is None else jaxgd.fit_many
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FitWarning)
+        results = [fit(text, table, **own) for text, own in _own_options(formulas, options, table)]
+        compared = comparison([(each.estimate, each.subject) for each in results]) if len(results) > 1 else {}
+        best = results[int(np.argmax(np.nan_to_num(compared.get("weight", 1))))]
+        if outputs.confint:
+            best.confint(outputs.level, outputs.confint, seed=options["seed"])
+        for name, formula in outputs.derive.items():
+            best.derive(str(formula), outputs.level, name=name)
+
+    reword = functools.partial(reworded, names=(*names, *table.names))
+    sources = {text: each.estimate.method.description.text for each in results for text in each.warnings if compared}
+    shown = best.warnings if isinstance(best, Fit) and not outputs.json and sys.stdout.isatty() else ()
     try:
-        _print(result, functools.partial(console.with_flags, names=(*parsed.names, *table.names)), outputs)
+        for text in dict.fromkeys(str(each.message) for each in caught if each.category is FitWarning):
+            if text not in shown:
+                tell("Warning", (f"{sources[text]}: " if text in sources else "") + reword(text))
+        _print(best, compared, reword, outputs.json)
     finally:  # a closed pipe does not cost the files
         if outputs.save:
-            console.emit([_json(result)], outputs.save)
+            with output.atomic(outputs.save) as stream:
+                stream.write(_json(best, compared).encode())
         if outputs.plot:
-            _draw(result, outputs.plot, outputs.picture_format)
-    return 0 if (result.converged if isinstance(result, jaxgd.Fit) else result.converged.all()) else 1
+            _draw(results if compared and given.by is None else [best], outputs.plot, outputs.picture_format)
+    return 0 if all(np.all(each.converged) for each in results) else 1
 
 
 def _require_few_groups(table: Table, by: str) -> None:
+    from jaxgd.plot.canvas import MOST_PANELS
+
     if (count := len(set(table.labels(column_named(table, by)).tolist()) - {None})) > MOST_PANELS:
         raise InputError(f'--plot draws up to {MOST_PANELS} groups, and "{by}" has {count:,}. Leave out --plot.')
 
 
-def _print(result: "Fit | Fits", reword: Callable[[str], str], outputs: Outputs) -> None:
-    reports = isinstance(result, jaxgd.Fit) and not outputs.json
-    if not (reports and sys.stdout.isatty()):  # where the report is on the screen, it shows them
-        for doubt in result.warnings:
-            console.tell("Warning", reword(doubt))
-    if outputs.json:
-        console.emit([_json(result)])
-    elif isinstance(result, jaxgd.Fit):
-        print(report.text(result, reword), flush=True)
-    else:
-        console.emit(output.blocks(result.columns()))
+def _own_options(formulas: list[str], options: dict[str, Any], table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
+    """What goes by name goes to the formulas that have that name. If none has it all get it, and the first objects."""
+    declared = frozenset().union(options["bounds"] or (), options["fixed"] or (), *options["init"] or ())
+    parameters = [read(text, Given(table), declared).parameters if formulas[1:] else () for text in formulas]
+
+    def own(value: Any, at: int) -> Any:
+        if not isinstance(value, dict | list):
+            return value
+        if isinstance(value, list) and isinstance(value[0], dict):
+            return [start for start in (own(start, at) for start in value) if start] or None
+        having = {key: [key in each or bool(fnmatch.filter(each, key)) for each in parameters] for key in value}
+        kept = [key for key in value if having[key][at] or not any(having[key])]
+        return ({key: value[key] for key in kept} if isinstance(value, dict) else kept) or None
+
+    for at, text in enumerate(formulas):
+        yield text, {key: value if key == "sigma_x" else own(value, at) for key, value in options.items()}
 
 
-def _json(result: "Fit | Fits") -> str:
-    if isinstance(result, jaxgd.Fit):
-        return saved.dumps(result)
-    assert result.groups is not None
-    return saved.dumps_groups(result.by, zip(result.groups.tolist(), result, strict=True))
+def _print(result: Fit | Fits, compared: dict[str, np.ndarray], reword: Callable[[str], str], as_json: bool) -> None:
+    if isinstance(result, Fits):
+        for note in (*result.estimate.method.description.notes, *_twins(result)):
+            tell("Note", reword(note))
+    if as_json:
+        return emit([_json(result, compared)])
+    if compared:
+        cells = [[key, *(_cell(key, value) for value in column.tolist())] for key, column in compared.items()]
+        lines = aligned([*zip(*cells, strict=True)], "<" + ">" * (len(cells) - 1))
+        print(*lines, "", "f and p test each formula against the one before. The best by weight:", "", sep="\n")
+        sys.stdout.flush()
+    if isinstance(result, Fit):
+        return print(report.text(result, reword), flush=True)
+    return emit(output.blocks(result.columns()))
 
 
-def _draw(result: "Fit | Fits", path: str, kind: str) -> None:
-    figure: Any = result.plot().figure
+def _cell(key: str, value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return (
+        ""
+        if np.isnan(value)
+        else format(value, {"rss": ".6g", "weight": ".3g", "f": ".5g", "p": ".4g"}.get(key, ".2f"))
+    )
+
+
+def _twins(fits: Any) -> list[str]:
+    twins: Any = with_twins(fits.estimate, fits.subject).twins
+    having = np.flatnonzero(np.any(np.isfinite(twins).all(axis=2), axis=1))
+    opening = f"There are twins in {len(having):,} of {len(fits):,} groups, as in {fits.by}"
+    return [f"{opening} {fits.groups[at]}. {' '.join(report.twin_lines(fits[at]))}" for at in having[:1]]
+
+
+def _json(result: Any, compared: dict[str, np.ndarray]) -> str:
+    groups = None if isinstance(result, Fit) else zip(result.groups.tolist(), result, strict=True)
+    text = saved.dumps(result) if groups is None else saved.dumps_groups(result.by, groups)
+    rows = [
+        dict(zip(compared, row, strict=True))
+        for row in zip(*(column.tolist() for column in compared.values()), strict=True)
+    ]
+    return text.replace("{", f'{{\n  "comparison": {json.dumps(saved.plain(rows))},', 1) if rows else text
+
+
+def _draw(results: list[Any], path: str, kind: str) -> None:
+    ax: Any = None
+    for each in results:
+        ax = each.plot(ax, label=each.estimate.method.description.text, level=None) if results[1:] else each.plot()
     with output.atomic(path) as file:
-        figure.savefig(file, format=kind, dpi=150)
+        ax.figure.savefig(file, format=kind, dpi=DOTS_PER_INCH)

@@ -1,26 +1,52 @@
-"""``jaxgd predict``: a saved fit at the rows of a file."""
+"""``jaxgd predict``: a saved fit at the rows of a file, or the inputs that would give its measurements."""
 
+import warnings
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.cli import console
-from jaxgd.data.reuse import input_names, inputs_for
-from jaxgd.data.source import column_named
-from jaxgd.errors import InputError, counted, listed
+from jaxgd.cli.flags import reworded
+from jaxgd.cli.process import emit, tell
+from jaxgd.data.description import Description
+from jaxgd.data.prepare import as_column
+from jaxgd.data.source import column_named, numbers_of
+from jaxgd.errors import FitWarning, InputError, counted, listed
 from jaxgd.io import output, saved
-from jaxgd.io.tables import open_table
-from jaxgd.model.formula import parse
+from jaxgd.io.tables import Table, open_table, to_numbers
+from jaxgd.model.binding import match_column
+from jaxgd.model.formula import names_in, parse
+from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.result import Fit
 
 Named = dict[str, np.ndarray]
 
 
-def predict_file(
-    path: str, file: str, interval: dict[str, Any], noise: dict[str, str], reading: dict[str, Any], target: str | None
-) -> None:
-    """`interval` holds keywords of `Fit.interval`, if one is wanted, and `noise` names the column for another."""
+class Question(NamedTuple):
+    invert: bool
+    options: dict[str, Any]  # of `Fit.invert`, or of `Fit.interval` if one is wanted
+    noise: dict[str, str]  # the column of the new observations' sigma or weights
+
+    def needs(self, description: Description) -> dict[str, str]:
+        """From the names that the file must have to the fitted table's spelling of each."""
+        target = names_in(parse(description.text).target)
+        measured = {name: name for name in target if name not in CONSTANTS} or {description.target: description.target}
+        return measured if self.invert else description.inputs
+
+    def answer(self, fit: Any, known: Named, noise: Named) -> Named:
+        description = fit.estimate.method.description
+        if not self.invert:
+            band = fit.interval(known, **self.options, **noise)._asdict() if self.options else {}
+            return {"prediction": fit.predict(known), **band}
+        target = parse(description.text).target
+        found = fit.invert(
+            evaluate(target, known, np) if target else known[description.target], **self.options, **noise
+        )
+        return {next(iter(description.inputs.values())): found.value, "low": found.low, "high": found.high}
+
+
+def predict_file(path: str, file: str, question: Question, reading: dict[str, Any], target: str | None) -> None:
     if path == file == "-":
         raise InputError("Standard input can hold the fit or the table, but not both.")
     if target is not None and target != "-":
@@ -36,36 +62,45 @@ def predict_file(
             "Predict in Python, with jaxgd.load(path, model=...)."
         )
 
-    table = open_table(file, [*input_names(description), *([by] if by else []), *noise.values()], **reading)
-    inputs = dict(zip(description.inputs.values(), inputs_for(description, table)[0], strict=True))
-    if len(table.names) == 1 and not (noise or by) and (positions := table.positions()) is not None:
-        inputs = {name: _spaced(column, positions) for name, column in inputs.items()}
-    spreads = {what: table.numbers(column_named(table, column)) for what, column in noise.items()}
-    columns = list(inputs.items())
-    if any(column.ndim != 1 for _, column in columns):
-        raise InputError(f"{table.source}: in a formula each cell is one number, but an input has several a row.")
-    count = len(columns[0][1])
-    if any(spread.shape != (count,) for spread in spreads.values()):
-        raise InputError(f"{table.source}: {listed(noise.values())} must have a number for each of the {count:,} rows.")
+    needed = question.needs(description)
+    table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *question.noise.values()], **reading)
+    known = {column: _column(table, name, column) for name, column in needed.items()}
+    noise = {what: numbers_of(column, what, table) for what, column in question.noise.items()}
+    columns, count = list(known.items()), len(next(iter(known.values())))
+    if any(column.shape != (count,) for column in (*known.values(), *noise.values())):
+        raise InputError(f"{table.source}: {listed([*known, *question.noise.values()])} must hold one number a row.")
     members: dict[str, Any] = {"": slice(None)}
     if by is not None:
         columns.insert(0, (by, labels := table.labels(column_named(table, by))))
         members = _members(labels, fits, by)
 
-    results = {name: np.full(count, np.nan) for name in ("prediction", *(("low", "high") if interval else ()))}
-    for label, rows in members.items():
-        values = _predicted(fits[label], _at(inputs, rows), interval, _at(spreads, rows))
-        for result, part in zip(results.values(), values, strict=True):
-            result[rows] = part
-    _tell_doubts({label: fits[label] for label in members}, results["prediction"])
-    if len(parse(description.text).target) > 1:
-        console.tell("Note", f"The predictions are of {description.target}, the formula's left side.")
-    console.emit(output.blocks(output.distinct([*columns, *results.items()])), target)
+    results: Named = {}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FitWarning)
+        for label, rows in members.items():
+            for name, part in question.answer(fits[label], _at(known, rows), _at(noise, rows)).items():
+                results.setdefault(name, np.full(count, np.nan).astype(part.dtype))[rows] = part
+    doubts = [str(each.message) for each in caught if each.category is FitWarning]
+    for doubt in (*_doubts({label: fits[label] for label in members}, results), *dict.fromkeys(doubts)):
+        tell("Warning", reworded(doubt))
+    if table.note:
+        tell("Note", table.note)
+    if len(parse(description.text).target) > 1 and not question.invert:
+        tell("Note", f"The predictions are of {description.target}, the formula's left side.")
+    blocks = output.blocks(output.distinct([*columns, *results.items()]))
+    if target is None or target == "-":
+        return emit(blocks)
+    with output.atomic(target) as stream:
+        return stream.writelines(block.encode(errors="replace") for block in blocks)
 
 
-def _spaced(column: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """In a file of one column, an empty row is how a gap is written."""
-    whole = np.full(positions[-1] + 1, np.nan)
+def _column(table: Table, name: str, spelling: str) -> np.ndarray:
+    """Dates stay dates. In a file of one column, an empty row is how a gap is written."""
+    column = table.column(match_column(spelling, table.names) or column_named(table, name))
+    column = as_column(to_numbers(column)[0] if column.dtype.kind == "m" else column)
+    if len(table.names) > 1 or (positions := table.positions()) is None:
+        return column
+    whole = np.full(positions[-1] + 1, np.nan).astype(column.dtype)
     whole[positions] = column
     return whole
 
@@ -80,18 +115,16 @@ def _members(labels: np.ndarray, fits: dict[str, Fit], by: str) -> dict[str, lis
     for row, label in enumerate(labels.tolist()):
         if label is not None:
             members[str(label)].append(row)
+    if members.keys().isdisjoint(fits):
+        raise InputError(f"No row has a {by} that was fitted. Those are {listed(fits)}.")
     if unknown := [label for label in members if label not in fits]:
-        console.tell("Warning", f"There is no fit for {by} {listed(unknown)}.")
+        tell("Warning", f"There is no fit for {by} {listed(unknown)}.")
     return {label: rows for label, rows in members.items() if label in fits}
 
 
-def _predicted(fit: Fit, inputs: Named, interval: dict[str, Any], spreads: Named) -> list[np.ndarray]:
-    return [fit.predict(inputs), *(fit.interval(inputs, **interval, **spreads) if interval else ())]  # type: ignore[arg-type]
-
-
-def _tell_doubts(fits: dict[str, Fit], predictions: np.ndarray) -> None:
+def _doubts(fits: dict[str, Fit], results: Named) -> Iterator[str]:
     if doubted := [label for label, fit in fits.items() if fit.warnings]:
         which = f"The fits of {listed(doubted)} were saved with warnings. The first" if any(doubted) else "When fitted"
-        console.tell("Warning", f"{which}: {console.with_flags(' '.join(fits[doubted[0]].warnings))}")
-    if gaps := int(np.isnan(predictions).sum()):
-        console.tell("Warning", f"No prediction for {counted(gaps, 'row')}, where an input or the model has no value.")
+        yield f"{which}: {' '.join(fits[doubted[0]].warnings)}"
+    if gaps := int(np.isnan(results.get("prediction", 0)).sum()):
+        yield f"No prediction for {counted(gaps, 'row')}, where an input or the model has no value."

@@ -1,4 +1,4 @@
-"""Settings for the whole process, which the command may make and the library may not."""
+"""The process, which the command may set up and the library may not: its settings, its signals and its streams."""
 
 import contextlib
 import gc
@@ -6,8 +6,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from jaxgd.io.terminal import printable, visible
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 interrupted = threading.Event()
@@ -45,3 +47,16 @@ def _interruptible() -> Iterator[None]:
         if interrupted.is_set():
             os._exit(INTERRUPTED)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # the work is done
+
+
+def tell(kind: str, message: str) -> None:
+    print(f"{kind}: {visible(message)}", file=sys.stderr)
+
+
+def emit(blocks: Iterable[str]) -> None:
+    """UTF-8 to a pipe, and what is safe to show to a terminal."""
+    if sys.stdout.isatty():
+        sys.stdout.writelines("\n".join(map(printable, block.split("\n"))) for block in blocks)
+    else:
+        sys.stdout.buffer.writelines(block.encode(errors="replace") for block in blocks)
+    sys.stdout.flush()

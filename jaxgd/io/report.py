@@ -80,7 +80,7 @@ def _compose(fit: Fitted) -> _Report:
         title if len(title) <= LONGEST_TITLE else f"{title[:LONGEST_TITLE]}…",
         [_names(fit), *fit.estimate.method.description.notes, *_ending(fit)],
         [table for table in (_parameters(fit), _peaks(fit), _derived(fit)) if len(table) > 1],
-        [_quality(fit), *_correlations(fit), *_loss(fit), *_twins(fit)],
+        [_quality(fit), *_correlations(fit), *_loss(fit), *twin_lines(fit)],
         [f"Warning: {doubt}" for doubt in fit.warnings],
     )
 
@@ -129,7 +129,7 @@ def _origin(fit: Fitted) -> list[str]:
     return [f"{opening}: {'; '.join(parts)}."]
 
 
-def _twins(fit: Fitted) -> list[str]:
+def twin_lines(fit: Fitted) -> list[str]:
     lines = []
     for twin in fit.twins[:MOST_TWINS]:
         changed = {name: value for name, value in twin.items() if not np.allclose(value, fit.params[name], 1e-6, 0)}

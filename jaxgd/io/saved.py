@@ -165,20 +165,20 @@ def dumps_groups(by: str, groups: Iterable[tuple[Any, Fitted]]) -> str:
 
 
 def _object(fields: dict[str, Any], between: str, opening: str, closing: str) -> str:
-    members = (f'"{key}": {json.dumps(_plain(value), allow_nan=False)}' for key, value in fields.items())
+    members = (f'"{key}": {json.dumps(plain(value), allow_nan=False)}' for key, value in fields.items())
     return opening + between.join(members) + closing
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist() if np.isfinite(np.asarray(value)).all() else _plain(value.tolist())
+        return value.tolist() if np.isfinite(np.asarray(value)).all() else plain(value.tolist())
     if isinstance(value, float):
         return _SPELLINGS.get(repr(value), value)
     if hasattr(value, "_asdict"):
-        return _plain(value._asdict())
+        return plain(value._asdict())
     if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    return [_plain(entry) for entry in value] if isinstance(value, list | tuple) else value
+        return {key: plain(entry) for key, entry in value.items()}
+    return [plain(entry) for entry in value] if isinstance(value, list | tuple) else value
 
 
 def _fields(fit: Fitted) -> dict[str, Any]:
