@@ -15,6 +15,8 @@ from jaxgd.plot.scene import one_fit
 
 # A profile is followed until this part of what its level leaves out remains, so that it shows past the crossing.
 BEYOND = 0.2
+# A thin region needs a fine grid. Its side is between these, and has about this many fits × rows where it can.
+SIDES, POINTS = (41, 151), 2**22
 # Of each region, so that the inner ones are darker.
 OPACITY = 0.25
 
@@ -47,7 +49,9 @@ def region(fit: Fitted, *names: str, ax: Axes | None = None, levels: Sequence[fl
     if np.ndim(levels) != 1 or not len(levels):
         raise InputError(f"levels must be a list such as [0.68, 0.95], not {levels!r}.")
     places, levels = choose(labels, names, 2), sorted(levels)
-    found, ready, entries = joint_region(fit, labels[places[0]], labels[places[1]], levels=levels), axes_or_new(ax), []
+    a, b = (labels[place] for place in places)
+    found = joint_region(fit, a, b, int(np.clip(np.sqrt(POINTS / fit.n), *SIDES)), levels)
+    ready, entries = axes_or_new(ax), []
     # The root is nearly linear across a cell, and so gives the smoother outline.
     grid = found.a, found.b, np.sqrt(found.statistic.clip(0))
     for at, (level, edge) in enumerate(zip(levels, np.sqrt(found.thresholds), strict=True)):
@@ -55,7 +59,7 @@ def region(fit: Fitted, *names: str, ax: Axes | None = None, levels: Sequence[fl
         ready.contour(*grid, [edge], colors=[COLOURS[0]], linewidths=1)
         entries.append((Patch(color=COLOURS[0], alpha=1 - (1 - OPACITY) ** (len(levels) - at)), f"{100 * level:g}%"))
     add_to_legend(ready, entries + mark_minima(ready, fit.estimate.values[:, places], "fit"))
-    return framed(ready, [labels[place] for place in places], np.array([found.a[[0, -1]], found.b[[0, -1]]]))
+    return framed(ready, [a, b], np.array([np.quantile(values, (0, 1)) for values in grid[:2]]))
 
 
 def _free(fit: Fitted) -> list[str]:
