@@ -256,7 +256,7 @@ def estimate(
         rank = np.count_nonzero(verdict.whitener.any(axis=2), axis=1)
         dof = np.where(rank > 0, count - rank, dof)
     variance, dof = np.outer(pooled, np.ones(len(ends))) if pooled else (ends.dispersion * count / dof, dof)
-    noise = np.ones(len(ends)) if problem.absolute else np.sqrt(variance)
+    noise = np.sqrt(problem.variance(variance))
     factor = verdict.whitener * (noise / np.sqrt(count))[:, None, None]
     if verdict.doubts and (unknown := ~(noise < np.inf)).any():
         factor[unknown], noise[unknown], undetermined = 0, np.inf, undetermined | unknown[:, None]
@@ -267,7 +267,7 @@ def estimate(
         inliers = (
             _inlier_noise(left.reshape(1, -1), int(count.sum() - dof[0])) if pooled else _inlier_noise(left, ends.size)
         )
-        noise = noise if problem.absolute else np.where(noise < np.inf, inliers, noise)
+        noise = np.where(noise < np.inf, 1 if problem.absolute else inliers, noise)
         far = is_outlier(problem, left, scale)
         for at in np.flatnonzero(far.any(axis=1)).tolist():
             discounted[at] = np.flatnonzero(far[at]) if origin is None else origin[at, far[at]]

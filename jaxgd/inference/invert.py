@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.backend import devices
-from jaxgd.errors import InputError, counted, listed, warn
+from jaxgd.errors import InputError, listed, warn
 from jaxgd.inference.delta import Quantity
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted, Subject, census, new_noise, quantile
@@ -61,7 +61,7 @@ def _last_where(holds: Callable[[np.ndarray], np.ndarray], inner: np.ndarray, ou
 def _roots(band: _Band, grid: np.ndarray, beyond: bool) -> tuple[np.ndarray, np.ndarray]:
     """Lanes and their x: those in the range, or else the nearest past each end, unless a pole comes first."""
     miss, cell = band.miss(grid), np.arange(grid.shape[1] - 1) - len(_OUTSIDE)
-    inside, sought = (cell >= 0) & (cell < len(_WITHIN) - 1), np.sum(_OUTSIDE <= BEYOND) * beyond
+    inside, sought = (cell >= 0) & (cell < len(_WITHIN) - 1), int(np.sum(_OUTSIDE <= BEYOND)) * beyond
     crossed = (np.sign(miss[:, :-1]) * np.sign(miss[:, 1:]) <= 0) & ((miss[:, 1:] != 0) | (cell == len(_WITHIN) - 2))
     above = np.cumsum(crossed & (cell >= len(_WITHIN) - 1), axis=1) == 1
     below = np.cumsum((crossed & (cell < 0))[:, ::-1], axis=1)[:, ::-1] == 1
@@ -111,7 +111,7 @@ def inverted(
     estimate: Estimate, subject: Subject, y: np.ndarray, level: float, kind: str, within: Any, sigma: Any, weights: Any
 ) -> Quantity:
     """Arrays of shape (curves, *y.shape)."""
-    (column, span, constants), reach = _input(estimate, subject, within), quantile(estimate, level)
+    (column, span, constants), reach = _input(estimate, subject, within), np.fmax(quantile(estimate, level), 1e-9)
     model = Fitted(estimate, subject).model_for((np.zeros(2),) * constants.shape[1])
     if not model.row_wise:
         raise InputError("invert needs a model whose value in each row depends on that row's x alone.")
@@ -142,7 +142,7 @@ def inverted(
             if len(roots)
             else f"There is no {column} at which the curve is {y:g}, between {ends}."
         )
-    value, asked = found[:, 0].reshape(noise.shape), np.tile(~np.isnan(y).ravel(), len(span))
+    value, asked = found[:, 0].reshape(noise.shape), np.outer(~np.isnan(estimate.mse), ~np.isnan(y)).ravel()
     for number, text in (
         (np.sum(asked & (counts == 0)), f"there is no such {column}, so the answer is NaN"),
         (
@@ -152,7 +152,7 @@ def inverted(
         (np.sum((value < span[:, :1]) | (value > span[:, 1:])), f"{column} is extrapolated beyond the fitted range"),
     ):
         if number:
-            warn(f"For {number:,} of {counted(noise.size, 'value')} of y, {text}.")
+            warn(f"For {f'{number:,} of {noise.size:,} values of y' if noise.size > 1 else 'this y'}, {text}.")
     x, error, *limits = found.T.reshape(4, len(span), *y.shape)
     return Quantity(
         _dated(x, origin), error if origin is None else _duration(error), *(_dated(each, origin) for each in limits)

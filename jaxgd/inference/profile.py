@@ -16,6 +16,7 @@ from jaxgd.errors import InputError, listed, warn
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted, Subject, quantile
 from jaxgd.inference.refit import Refit, joined, refits
+from jaxgd.inference.walk import Walk
 from jaxgd.solve.descent import advance
 from jaxgd.solve.evaluate import residuals
 from jaxgd.solve.loss import Loss
@@ -23,19 +24,10 @@ from jaxgd.solve.runner import Lanes
 
 # The part of the quantile by which one step may raise τ: short enough to keep to the valley, or to draw it.
 STRIDE, FINE_STRIDE = 0.55, 0.08
-# This near its quantile τ is straight, and one more Newton step gives the limit to six digits.
-CLOSE = 1e-3
-# A side is open this many times further out than the value and its error, if a step gains under FLAT of what is left.
-FAR, FLAT = 1e3, 0.01
-# Models are often singular at zero, with another valley beyond. A walk stops at this part of the value on each side.
-NEAR_ZERO = 1e-3
-# Steps this much shorter than the way so far are up against a wall, where the model stops being finite.
-WALL = 1e-7
 # A fall in τ² that is more than a descent's tolerance leaves, and the part of a standard error that a refit may leave.
 BETTER, WITHIN = 0.01, 1e-4
 # Among more curves than this, one curve hardly moves what they share, and refitting all for each would take too long.
 FEW_CURVES = 50
-ROUNDS = 300
 NUMBERS = 2**22  # in the results of one round
 DRAWN = 10  # the widths of a Wald interval at which a picture cuts off an open side
 
@@ -47,13 +39,13 @@ class Profile:
         """Given the `variance` of a joint fit, these are some of its curves, with what they share held."""
         self.refit, self.labels, sums = refit, estimate.method.parameters.labels, []
         for problem, params, scale in refit.by_curve():
-            which, stiffening = np.arange(len(params)), 1.0
+            which, stiffening = np.arange(len(params)), np.ones(len(params))
             ends = advance(problem, None, Lanes(params, scale=scale), which)
             if problem.loss.tuning is not None:
                 with own_settings():
                     stiffening = np.asarray(_stiffening(problem.loss, residuals(problem, params, which), scale))
-            spread = stiffening * (1 if problem.absolute else ends.dispersion)
-            sums.append(np.array([ends.mse, ends.rounding, np.ones(len(ends)), spread + 0 * ends.mse]) * ends.count)
+            spread = stiffening * problem.variance(ends.dispersion)
+            sums.append(np.array([ends.mse, ends.rounding, np.ones(len(ends)), spread]) * ends.count)
         self.least, rounding, count, spread = np.hstack(sums).reshape(4, *refit.numbers.shape).sum(axis=2)
         self.variance = (
             spread / (count if estimate.method.absolute else refit.dof) if variance is None else variance + 0 * count
@@ -74,52 +66,22 @@ class Profile:
                 self.lowest[which[lane]], self.best[which[lane]] = rise[lane], params[lane]
         return params, np.maximum(rise, 0), gradient / self.variance[which, None]
 
-    def walk(self, places: np.ndarray, goals: np.ndarray, stride: float, trail: list[Any] | None = None) -> np.ndarray:
-        """Outwards to where τ meets its goal: (fits, 2, places). `trail` gets the places, values and τ on the way."""
-        refit, (low, high) = self.refit, map(self.refit.tiled, ("low", "high"))
-        which, side, place = np.indices((len(refit.params), 2, len(places))).reshape(3, -1)
-        goal = np.broadcast_to(goals, (len(refit.params), len(places)))[which, place]
-        lane, place, sign, point = np.arange(len(which)), places[place], 2.0 * side - 1, refit.params[which]
-        held, origin, error = np.arange(len(low)) == place[:, None], point[lane, place], self.errors[which, place]
-        room = sign * (np.where(side, high[place], low[place]) - origin)
-        found, going = np.where(goal > 0, goal * error, np.inf), self.resolved[which] & (goal > 0) & (room > 0)
-        direction = (self.factor[..., places].swapaxes(1, 2) @ self.factor)[:, None].repeat(2, axis=1)
-        direction = direction.reshape(held.shape) / error[:, None] ** 2
-        direction = np.where(np.isfinite(direction), direction, held)
-        error = np.where(error > 0, error, np.abs(origin) + (origin == 0))
-        curved = ~refit.problems[0].model.linear[place % len(refit.shared)]
-        zero = np.where((sign * origin < 0) & curved, np.abs(origin), np.inf)
-        way, tau, slope, reach = np.zeros(len(lane)), np.zeros(len(lane)), 1 / error, goal * error
-        for _ in range(ROUNDS):
-            if not len(at := lane[going]):
-                break
-            before, left = way[at], goal[at] - tau[at]
-            step = np.minimum(np.minimum(left, stride * goal[at]) / slope[at], reach[at])
-            stop = zero[at] * np.where(before < zero[at] * (1 - NEAR_ZERO), 1 - NEAR_ZERO, 1 + NEAR_ZERO)
-            after = np.minimum(np.minimum(before + step, room[at]), np.where(before < stop, stop, np.inf))
-            step, move = after - before, (sign[at] * (after - before))[:, None]
-            ends, square, gradient = self.at(point[at] + move * direction[at], held[at], which[at])
-            gain, rate = np.sqrt(square) - tau[at], sign[at] * gradient[held[at]] / (2 * np.sqrt(square))
-            inside, close = gain < left + CLOSE, np.abs(gain - left) < CLOSE
-            flat = inside & (after > FAR * np.maximum(np.abs(origin[at]), error[at])) & (gain < FLAT * left)
-            shorter = np.where(gain < np.inf, np.clip(left / gain, 0.1, 1), 0.3)
-            reach[at] = np.where(inside, np.maximum(3 * step, reach[at]), step * shorter)
-            last = np.where(close & (rate * step > CLOSE), (left - gain) / rate, 0)
-            found[at] = np.where(flat, np.inf, np.where(inside, after + last, before))
-            going[at] = ~(close | flat | (inside & (after == room[at])) | (reach[at] < WALL * before))
-            at, ends = at[inside], ends[inside]
-            direction[at] = np.where(held[at], 1, (ends - point[at]) / move[inside])
-            point[at], way[at], tau[at], slope[at] = (
-                ends,
-                after[inside],
-                tau[at] + gain[inside],
-                np.fmax(rate[inside], 0),
-            )
-            if trail is not None:
-                trail.append((place[at], point[at, place[at]], sign[at] * tau[at]))
+    def walk(self, places: np.ndarray, goals: np.ndarray, stride: float = STRIDE) -> tuple[np.ndarray, Walk]:
+        """Where τ meets its goal, as (fits, 2, places), and the walk there."""
+        refit, shape = self.refit, (len(self.least), 2, len(places))
+        which, side, at = np.indices(shape).reshape(3, -1)
+        place, goal = places[at], np.broadcast_to(goals, shape[::2])[which, at]
+        covariance = (self.factor / self.errors[:, None])[..., places].swapaxes(1, 2) @ self.factor
+        walk = Walk(refit.params[which], place, 2.0 * side - 1, covariance[which, at], goal)
+        limits = walk.limits(
+            lambda starts, lanes: self.at(starts, walk.held[lanes], which[lanes]),
+            np.flatnonzero(self.resolved[which] & (goal > 0)),
+            np.where(side, refit.tiled("high")[place], refit.tiled("low")[place]),
+            stride,
+            refit.problems[0].model.is_linear,
+        )
         self._warn_if_better()
-        limits = np.clip(origin + sign * np.where(going, np.nan, found), low[place], high[place])
-        return (limits * refit.tiled("units")[place]).reshape(-1, 2, len(places))
+        return (limits * refit.tiled("units")[place]).reshape(shape), walk
 
     def _warn_if_better(self) -> None:
         if not len(which := np.flatnonzero(self.lowest)):
@@ -169,14 +131,14 @@ def profile_limits(estimate: Estimate, subject: Subject, level: float) -> np.nda
         profile, (curves,) = Profile(estimate, refit), refit.numbers
         entries = np.where(refit.shared, 0, size * np.arange(len(curves))[:, None]) + places
         wanted, back = np.unique(entries if len(curves) <= FEW_CURVES else entries[:1], return_inverse=True)
-        limits[curves] = profile.walk(wanted, goal[curves[0]], STRIDE)[0][:, back.reshape(-1, size)].swapaxes(0, 1)
+        limits[curves] = profile.walk(wanted, goal[curves[0]])[0][0][:, back.reshape(-1, size)].swapaxes(0, 1)
         variance, places = profile.variance, places[~refit.shared & (len(curves) > FEW_CURVES)]
     for refit in refits(estimate, subject, 1 + NUMBERS // (6 * size * (size + 2) ** 2)) if len(places) else ():
         profile, curves = Profile(estimate, refit, variance), refit.numbers[:, 0]
         # What the doubt in any shared parameters adds.
         wider = np.hypot.reduce(estimate.factor[curves] / refit.tiled("units"), axis=1) / profile.errors
-        found = profile.walk(places, goal[curves] * np.fmax(wider[:, places], 1), STRIDE)
-        limits[np.ix_(curves, (0, 1), places)] = found
+        found = profile.walk(places, goal[curves] * np.fmax(wider[:, places], 1))[0]
+        limits[np.ix_(curves, np.arange(2), places)] = found
     return limits
 
 
@@ -194,13 +156,12 @@ def _traced(fit: Fitted, names: Iterable[str] | None, goal: np.ndarray) -> tuple
     places = np.array([at for name in names for at, label in enumerate(free) if name in (label, label.split("[")[0])])
     places += ~refit.shared[places] * len(free) * np.argmax(refit.numbers == curve)
     (origin,), (errors,), units = refit.params, profile.errors, refit.tiled("units")
-    trail, curves = [(np.arange(len(origin)), origin, 0 * origin)], {}
-    limits = profile.walk(places, goal, FINE_STRIDE, trail)[0]
-    owner, values, tau = map(np.concatenate, zip(*trail, strict=True))
+    ((limits,), walk), curves = profile.walk(places, goal, FINE_STRIDE), {}
+    owner, values, tau = map(np.concatenate, zip(*walk.trail, strict=True))
     shown = np.abs(values - origin[owner]) <= DRAWN * goal * np.where(errors > 0, errors, np.abs(origin))[owner]
     for at, ends in zip(places.tolist(), limits.T, strict=True):
         own = (owner == at) & (shown | np.isfinite(ends)[(values > origin[at]).astype(int)])
-        curves[at] = np.stack([values[own] * units[at], tau[own]])[:, np.argsort(values[own])]
+        curves[at] = np.stack([values[own] * units[at], tau[own]])[:, np.unique(values[own], return_index=True)[1]]
     return profile, curves
 
 

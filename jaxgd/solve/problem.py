@@ -101,6 +101,12 @@ class Problem:
             self.distributed,
         )
 
+    def variance(self, dispersion: np.ndarray) -> np.ndarray:
+        """What scales the covariance. Known noise is not rescaled, but outliers add to it even when discounted."""
+        if not self.absolute:
+            return dispersion
+        return np.ones_like(dispersion) if self.loss.tuning is None else np.fmax(dispersion, 1)
+
     def with_fixed(self, params: np.ndarray) -> np.ndarray:
         """Free parameters along the last axis, followed by the fixed ones."""
         if not len(self.fixed):
