@@ -93,7 +93,8 @@ def descend_jointly(
     )
     which, kept = np.broadcast_to(which, (count, curves)), np.clip(starts, low, high)
     box = Box(low[:, :, shared].max(axis=1), high[:, :, shared].min(axis=1))
-    trial, response = box.clip(kept[:, 0, shared]), np.zeros((count, curves, size - shared.sum(), shared.sum()))
+    trial = np.clip(kept[:, 0, shared], box.low, box.high)
+    response = np.zeros((count, curves, size - shared.sum(), shared.sum()))
     running, state, table, rss = np.arange(count), None, None, np.full(count, np.inf)
     measured = [np.zeros((count, *[shared.sum()] * rank)) for rank in (0, 1, 2, 0, 0)]
 
