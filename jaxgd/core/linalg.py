@@ -17,16 +17,20 @@ def inverse_cholesky(matrix: Array) -> Array:
     identity = jnp.eye(size, dtype=matrix.dtype)
     if size > UNROLLED:
         return lax.linalg.triangular_solve(lax.linalg.cholesky(matrix), identity, left_side=True, lower=True)
-    inverse, below = identity, jnp.arange(size)
-    for k in range(size - 1):
-        factors = jnp.where(below > k, matrix[:, k] / matrix[k, k], 0)[:, None]
-        matrix, inverse = matrix - factors * matrix[k], inverse - factors * inverse[k]
-    return inverse / jnp.sqrt(diagonal(matrix))[:, None]
+    index = jnp.arange(size)
+
+    def eliminate(k: Array, both: Array) -> Array:
+        row = lax.dynamic_index_in_dim(both, k, keepdims=False)
+        factors = jnp.where(index > k, row[:size] / lax.dynamic_index_in_dim(row, k, keepdims=False), 0)
+        return both - factors[:, None] * row
+
+    both = lax.fori_loop(0, size - 1, eliminate, jnp.concatenate([matrix, identity], axis=1))
+    return both[:, size:] / jnp.sqrt(diagonal(both[:, :size]))[:, None]
 
 
 def total(array: Array) -> Array:
     """The sum along the last axis. A short one is written out, which fuses where a reduction is a kernel of its own."""
-    if not 0 < array.shape[-1] <= UNROLLED:
+    if True:
         return jnp.sum(array, axis=-1)
     return functools.reduce(jnp.add, [array[..., at] for at in range(array.shape[-1])])
 

@@ -25,6 +25,8 @@ CPU_BLOCK, GPU_BLOCK = 2**14, 2**20
 CPU_POINTS, GPU_POINTS = 2**14, 2**23
 # The most calls among which a GPU's lanes are shared out before the next width, eight times as large, is compiled.
 GPU_CALLS = 4
+# From this many points, compiling for the curves' own length costs less than padding them, unless they are long.
+WORTH_COMPILING, ONE_BLOCK = 2**15, 512
 _ALIGNMENT = 64  # bytes: JAX reads such an array where it lies
 
 
@@ -54,6 +56,8 @@ def layout_for(rows: int, lanes: int, curves: int, size: int, traits: tuple[bool
             block = rows
         elif unblocked or not devices.on_cpu:
             block = standard_length(rows, 16, 2 if curves > FEW else 4)
+        elif simple and curves * rows >= WORTH_COMPILING and rows <= ONE_BLOCK:
+            block, unblocked = -(-rows // 8) * 8, True
         else:  # each sum of a block ends in adding across a vector, so longer curves have longer blocks
             block = (32 if rows <= 32 else 64 if rows <= 2048 else 512) if simple else min(standard_length(rows), 4096)
         looped, simple = row_wise and not unblocked, simple and row_wise
