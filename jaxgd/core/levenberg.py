@@ -5,6 +5,10 @@
 D holds the largest effect that each parameter has had on the residuals so far, which makes the rule independent of
 units. λ is the least damping that keeps ‖D·step‖ within a trust radius, and the radius follows how well the last step's
 gain was predicted. See J. J. Moré, "The Levenberg–Marquardt algorithm: implementation and theory" (1978).
+
+JᵀJ leaves out a part of the Hessian that grows with the residuals, so on noisy data each step would gain only a digit or
+less. Near a minimum the last step measures that part along itself, and a BFGS update puts it in. See R. Fletcher and
+C. Xu, "Hybrid methods for nonlinear least squares" (1987).
 """
 
 from functools import partial
@@ -15,7 +19,7 @@ from jax import Array, lax
 
 from jaxgd.core.batching import any_lane, where
 from jaxgd.core.bounds import Box
-from jaxgd.core.curvature import Curvature
+from jaxgd.core.curvature import Curvature, Gram
 from jaxgd.core.linalg import norm, times, total
 from jaxgd.core.objective import Point
 from jaxgd.core.rules import Rule, Transformation
@@ -24,6 +28,14 @@ from jaxgd.core.rules import Rule, Transformation
 SLACK = 1.2
 # Newton's method for λ converges from below, and rarely needs more than four rounds.
 DAMPING_ROUNDS = 8
+# A step that gains less than this part of the MSE is near a minimum with large residuals.
+NEARLY_THERE = 0.05
+# The measured curvature is believed within this factor of the modelled one, and over this many rounding errors.
+BELIEVED, ABOVE_ROUNDING = 20.0, 1e4
+# The first step changes the residuals by at most this many times their size. A longer one can throw peaks together.
+FIRST_REACH = 1.0
+# Ratios of a step's gain to the predicted one: to be kept, to keep the radius, to double it, and the error to leap.
+ACCEPTED, FAIR, GOOD, EXACT_WITHIN = 1e-4, 0.25, 0.75, 0.01
 
 
 class Trust(NamedTuple):
@@ -31,6 +43,8 @@ class Trust(NamedTuple):
     scale: Array  # D
     undamped: Array  # whether the step on trial is the full Gauss–Newton step
     settled: Array
+    last: Array  # the last step, or zeros if it told nothing of the curvature
+    missing: Array  # the change in half the gradient over it that JᵀJ does not account for
 
 
 def levenberg_marquardt(kind: type[Curvature], size: Any, **options: Any) -> Rule:
@@ -53,9 +67,8 @@ def scale_by_inverse_curvature(
     """
 
     def init(params: Array) -> Trust:
-        return Trust(
-            jnp.asarray(radius, params.dtype), jnp.zeros_like(params) + scale, jnp.bool_(False), jnp.bool_(False)
-        )
+        zeros, no = jnp.zeros_like(params), jnp.bool_(False)
+        return Trust(jnp.asarray(radius, params.dtype), zeros + scale, no, no, zeros, zeros)
 
     def update(
         grad: Array, state: Trust, params: Array, *, value: Array, curvature: Curvature, **extra: Any
@@ -63,18 +76,31 @@ def scale_by_inverse_curvature(
         eps = jnp.finfo(params.dtype).eps
         scale = jnp.maximum(state.scale, jnp.sqrt(curvature.squared_norms()))
         # At first the parameters may change by their own size, or by a little if they are all zero.
-        first = jnp.maximum(norm(scale * params), jnp.sqrt(value) / 100)
+        first = jnp.clip(norm(scale * params), jnp.sqrt(value) / 100, FIRST_REACH * jnp.sqrt(value))
         radius = jnp.where(state.radius < 0, first, state.radius)
-        found = _step_within(radius, scale, Point(params, value, grad, curvature), box)
+        found = _step_within(radius, scale, Point(params, value, grad, _updated(curvature, state)), box)
         arrived = found.remaining <= (eps**1.5 / 4 if tolerance is None else tolerance) * value
         if worst_condition is not None:
             arrived |= found.undamped & (found.condition > worst_condition)
         step = found.step * jnp.minimum(1, SLACK * radius / found.length)
         step = jnp.where(found.length > 0, step, 0)
         step = step if box is None else box.shorten(params, step)
-        return step, Trust(radius, scale, found.undamped, state.settled | arrived)
+        return step, state._replace(
+            radius=radius, scale=scale, undamped=found.undamped, settled=state.settled | arrived
+        )
 
     return Transformation(init, update)
+
+
+def _updated(curvature: Curvature, state: Trust) -> Curvature:
+    """With the curvature along the last step as it was measured. A descent by QR is too ill-conditioned to measure it."""
+    if not isinstance(curvature, Gram):
+        return curvature
+    modelled = times(curvature.matrix, state.last)
+    measured = modelled + state.missing
+    along, truly = total(modelled * state.last), total(measured * state.last)
+    update = measured[:, None] * (measured / truly) - modelled[:, None] * (modelled / along)
+    return Gram(curvature.matrix + jnp.where((truly > along / BELIEVED) & (truly < along * BELIEVED), update, 0))
 
 
 class _Found(NamedTuple):
@@ -130,7 +156,7 @@ def rounding(point: Point, size: Any) -> tuple[Array, Array]:
 def _judge(size: Any, state: Trust, kept: Point, trial: Point) -> tuple[Trust, Array]:
     """Compare the trial step's gain with the predicted one, and set the radius by it."""
     step = trial.params - kept.params
-    change = kept.curvature.along(step)
+    change = _updated(kept.curvature, state).along(step)
     predicted = -total(kept.grad * step) - change
     residual_noise, noise = rounding(kept, size)
     gained = kept.mse - trial.mse
@@ -138,11 +164,16 @@ def _judge(size: Any, state: Trust, kept: Point, trial: Point) -> tuple[Trust, A
     too_fine = (predicted < 16 * noise) & (gained >= -noise)
     gained = jnp.where(too_fine, -total((kept.grad + trial.grad) * step) / 2, gained)
     ratio = jnp.where(predicted > 0, gained / predicted, -1)
-    accepted = ratio > 1e-4
+    accepted = ratio > ACCEPTED
 
     length = jnp.minimum(norm(state.scale * step), SLACK * state.radius)
-    longer = jnp.maximum(state.radius, length * jnp.where(jnp.abs(ratio - 1) < 0.01, 8, 2))
-    radius = jnp.where(ratio > 0.75, longer, jnp.where(ratio >= 0.25, state.radius, length / 2))
+    longer = jnp.maximum(state.radius, length * jnp.where(jnp.abs(ratio - 1) < EXACT_WITHIN, 8, 2))
+    radius = jnp.where(ratio > GOOD, longer, jnp.where(ratio >= FAIR, state.radius, length / 2))
     # A short step is no sign of arrival if only the damping or a bound made it short, unless even that one failed.
     lost = (change <= residual_noise**2) & ((state.undamped & (predicted < noise)) | ~accepted)
-    return state._replace(radius=radius, settled=lost), accepted
+    state = state._replace(radius=radius, settled=lost)
+    if isinstance(kept.curvature, Gram):
+        telling = accepted & (gained < NEARLY_THERE * kept.mse) & (change > (ABOVE_ROUNDING * residual_noise) ** 2)
+        missing = (trial.grad - kept.grad - times(kept.curvature.matrix + trial.curvature.matrix, step)) / 2
+        state = state._replace(last=jnp.where(telling, step, 0), missing=jnp.where(telling, missing, 0))
+    return state, accepted
