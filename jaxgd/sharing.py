@@ -19,7 +19,7 @@ from jaxgd.inference.diagnostics import Verdict
 from jaxgd.inference.doubts import Doubt, Kind
 from jaxgd.inference.estimate import Estimate, Findings, How, Joint, Method, estimate
 from jaxgd.model.model import Model
-from jaxgd.search.search import samples
+from jaxgd.search.summary import samples
 from jaxgd.search.twins import choose_twins
 from jaxgd.solve.evaluate import residuals
 from jaxgd.solve.joint import SHARED_STEPS, JointEnds, Reduced, descend_jointly

@@ -7,8 +7,10 @@ from jaxgd.inference import doubts
 from jaxgd.inference.diagnostics import Verdict, diagnose, misses_a_pattern, roughness
 from jaxgd.inference.doubts import Kind
 from jaxgd.inference.estimate import Findings, How, Minimum
-from jaxgd.search.search import Candidates, nearest, samples, scattered_starts, search
-from jaxgd.search.twins import choose_twins, may_have_strayed
+from jaxgd.search.conventions import may_have_strayed
+from jaxgd.search.search import Candidates, nearest, scattered_starts, search
+from jaxgd.search.summary import samples
+from jaxgd.search.twins import choose_twins
 from jaxgd.solve.descent import advance, centred, descend, least_squares, mse_at, needs_qr, warmed_up
 from jaxgd.solve.minima import distinct, ranks
 from jaxgd.solve.own_rule import descend_as_asked
@@ -169,7 +171,8 @@ def _from_many(problem: Problem, settings: Settings, which: np.ndarray, how: How
     found = _with_minima(problem, found, candidates, rough)
 
     trusted = ~found.verdict.having(*_FAILED, *_POOR)
-    alone = np.flatnonzero(trusted & (candidates.reached[best] == 1) & (searches and not problem.model.is_linear))
+    once = (candidates.reached[best] == 1) & (candidates.starts > 1)
+    alone = np.flatnonzero(trusted & once & (searches and not problem.model.is_linear))
     tied = np.flatnonzero(twins.tied & (found.verdict.status == Status.CONVERGED)).tolist()
     verdict = found.verdict.adding({at: doubts.seldom_reached(candidates.starts[at]) for at in alone.tolist()})
     verdict = verdict.adding({at: doubts.twin(problem, found.ends.params[at], twins.others[at, 0]) for at in tied})

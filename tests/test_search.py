@@ -10,6 +10,8 @@ from jaxgd import FitWarning
 
 X = np.linspace(0, 10, 60)
 TWO_PEAKS = "a1*exp(-((x - m1)/s1)**2) + a2*exp(-((x - m2)/s2)**2)"
+# One peak fitted to two leaves the other as a pattern.
+ONE_OF_TWO = pytest.mark.filterwarnings("ignore:.*neighbouring:jaxgd.FitWarning")
 
 
 @pytest.fixture
@@ -40,6 +42,7 @@ def test_functions_are_searched_like_formulas():
     assert jaxgd.fit(centred, x, 3 * np.tanh(X - 5)).params == pytest.approx({"a": 3, "k": 1e-6})
 
 
+@ONE_OF_TWO
 def test_minima_are_distinct_and_best_first(bumps):
     fit = jaxgd.fit(PEAK, X, bumps, starts=200)
     assert [round(minimum.params["m"]) for minimum in fit.minima[:1]] == [2]
@@ -51,6 +54,7 @@ def test_minima_are_distinct_and_best_first(bumps):
     assert sum(minimum.count for minimum in fit.minima) + fit.estimate.tally[0, 2:].sum() == 200
 
 
+@ONE_OF_TWO
 def test_the_same_seed_gives_the_same_result(bumps):
     assert jaxgd.fit(PEAK, X, bumps, seed=3).minima == jaxgd.fit(PEAK, X, bumps, seed=3).minima
 
@@ -61,6 +65,7 @@ def test_listed_starts_are_the_only_descents(bumps):
     assert [(round(minimum.params["m"]), minimum.count) for minimum in minima] == [(2, 1), (7, 2)]
 
 
+@ONE_OF_TWO
 def test_bounds_and_sigma_guide_the_search(bumps):
     assert jaxgd.fit(PEAK, X, bumps, bounds={"m": (5, 9), "a": (0, None)}).params["m"] == pytest.approx(7, abs=0.05)
     assert jaxgd.fit(PEAK, X, bumps, sigma=np.where(X < 4, 100, 0.02)).params["m"] == pytest.approx(7, abs=0.05)

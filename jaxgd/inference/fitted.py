@@ -20,7 +20,7 @@ from jaxgd.io.tables import open_table
 from jaxgd.model import operations
 from jaxgd.model.binding import coefficient
 from jaxgd.model.model import Model, tied
-from jaxgd.search.search import samples
+from jaxgd.search.summary import samples
 from jaxgd.search.twins import choose_twins
 from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.loss import LOSSES, SQUARED

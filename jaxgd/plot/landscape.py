@@ -21,7 +21,7 @@ from jaxgd.errors import InputError, listed, suggestion
 from jaxgd.inference.fitted import Fitted
 from jaxgd.plot.canvas import INK, Entries, drawable, name_axes
 from jaxgd.plot.descents import before_blowing_up, paths_of
-from jaxgd.search.search import samples
+from jaxgd.search.summary import samples
 from jaxgd.solve.descent import advance, measured, mse_at
 from jaxgd.solve.problem import Problem
 from jaxgd.solve.runner import Lanes

@@ -5,13 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.search.scales import Site, Value, sites_of
+from jaxgd.search.scales import Site, Value, modulating, sites_of
 from jaxgd.search.summary import Survey, pick
 
 # The share of draws that ignore the site, in case the reading of the model has missed something.
 BLIND = 0.06
 # People write models so that rates and widths are positive, so only this share of negative draws is kept.
 NEGATIVE = 0.6
+# The share of draws between two bounds that are spread over all the room, and how far below the upper one they reach.
+ANYWHERE, BELOW_BOUND = 0.2, 1e-4
+# The share of sizes that are drawn from a wide range, for a curve that barely bends or a wave that no peak shows.
+UNUSUAL = 0.12
+# Ranges of factors around the size that a site calls for: the usual one, and the wide one.
+NEAR, WIDE = (0.4, 2.5), (0.02, 30)
+# Powers lie here, or else with this share where the data's range of magnitudes makes them tell.
+POWERS, POWER_FROM_DATA = (0.15, 5), 0.2
+# The shares of shifts beyond the ends of the data and across zero from it: for a centre, and for a pole.
+BEYOND, ACROSS = (0.06, 0.4), (0.02, 0.3)
+# Of the draws of a width, the share that make a peak and not a valley between two walls.
+FALLING = 0.92
+# Of variations, the share that draw a second landmark again, and the share that draw any half of the parameters.
+TWO_LANDMARKS, SCATTERED = 0.25, 0.15
+MOST_SOURCES = 4  # inputs that a parameter of unknown role may take its size from
+# How many aliases to try, where bounds rule out the lowest.
+ALIASES = 64
 
 
 class Draws:
@@ -56,8 +73,8 @@ class Draws:
         if not usable.all():
             opposite = site.parameter(self.graph, -handle, value)
             values = np.where(usable | np.isnan(opposite), values, opposite)
-        blind = self._chance(BLIND) | ~np.isfinite(values)
-        values = np.where(blind, self._free(site), values)
+        if site.kind != "free":
+            values = np.where(self._chance(BLIND) | ~np.isfinite(values), self._free(site), values)
         if np.isinf(low) and np.isinf(high):
             return values
         if np.isinf(low) or np.isinf(high):
@@ -65,8 +82,8 @@ class Draws:
             return np.where((values >= low) & (values <= high), values, inside)
         inside = self.random.uniform(low, high, self.shape)
         if low >= 0 and high > 0:
-            inside = np.where(self._chance(0.5), inside, self._spread(low or high * 1e-4, high))
-        return np.where((values >= low) & (values <= high) & self._chance(0.8), values, inside)
+            inside = np.where(self._chance(0.5), inside, self._spread(low or high * BELOW_BOUND, high))
+        return np.where((values >= low) & (values <= high) & ~self._chance(ANYWHERE), values, inside)
 
     def _chance(self, odds: float) -> np.ndarray:
         return self.random.random(self.shape, np.float32) < odds
@@ -116,8 +133,8 @@ class Draws:
     def _exponent(self, site: Site) -> np.ndarray:
         assert site.other is not None
         anchor, partner = (np.log(np.abs(self._at(rows)(site.other))) for rows in self.rows(site))
-        size = np.where(self._chance(0.2), self._spread(0.3, 3) / np.abs(anchor - partner), np.inf)
-        return np.where(np.isfinite(size), size, self._spread(0.15, 5)) * self._sign()
+        size = np.where(self._chance(POWER_FROM_DATA), self._spread(*NEAR) / np.abs(anchor - partner), np.inf)
+        return np.where(np.isfinite(size), size, self._spread(*POWERS)) * self._sign()
 
     def _shift(self, site: Site) -> np.ndarray:
         assert site.other is not None
@@ -128,8 +145,8 @@ class Draws:
             ends = self._at(0 * last)(site.other), self._at(last)(site.other)
             beyond = (ends[1] - ends[0]) * self._spread(1e-3, 30)
             outside = np.where(self._chance(0.5), ends[0] - beyond, ends[1] + beyond)
-            target = np.where(self._chance(0.4 if site.pole else 0.06), outside, target)
-            target = np.where(self._chance(0.3 if site.pole else 0.02), -here * self._spread(0.3, 3), target)
+            target = np.where(self._chance(BEYOND[site.pole]), outside, target)
+            target = np.where(self._chance(ACROSS[site.pole]), -here * self._spread(*NEAR), target)
         return -target if self.graph.nodes[site.path[1]].op == "add" else target
 
     def _sized(self, site: Site, wanted: Any, per_unit: Any) -> np.ndarray:
@@ -142,14 +159,14 @@ class Draws:
 
     def _gentle(self) -> np.ndarray:
         """About one, and sometimes far less, for a curve that barely bends across the data."""
-        return np.where(self._chance(0.12), self._spread(0.02, 30), self._spread(0.4, 2.5))
+        return np.where(self._chance(UNUSUAL), self._spread(*WIDE), self._spread(*NEAR))
 
     def _slope(self, site: Site) -> np.ndarray:
         change = self._change(site)
         if site.leader == site.place:
             return self._sized(site, self._gentle(), change)
         # Around a centre the argument mostly falls, as for a peak.
-        return np.abs(self._sized(site, self._gentle(), change)) * np.sign(change) * self._sign(0.92)
+        return np.abs(self._sized(site, self._gentle(), change)) * np.sign(change) * self._sign(FALLING)
 
     def _wave(self, site: Site) -> np.ndarray:
         if site.carrier not in self.survey.features:
@@ -158,7 +175,9 @@ class Draws:
         power[:, 0] = 0
         sharp, broad = (power**k / np.sum(power**k, axis=1, keepdims=True) for k in (3, 1))
         bins = pick(self.random, sharp + broad, self.shape[1]) + self.random.uniform(-0.5, 0.5, self.shape)
-        bins = np.where(self._chance(0.12), self._spread(0.3, power.shape[1] - 1), bins)
+        # Where several parameters make up a frequency, the peak is only one of them, and the others are smaller.
+        unusual = self._chance(0.5 if site.place in modulating(self.graph) else UNUSUAL)
+        bins = np.where(unusual, self._spread(NEAR[0], power.shape[1] - 1), bins)
         last = self.survey.extent[self.which, None] - 1
         ends = self._at(0 * last), self._at(last)
         turn = site.term(self.graph, np.float64(1), ends[1]) - site.term(self.graph, np.float64(1), ends[0])
@@ -185,9 +204,14 @@ class Draws:
 
     def _free(self, site: Site) -> np.ndarray:
         """A value of the data, a distance in it, their reciprocals, something of order one, or anything."""
-        sources = [*self.survey.features.values()] * 3 + [self.survey.y]
-        source = sources[self.random.integers(len(sources))] if site.kind != "free" else sources[0]
-        here, there = (self.survey.at(source, self.which, rows) for rows in self.rows(site))
+        sources = [*self.survey.features.values()][:MOST_SOURCES] * 2 + [self.survey.y]
+        chosen = self.random.integers(len(sources), size=self.shape)
+        here, there = (
+            np.take_along_axis(np.stack([self.survey.at(part, self.which, rows) for part in sources]), chosen[None], 0)[
+                0
+            ]
+            for rows in self.rows(site)
+        )
         size, sign = self._spread(0.1, 10), self._sign(0.7)
         distance = np.abs(here - there) * sign
         options = [here, distance, size / here * sign, 1 / distance, size * sign, size**8 * sign]
@@ -204,7 +228,46 @@ def vary(survey: Survey, parents: np.ndarray, random: np.random.Generator) -> np
     style = random.random(shape)
     varied = parents.copy()
     for site in sites:
-        again = (chosen == site.leader) | ((second == site.leader) & (style < 0.25))
-        again = np.where(style > 0.85, random.random(shape) < 0.5, again)
+        again = (chosen == site.leader) | ((second == site.leader) & (style < TWO_LANDMARKS))
+        again = np.where(style > 1 - SCATTERED, random.random(shape) < 0.5, again)
         varied[..., site.place][again] = np.nan
     return varied
+
+
+def lowest_aliases(survey: Survey, which: np.ndarray, params: np.ndarray) -> np.ndarray:
+    """On evenly spaced rows many frequencies give the same values. This takes the lowest that the bounds allow.
+
+    `params` is (curves, candidates, parameters). Phases need fitting again.
+    """
+    problem, graph = survey.problem, survey.graph
+    params = params.copy()
+    for site in sites_of(problem.model):
+        if site.kind != "wave" or site.carrier not in survey.features:
+            continue
+        step, even = (part[which, None] for part in survey.spacing(site.carrier))
+        last = survey.extent[which, None] - 1
+        vector = [*np.moveaxis(params, -1, 0), *problem.fixed]
+        first_row, last_row = (
+            functools.partial(
+                graph.value,
+                params=vector,
+                features=survey.features,
+                at=functools.partial(survey.at, which=which, rows=row),
+            )
+            for row in (0 * last, last)
+        )
+        with np.errstate(all="ignore"):
+            handle = first_row(site.chain[-1])
+            turn = site.term(graph, handle, last_row) - site.term(graph, handle, first_row)
+            cycles = np.abs(turn / (last_row(site.carrier) - first_row(site.carrier))) * step / (2 * np.pi)  # per step
+            open_ = even & (cycles > 0.5)
+            for order in range(1, ALIASES):
+                if not open_.any():
+                    break
+                alias = order // 2 + np.abs(cycles - np.rint(cycles)) * (-1) ** (order + 1)
+                value = site.parameter(graph, handle * (alias / cycles) ** (1 / site.degree), first_row)
+                open_ = open_ & (alias < cycles * (1 - 1e-9))
+                allowed = open_ & (value >= problem.low[site.place]) & (value <= problem.high[site.place])
+                params[..., site.place] = np.where(allowed, value, params[..., site.place])
+                open_ = open_ & ~allowed
+    return params

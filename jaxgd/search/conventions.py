@@ -14,7 +14,7 @@ import numpy as np
 from jaxgd.model.graph import Graph
 from jaxgd.model.model import Model
 from jaxgd.search.scales import Site, once_per_model, sites_of
-from jaxgd.solve.problem import Data, Problem
+from jaxgd.solve.problem import Problem
 
 _ODD = "neg sign cbrt sin tan sinh tanh asin atan asinh atanh erf erf_inv".split()
 _EVEN = "abs square cos cosh bessel_i0e".split()
@@ -52,7 +52,7 @@ def structure_of(model: Model) -> Structure:
     return Structure(scales, phases, _flips(model, scales, phases, turns), terms, _stated_orders(model, sites))
 
 
-def conventional(problem: Problem, curves: Data, params: np.ndarray, init: np.ndarray) -> np.ndarray:
+def conventional(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarray:
     """(curves, parameters) in the form nearest `init`, or else with positive widths, small phases and ordered terms.
 
     `init` has a row for each curve or one for all, with NaN for a value that was not given.

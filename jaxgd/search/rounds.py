@@ -6,16 +6,28 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.search.aliases import lowest_aliases
-from jaxgd.search.candidates import Draws, vary
-from jaxgd.search.explorer import Explorer, best_of
-from jaxgd.search.projection import MSE, PARAMS, STATUS
-from jaxgd.search.summary import Survey
-from jaxgd.solve.problem import Progress
+from jaxgd.search.candidates import Draws, lowest_aliases, vary
+from jaxgd.search.explorer import MSE, PARAMS, STATUS, STEPS, Explorer, best_of, descend_whole
+from jaxgd.search.summary import SIGNIFICANT, Survey, samples
+from jaxgd.solve.problem import Problem, Progress
+from jaxgd.solve.runner import Lanes
 from jaxgd.solve.signs import explains_nothing
 
-# MSEs within this part of each other belong to the same minimum.
-SAME = 1e-6
+# MSEs within this part of each other belong to one minimum, and a round gains if it lowers the best by the second.
+SAME, GAIN = 1e-6, 1e-4
+# The steps of the stages of a round. The first shows which way a start leads, and the second ends most descents.
+FIRST_STEPS, SECOND_STEPS = 7, 16
+# A slow valley is followed for so many more steps, while its MSE is within this factor of the best.
+SLOW_STAGES = (32, 30.0), (150, 1.5)
+# Variations are of so many minima, which differ by this part of their MSE. Each is chosen this much less than the last.
+PARENTS, PARENTS_APART, RARER = 16, 1e-3, 0.25
+MOST_ROUNDS = 14  # a search that still gains after these is lost among countless minima
+# Of a pilot's answers, so many are tried as the start for all. It must lead to the best minimum on this share of them.
+TRIED_FOR_ALL, ENOUGH_HITS = 6, 0.5
+# A miss of this much χ² that nothing shows makes the neighbours' start unsafe. Noise alone gives rivals closer than it.
+SILENT_MISS = 9
+# A widening stretch begins with this many rows for each parameter, and grows by this factor at most so many times.
+LEAST_ROWS, WIDENING, MOST_WIDENINGS = 5, 1.6, 14
 
 
 class Round(NamedTuple):
@@ -25,30 +37,40 @@ class Round(NamedTuple):
     unpicked: int = 0  # further descents from candidates taken as they come, which show the poorer minima
 
 
-def thorough_rounds(starts: int | None, cost: float) -> list[Round]:
-    """For one fit. `cost` is a candidate's, in rows, and shrinks the rounds for a long function that mixes rows."""
+# For one fit. It takes some 20 ms on a hundred rows, and finds most minima of up to four nonlinear parameters.
+USUAL = Round(2048, 256, 64)
+
+
+def thorough_rounds(starts: int | None, rows: int) -> list[Round]:
+    """For one fit. The rounds shrink for a long function that mixes rows, which cannot be given a sample."""
     if starts is None:
-        shrink = int(np.clip(cost / 2048, 1, 16))
-        usual = Round(2048 // shrink, 256 // shrink, 64 // min(shrink, 8))
-        return [usual._replace(unpicked=usual.descents), *[usual] * 13]
+        shrink = int(np.clip(rows / 2048, 1, 16))
+        usual = Round(USUAL.drawn // shrink, USUAL.tried // shrink, USUAL.descents // min(shrink, 8))
+        return [usual._replace(unpicked=usual.descents), *[usual] * (MOST_ROUNDS - 1)]
     if starts < 16:
-        return [Round(2048, 256, starts - starts // 2, starts // 2)]
-    usual = Round(max(2048, starts), max(256, starts // 4), starts // 5)
+        return [USUAL._replace(descents=starts - starts // 2, unpicked=starts // 2)]
+    usual = Round(max(USUAL.drawn, starts), max(USUAL.tried, starts // 4), starts // 5)
     return [usual._replace(unpicked=starts - 3 * usual.descents), usual, usual]
 
 
-def escalating_rounds(starts: int | None, nonlinear: int) -> list[Round]:
+def escalating_rounds(starts: int | None, nonlinear: int, patience: int) -> list[Round]:
     """For many curves. Most are done after the first round, and the doubtful ones get ever more."""
     drawn, descents = 12 * nonlinear, 2 + nonlinear
     if starts is not None:
         return [Round(max(4 * drawn, 4 * starts), starts, starts)]
-    sizes = [1, 2, 4, 8, 16, 16, 16, 16, 16, 16]
+    sizes = [1, 2, 4, 8, *[16] * 6][2 * patience :]
     return [Round(drawn * size, descents * size, descents * min(size, 2 + size // 4)) for size in sizes]
+
+
+def frugal_rounds(starts: int | None, nonlinear: int) -> list[Round]:
+    """For a host function or an ODE, each value of which takes a thousand times as long as a formula's."""
+    if starts is not None:
+        return [Round(max(128 * nonlinear, starts), starts, starts)]
+    return [Round(128 * nonlinear, 4 * nonlinear, 2 + nonlinear)] * (MOST_ROUNDS // 2)
 
 
 def search(
     survey: Survey,
-    explorer: Explorer,
     given: np.ndarray,
     random: np.random.Generator,
     rounds: Sequence[Round],
@@ -57,26 +79,22 @@ def search(
 ) -> np.ndarray:
     """The ends of all descents, best first, as (curves, descents, results). Unused places have a status of NaN.
 
-    `given` is (curves or 1, seeds, parameters), with NaN for what is not given. A curve is done after `patience` rounds
+    `given` is (curves, seeds, parameters), with NaN for what is not given. A curve is done after `patience` rounds
     with no gain, or more if its fit is in doubt. With None, all the rounds are run.
     """
-    curves, size = len(survey.y), survey.problem.model.size
-    nonlinear = int(np.sum(~survey.problem.model.linear))
-    found = np.zeros((curves, 0, PARAMS + size))
+    curves, explorer = len(survey.y), Explorer(survey.problem, survey.curves)
+    found = np.zeros((curves, 0, PARAMS + survey.problem.model.size))
     which, calm = np.arange(curves), np.zeros(curves, int)
     for number, effort in enumerate(rounds):
-        seeds = given if len(given) == 1 else given[which]
-        new = np.full((curves, effort.descents + effort.unpicked, PARAMS + size), np.nan)
-        new[..., MSE] = np.inf
-        new[which] = _descend(
-            survey, explorer, which, _starts(survey, which, found[which], seeds, random, effort), effort
+        new = _descend(
+            survey, explorer, which, _starts(survey, which, found[which], given[which], random, effort), effort
         )
         if number:
-            gained = new[..., MSE].min(axis=1) < found[:, 0, MSE] * (1 - 100 * SAME) - survey.floor
-            calm = np.where(gained, 0, calm + 1)
-        found = best_of(np.concatenate([found, new], axis=1), found.shape[1] + new.shape[1])
+            gained = new[..., MSE].min(axis=1) < found[which, 0, MSE] * (1 - GAIN) - survey.floor[which]
+            calm[which] = np.where(gained, 0, calm[which] + 1)
+        found = joined(found, which, new)
         if patience is not None:
-            which = which[calm[which] < _rounds_to_wait(survey, found, patience, nonlinear)[which]]
+            which = which[calm[which] < _rounds_to_wait(survey, which, found[which], patience)]
             if not len(which):
                 break
         if progress and curves == 1:
@@ -84,13 +102,99 @@ def search(
     return found
 
 
-def _rounds_to_wait(survey: Survey, found: np.ndarray, patience: int, nonlinear: int) -> np.ndarray:
-    best = found[:, 0, MSE]
-    reached = np.sum(found[..., MSE] <= (best * (1 + SAME) + survey.floor)[:, None], axis=1)
-    empty = explains_nothing(best, survey.variance, survey.count, survey.problem.model.size)
-    misses_a_pattern = best > (1 + 4 / np.sqrt(survey.count)) * survey.roughness + survey.floor
-    doubtful = (reached < 2 + patience) | empty | misses_a_pattern
-    return patience + (nonlinear > 2) * (1 + patience) + 2 * doubtful
+def joined(found: np.ndarray, which: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """With the `new` ends of the curves `which`, best first."""
+    unused = np.full((len(found), *new.shape[1:]), np.nan)
+    unused[..., MSE] = np.inf
+    both = np.concatenate([found, unused], axis=1)
+    both[which] = best_of(np.concatenate([found[which], new], axis=1), both.shape[1])
+    return both
+
+
+def doubt(survey: Survey, which: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The pattern that each end leaves, in standard errors, or infinity if it explains nothing."""
+    mse, size = ends[:, MSE], survey.problem.model.size
+    empty = explains_nothing(mse, survey.variance[which], survey.count[which], size) | np.isinf(mse)
+    return np.where(empty, np.inf, survey.pattern(which, ends[:, PARAMS:], mse))
+
+
+def _rounds_to_wait(survey: Survey, which: np.ndarray, found: np.ndarray, patience: int) -> np.ndarray:
+    reached = np.sum(found[..., MSE] <= (found[:, 0, MSE] * (1 + SAME) + survey.floor[which])[:, None], axis=1)
+    doubtful = (reached < 2 + patience) | (doubt(survey, which, found[:, 0]) > SIGNIFICANT)
+    return patience + (np.sum(~survey.problem.model.linear) > 2) * (1 + patience) + 2 * doubtful
+
+
+def from_neighbours(
+    survey: Survey, pilot: np.ndarray, answers: np.ndarray, rest: np.ndarray, whole: bool
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """One end for each curve of the `rest`, from the answer that best serves the `pilot`, and which are in doubt.
+
+    It is None if the pilot's curves are too unlike for that. A `whole` descent does not solve the linear parameters.
+    """
+
+    def descend(which: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        limit = SECOND_STEPS + SLOW_STAGES[0][0]
+        if whole:
+            return descend_whole(survey.problem, which, Lanes(starts, limit=limit))
+        return Explorer(survey.problem, survey.curves).descend(which, starts[:, None], limit)[:, 0]
+
+    # A model that misses the same thing in every curve leaves a pattern in its best fits too.
+    left = doubt(survey, pilot, answers)
+    usual = left[np.isfinite(left)]
+    most = SIGNIFICANT + max(0.0, float(np.median(usual))) if len(usual) else SIGNIFICANT
+
+    starts = answers[np.argsort(answers[:, MSE] / survey.variance[pilot])[:TRIED_FOR_ALL], PARAMS:]
+    which, best = pilot.repeat(len(starts)), answers[:, MSE].repeat(len(starts))
+    trials = descend(which, np.tile(np.nan_to_num(starts), (len(pilot), 1)))
+    missed = ((trials[:, MSE] - survey.floor[which]) / best - 1) * survey.count[which]
+    silent = (missed > SILENT_MISS) & (doubt(survey, which, trials) <= most)
+    hits, unsafe, steps = (part.reshape(len(pilot), -1) for part in (~(missed > GAIN), silent, trials[:, STEPS]))
+    chosen = np.lexsort((steps.sum(axis=0), -hits.sum(axis=0), unsafe.any(axis=0)))[0]
+    if unsafe[:, chosen].any() or hits[:, chosen].mean() < ENOUGH_HITS:
+        return None
+    ends = descend(rest, np.broadcast_to(starts[chosen], (len(rest), starts.shape[1])))
+    aliased = np.any(lowest_aliases(survey, rest, ends[:, None, PARAMS:])[:, 0] != ends[:, PARAMS:], axis=1)
+    return ends, aliased | ~(doubt(survey, rest, ends) <= most)
+
+
+def by_widening(survey: Survey, whole: Problem, random: np.random.Generator, effort: Round) -> np.ndarray:
+    """Ends for a wave whose frequency changes. Its valley is narrow only over many cycles, so a few are fitted first.
+
+    Each wider stretch of the `whole` curves is searched from the last one's minima. One series of them begins at the
+    least input, and one where the signal is strongest.
+    """
+    data, every, model = whole.data, np.arange(len(survey.y)), whole.model
+    x = np.broadcast_to(data.columns[0].reshape(*data.columns[0].shape[:2], -1)[..., 0], data.y.shape)
+    strongest = np.nanargmax(np.abs(data.y - np.nanmean(data.y, axis=1, keepdims=True)), axis=1)
+    count, unseeded = np.sum(~np.isnan(data.y), axis=1, keepdims=True), np.full((len(every), 1, model.size), np.nan)
+    levels = int(np.clip(np.log(count.max() / (LEAST_ROWS * model.size)) / np.log(WIDENING), 0, MOST_WIDENINGS))
+    result = np.zeros((len(every), 0, PARAMS + model.size))
+    for distance in (np.abs(x), np.abs(x - x[every, strongest, None])):
+        rank, found = (
+            np.argsort(np.argsort(np.where(np.isnan(data.y), np.inf, distance), axis=1), axis=1),
+            result[:, :0],
+        )
+        for level in range(levels, -1, -1):
+            part = whole.on(data._replace(y=np.where(rank < count / WIDENING**level + model.size, data.y, np.nan)))
+            stretch = Survey(part, samples(part, random)) if level else survey
+            explorer = Explorer(whole, stretch.curves)
+            if found.shape[1]:
+                found = explorer.descend(every, _parents(stretch, found)[..., PARAMS:], SLOW_STAGES[0][0])
+                found = best_of(found, found.shape[1])
+            starts = _starts(stretch, every, found, unseeded, random, effort)
+            found = joined(found, every, _descend(stretch, explorer, every, starts, effort))
+        result = joined(result, every, found)
+        if np.all(doubt(survey, every, result[:, 0]) <= SIGNIFICANT):
+            break
+    return result
+
+
+def _parents(survey: Survey, found: np.ndarray) -> np.ndarray:
+    """One end of each of the best minima, so that one that many descents reached does not crowd out the next."""
+    repeats = np.diff(found[..., MSE], axis=1, prepend=-np.inf) <= PARENTS_APART * found[..., MSE]
+    distinct = found.copy()
+    distinct[..., MSE] = np.where(repeats, np.inf, found[..., MSE])
+    return _promising(survey, distinct, min(PARENTS, found.shape[1]))
 
 
 def _starts(
@@ -102,13 +206,8 @@ def _starts(
     if found.shape[1]:
         signal = survey.residuals(which, found[:, 0, PARAMS:])
         signal = np.where(signal.any(axis=1, keepdims=True), signal, survey.deviation[which])
-        # One of each minimum, so that one that many descents reached does not crowd out the next.
-        with np.errstate(invalid="ignore"):
-            repeats = np.diff(found[..., MSE], axis=1, prepend=-np.inf) <= 1e-3 * found[..., MSE]
-        distinct = found.copy()
-        distinct[..., MSE] = np.where(repeats, np.inf, found[..., MSE])
-        distinct = _promising(survey, distinct, min(16, found.shape[1]))
-        rank = np.minimum(random.geometric(0.25, shape[:2]) - 1, distinct.shape[1] - 1)
+        distinct = _parents(survey, found)
+        rank = np.minimum(random.geometric(RARER, shape[:2]) - 1, distinct.shape[1] - 1)
         parents = np.take_along_axis(distinct, rank[..., None], 1)[..., PARAMS:]
         kept = vary(survey, parents, random)
         kept[:, : effort.drawn // 4] = np.nan
@@ -136,22 +235,21 @@ def _promising(survey: Survey, found: np.ndarray, count: int) -> np.ndarray:
 
 def _descend(survey: Survey, explorer: Explorer, which: np.ndarray, starts: np.ndarray, effort: Round) -> np.ndarray:
     """Successive halving: each stage takes more steps from fewer starts."""
-    scored = explorer.descend(which, starts, 0)
+    scored = explorer.score(which, starts)
     # Variations start lower than fresh candidates and would crowd them out, so each quarter of the draw has its share.
     quarters = np.array_split(scored, 4 if effort.tried >= 8 else 1, axis=1)
     shares = np.diff(np.linspace(0, effort.tried, len(quarters) + 1).astype(int))
     found = np.concatenate([_promising(survey, *part) for part in zip(quarters, shares, strict=True)], axis=1)
-    found = _promising(survey, explorer.descend(which, found[..., PARAMS:], 7), effort.descents)
+    found = _promising(survey, explorer.descend(which, found[..., PARAMS:], FIRST_STEPS), effort.descents)
     if effort.unpicked:
         usable = np.argsort(np.isinf(scored[:, ::-1, MSE]), axis=1, kind="stable")[:, : effort.unpicked, None]
         found = np.concatenate([found, np.take_along_axis(scored[:, ::-1], usable, 1)], axis=1)
-    explorer.resume(which, found, 16)
-    # A slow valley is followed only while it could still win.
-    for limit, reach in ((32, np.inf if effort.unpicked else 30.0), (150, 1.5)):
+    explorer.resume(which, found, SECOND_STEPS)
+    for limit, reach in ((SLOW_STAGES[0][0], np.inf), *SLOW_STAGES[1:]) if effort.unpicked else SLOW_STAGES:
         hopeful = np.nan_to_num(found[..., MSE]) / reach <= found[..., MSE].min(axis=1, keepdims=True)
         explorer.resume(which, found, limit, hopeful & (found[..., STATUS] == Status.OUT_OF_STEPS))
     lowest = lowest_aliases(survey, which, found[..., PARAMS:])
     moved = np.any(lowest != found[..., PARAMS:], axis=-1) & np.isfinite(found[..., MSE])
     found[..., PARAMS:] = lowest
-    explorer.resume(which, found, 32, moved)
+    explorer.resume(which, found, SLOW_STAGES[0][0], moved)
     return found

@@ -23,10 +23,25 @@ _SUMS = ("add", "sub")
 _THRESHOLDS = ("lt", "le", "gt", "ge", "max", "min")
 _DEGREES = {"neg": 1, "abs": 1, "square": 2, "sqrt": 1 / 2, "rsqrt": -1 / 2, "cbrt": 1 / 3}
 _WAVES = ("sin", "cos")
-_CURVES = (*_WAVES, "tan", "exp", "exp2", "expm1", "tanh", "sinh", "cosh", "logistic", "erf", "erfc", "atan", "asinh")
+_CURVES: tuple[str, ...] = (
+    *_WAVES,
+    "tan",
+    "exp",
+    "exp2",
+    "expm1",
+    "tanh",
+    "sinh",
+    "cosh",
+    "logistic",
+    "erf",
+    "erfc",
+    "atan",
+    "asinh",
+)
+_CURVES += ("j0", "j1", "erfcx", "bessel_i0e", "faddeeva_real")
 # A parameter that appears in several places is drawn for the most telling one.
 _PRIORITY = ("exponent", "shift", "wave", "slope", "base", "balance", "unit", "output", "free")
-MOST_PATHS = 64
+_MOST_PATHS = 64  # from a parameter to the output, which can be exponentially many
 
 
 @dataclasses.dataclass
@@ -113,7 +128,7 @@ def _degree(graph: Graph, below: int, above: int) -> float | None:
     return node.value if node.op == "integer_pow" else _DEGREES.get(node.op)
 
 
-def paths_up(graph: Graph, start: int) -> Iterator[tuple[int, ...]]:
+def _paths(graph: Graph, start: int) -> Iterator[tuple[int, ...]]:
     """Ways from a node up to the output."""
     pending: list[tuple[int, ...]] = [(start,)]
     while pending:
@@ -170,8 +185,9 @@ def _site_on(graph: Graph, place: int, way: tuple[int, ...], linear: frozenset[i
             return site("balance", path=way[:at], other=beside(at), degree=degrees[at])
     if then is None:
         return site("output", path=way, degree=degrees[top])
-    if in_exponent or then.op in _CURVES:
-        kind = "wave" if then.op in _WAVES else "slope"
+    if in_exponent or (then.op in _CURVES and top > 0):
+        is_depth = any(nodes[below].op in _WAVES and nodes[below].has_data for below in graph.ancestry(way[1]))
+        kind = "wave" if then.op in _WAVES and not is_depth else "slope"
         return site(kind, path=way[: top + 1 + in_exponent], degree=degrees[top], carrier=_carrier(graph, way[1]))
     if then.op in _THRESHOLDS and nodes[beside(top + 1)].value != 0:
         return site("balance", path=way[: top + 1], other=beside(top + 1), degree=degrees[top])
@@ -183,6 +199,19 @@ def _carrier(graph: Graph, index: int) -> int:
     while any(graph.nodes[below].op == "parameter" for below in graph.ancestry(index)):
         index = next(source for source in graph.nodes[index].inputs if graph.nodes[source].has_data)
     return index
+
+
+def modulating(graph: Graph) -> set[int]:
+    """The parameters of each wave whose frequency takes more than one, so that no periodogram shows them."""
+    found: set[int] = set()
+    for node in graph.nodes:
+        if node.op in (*_WAVES, "j0", "j1") and node.has_data and len(node.parameters) > 1:
+            inside = [graph.nodes[index] for index in graph.ancestry(node.inputs[0])]
+            products = [part for part in inside if part.has_data and part.parameters and part.op not in (*_SUMS, "neg")]
+            factors = [graph.nodes[index] for part in products for index in part.inputs]
+            if len({part.parameters for part in factors if part.parameters and not part.has_data}) > 1:
+                found |= node.parameters
+    return found
 
 
 def _needs(graph: Graph, site: Site) -> list[int]:
@@ -217,10 +246,8 @@ def sites_of(model: Model) -> list[Site]:
     sites = {place: Site(place, "free") for place in range(model.size) if place not in linear}
     for index, node in enumerate(graph.nodes):
         if node.op == "parameter" and len(node.value) == 1 and (place := node.value[0]) in sites:
-            found = [
-                _site_on(graph, place, way, linear) for way in itertools.islice(paths_up(graph, index), MOST_PATHS)
-            ]
-            sites[place] = min([*found, sites[place]], key=lambda site: _PRIORITY.index(site.kind))
+            found = [_site_on(graph, place, way, linear) for way in itertools.islice(_paths(graph, index), _MOST_PATHS)]
+            sites[place] = min([*found, sites[place]], key=lambda site: (_PRIORITY.index(site.kind), len(site.chain)))
 
     ordered: dict[int, Site] = {}
     visited: set[int] = set()

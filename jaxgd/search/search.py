@@ -4,30 +4,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxgd.backend.devices import from_all_processes
 from jaxgd.core.status import Status
-from jaxgd.search import rounds
+from jaxgd.search import rounds, terms
 from jaxgd.search.candidates import Draws
-from jaxgd.search.condense import ROWS, condense
-from jaxgd.search.explorer import Explorer
+from jaxgd.search.conventions import conventional
+from jaxgd.search.explorer import MARK, MSE, PARAMS, STATUS, STEPS, Explorer
 from jaxgd.search.outliers import subset_fits, without_outliers
-from jaxgd.search.projection import MARK, MSE, PARAMS, STATUS, STEPS
-from jaxgd.search.summary import Survey
-from jaxgd.search.twins import conventional
+from jaxgd.search.scales import modulating
+from jaxgd.search.summary import SIGNIFICANT, Survey, samples
 from jaxgd.solve import descent
 from jaxgd.solve.minima import distinct, ranks
-from jaxgd.solve.problem import Data, Problem, Settings
+from jaxgd.solve.problem import Data, Problem, Progress, Settings
 
 # Up to this many curves are each searched as thoroughly as one, and up to the second with fair patience.
 THOROUGH, PATIENT = 4, 64
-# Curves searched together. It bounds the memory that their candidates take.
-AT_ONCE = 2048
+# Curves that are searched from nothing together, and rows of curves that share a pilot. Both bound the memory taken.
+AT_ONCE, ROWS_AT_ONCE = 2048, 2**21
+# The pilot of a batch is one curve in so many, within these numbers. It costs as much as the rest does.
+PILOT_SHARE, PILOT = 128, (12, 48)
+# With fewer nonlinear parameters in like terms, drawing all at once is as quick: for few curves, and for many.
+TERMS_FROM = 6, 10
 # The most minima of a curve that are polished and listed, and the rows × minima that this may take.
 MOST_LISTED, MOST_WORK = 50, 4e6
 # Whatever the cost, the first few minima are polished if their MSEs are within this factor of the best.
 CLOSE_RIVALS, CLOSE = 3, 1.5
-# Each process hands the others at most this many of its rows.
-GATHERED = 2**16
+ENDS = 8  # of each curve, the best that are kept as they came
 
 
 class Candidates(NamedTuple):
@@ -54,15 +55,35 @@ class Candidates(NamedTuple):
         return Candidates(*each, self.starts + other.starts, other.unlisted, other.ends)  # type: ignore[call-arg]
 
 
+class Ends(NamedTuple):
+    """Of descents, by curve and best first. Every curve has one."""
+
+    curve: np.ndarray
+    table: np.ndarray
+
+    @classmethod
+    def of(cls, parts: list[tuple[np.ndarray, np.ndarray]]) -> "Ends":
+        """From curves by number, each with its (descents, results). A place with a status of NaN is unused."""
+        curve = np.concatenate([curves.repeat(found.shape[1]) for curves, found in parts])
+        table = np.concatenate([found.reshape(-1, found.shape[2]) for _, found in parts])
+        order = np.lexsort((table[:, MSE], curve))
+        order = order[~np.isnan(table[order, STATUS]) | (ranks(curve[order]) == 0)]
+        return cls(curve[order], table[order])
+
+    @property
+    def best(self) -> np.ndarray:
+        return self.table[ranks(self.curve) == 0]
+
+
 def search(problem: Problem, settings: Settings, which: np.ndarray, starts: int | None) -> Candidates:
     """For the curves `which`, numbered by their place in it, with `starts` descents each or as many as it takes."""
     random = np.random.default_rng(settings.seed)
     descent.prepare(problem, len(which))
-    parts = []
-    for first in range(0, len(which), AT_ONCE):
-        found = _some(problem, settings, which[first : first + AT_ONCE], starts, random)
+    parts, at_once = [], AT_ONCE if starts else max(AT_ONCE, ROWS_AT_ONCE // problem.data.y.shape[1])
+    for first in range(0, len(which), at_once):
+        found = _some(problem, settings, which[first : first + at_once], starts, random)
         parts.append(found._replace(curve=found.curve + first))
-        if settings.progress and len(which) > AT_ONCE:
+        if settings.progress and len(which) > at_once:
             settings.progress(first + len(found.starts), len(which), "curves searched")
     return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -70,86 +91,105 @@ def search(problem: Problem, settings: Settings, which: np.ndarray, starts: int 
 def _some(
     problem: Problem, settings: Settings, which: np.ndarray, starts: int | None, random: np.random.Generator
 ) -> Candidates:
-    count, plain = len(which), problem.as_least_squares(which)
+    plain, init = problem.as_least_squares(which), settings.init_of(which)
     curves = samples(plain, random, raw=problem.loss.tuning is not None)
     if problem.model.is_linear:
         return Candidates.listed(subset_fits(problem, curves, random, problem.curves <= PATIENT))
-    init = settings.init_of(which)
-
-    def run(curves: Data, starts: int | None, patience: int) -> tuple[np.ndarray, Survey]:
-        whole = (
-            plain.data.rows(0) if count == 1 and curves.y.size < plain.data.y.size and not plain.distributed else None
-        )
-        survey = Survey(plain.on(curves), curves, whole)
-        if problem.curves <= THOROUGH:
-            effort = rounds.thorough_rounds(starts, curves.y.shape[1])
-        else:
-            effort = rounds.escalating_rounds(starts, int(np.sum(~problem.model.linear)))
-            effort = effort[2:] if patience and starts is None else effort
-        waits = None if starts else patience
-        return rounds.search(survey, Explorer(plain, curves), init, random, effort, waits, settings.progress), survey
-
+    job = _Job(plain, init, starts, problem.curves, int(problem.curves <= PATIENT), random, settings.progress)
     if problem.loss.tuning is not None:
-        curves = without_outliers(problem, curves, lambda curves: run(curves, None, 0)[0][:, 0, PARAMS:])
-    found, survey = run(curves, starts, int(problem.curves <= PATIENT))
-    candidates = _distinct(problem, found, survey.floor)
+        rough = job._replace(starts=None, patience=0)
+        curves = without_outliers(problem, curves, lambda rows: _ends(rough, rough.survey(rows)).best[:, PARAMS:])
+    survey = job.survey(curves)
+    candidates = _distinct(problem, _ends(job, survey), survey.floor)
     wanted = init[candidates.curve, 0] if init.shape[1] == 1 else nearest(init[candidates.curve], candidates.params)
-    return candidates._replace(params=conventional(plain, curves.curves(candidates.curve), candidates.params, wanted))
+    return candidates._replace(params=conventional(plain, candidates.params, wanted))
 
 
-def _distinct(problem: Problem, found: np.ndarray, floor: np.ndarray) -> Candidates:
+class _Job(NamedTuple):
+    problem: Problem  # as least squares, with all the rows of the curves to be searched
+    init: np.ndarray
+    starts: int | None
+    batch: int  # the curves in all, which set the effort for each
+    patience: int
+    random: np.random.Generator
+    progress: Progress | None
+
+    def survey(self, curves: Data) -> Survey:
+        data = self.problem.data
+        is_sample = len(data.y) == 1 and curves.y.size < data.y.size and not self.problem.distributed
+        return Survey(self.problem.on(curves), curves, data.rows(0) if is_sample else None)
+
+    def part(self, survey: Survey, which: np.ndarray) -> tuple["_Job", Survey]:
+        if len(which) == len(self.init):
+            return self, survey
+        job = self._replace(problem=self.problem.on(self.problem.data.curves(which)), init=self.init[which])
+        return job, job.survey(survey.curves.curves(which))
+
+
+def _ends(job: _Job, survey: Survey) -> Ends:
+    """Of a large batch a few curves are searched first, and then those that a start from theirs leaves in doubt."""
+    rest, parts = np.arange(len(survey.y)), []
+    if len(rest) > PATIENT and job.starts is None and np.array_equal(job.init[1:], job.init[:-1], equal_nan=True):
+        pilot = np.sort(job.random.choice(rest, np.clip(len(rest) // PILOT_SHARE, *PILOT), replace=False))
+        parts.append((pilot, _from_nothing(*job.part(survey, pilot))))
+        rest = np.setdiff1d(rest, pilot)
+        if found := rounds.from_neighbours(survey, pilot, parts[0][1][:, 0], rest, bool(_sums(job))):
+            parts.append((rest, found[0][:, None]))
+            rest = rest[found[1]]
+    for first in range(0, len(rest), AT_ONCE):
+        some = rest[first : first + AT_ONCE]
+        parts.append((some, _from_nothing(*job.part(survey, some))))
+    return Ends.of(parts)
+
+
+def _sums(job: _Job) -> bool:
+    return terms.nonlinear_in_sums(job.problem.model) >= TERMS_FROM[job.batch > THOROUGH]
+
+
+def _from_nothing(job: _Job, survey: Survey) -> np.ndarray:
+    """(curves, descents, results), best first."""
+    model = job.problem.model
+    if _sums(job):
+        return terms.search(survey, job.init[:, 0], job.random, job.starts)
+    nonlinear = int(np.sum(~model.linear))
+    if model.sequential:
+        effort = rounds.frugal_rounds(job.starts, nonlinear)
+    elif job.batch <= THOROUGH:
+        effort = rounds.thorough_rounds(job.starts, survey.y.shape[1])
+    else:
+        effort = rounds.escalating_rounds(job.starts, nonlinear, job.patience)
+    found = rounds.search(survey, job.init, job.random, effort, None if job.starts else job.patience, job.progress)
+    if job.starts is None and model.row_wise and modulating(model.graph):
+        doubtful = np.flatnonzero(rounds.doubt(survey, np.arange(len(found)), found[:, 0]) > SIGNIFICANT)
+        if len(doubtful):
+            part, own = job.part(survey, doubtful)
+            source = own.problem if part.problem.distributed else part.problem
+            found = rounds.joined(found, doubtful, rounds.by_widening(own, source, job.random, effort[1]))
+    return found
+
+
+def _distinct(problem: Problem, found: Ends, floor: np.ndarray) -> Candidates:
     """The ends that could be the best or a true minimum. A curve on which none was finite keeps its first."""
-    made = np.sum(~np.isnan(found[..., PARAMS]) | np.isfinite(found[..., MSE]), axis=1)
-    curve, place = np.nonzero(np.isfinite(found[..., MSE]) | (np.arange(found.shape[1]) == 0))
-    ends = found[curve, place]
+    made, lowest, rank = np.bincount(found.curve), found.best[:, MSE], ranks(found.curve)
+    best = np.full((len(made), ENDS, problem.model.size), np.nan)
+    best[found.curve[rank < ENDS], rank[rank < ENDS]] = found.table[rank < ENDS, PARAMS:]
+    curve, ends = (part[np.isfinite(found.table[:, MSE]) | (rank == 0)] for part in found)
     chosen, reached = distinct(curve, ends[:, MSE], ends[:, MARK], floor[curve])
     settled = distinct(curve, ends[:, MSE], ends[:, MARK], floor[curve], ends[:, STATUS] == Status.CONVERGED)[1]
     hopeful = (settled > 0) | (ranks(curve[chosen]) < 2)
     curve, ends, reached = curve[chosen][hopeful], ends[chosen][hopeful], reached[hopeful]
     most = np.clip(MOST_WORK / problem.data.y.shape[1], 1, MOST_LISTED) if problem.curves <= PATIENT else 1
-    listed = (ranks(curve) < most) | ((ranks(curve) < CLOSE_RIVALS) & (ends[:, MSE] < CLOSE * found[curve, 0, MSE]))
-    unlisted = np.bincount(curve[~listed], reached[~listed], len(found)).astype(int)
+    listed = (ranks(curve) < most) | ((ranks(curve) < CLOSE_RIVALS) & (ends[:, MSE] < CLOSE * lowest[curve]))
+    unlisted = np.bincount(curve[~listed], reached[~listed], len(made)).astype(int)
     params = problem.filled(np.where(np.isfinite(ends[:, :1]), ends[:, PARAMS:], np.nan), 1.0)
-    best = np.full((len(found), 8, problem.model.size), np.nan)
-    best[:, : found.shape[1]] = found[:, :8, PARAMS:]
     steps = np.nan_to_num(ends[listed, STEPS])
-    return Candidates(curve[listed], params[listed], reached[listed], steps, np.maximum(made, 1), unlisted, best)
+    return Candidates(curve[listed], params[listed], reached[listed], steps, made, unlisted, best)
 
 
 def nearest(init: np.ndarray, params: np.ndarray) -> np.ndarray:
     """For each row of `params`, the nearest of its own (starts, parameters) `init`."""
     distances = np.nansum(np.abs(params[:, None] - init) / (np.abs(params[:, None]) + np.abs(init)), axis=2)
     return init[np.arange(len(params)), np.argmin(distances, axis=1)]
-
-
-def samples(problem: Problem, random: np.random.Generator, raw: bool = False) -> Data:
-    """Each curve, or about a thousand weighted rows that stand for it. Means would smear outliers, so those stay `raw`."""
-    data = _common_rows(problem.data) if problem.distributed else problem.data
-    if data.y.shape[1] <= ROWS or not problem.model.row_wise:
-        return data
-    length, parts = min(data.y.shape[1], 4 * ROWS if raw and len(data.y) == 1 else ROWS), []
-    for rows in map(data.rows, range(len(data.y))):
-        chosen = np.sort(random.choice(len(rows.y), min(length, len(rows.y)), replace=False)) if raw else slice(None)
-        rows = rows.map(lambda array, chosen=chosen: array[chosen]) if raw else condense(rows, random)  # type: ignore[misc]
-        rows = rows._replace(weight=np.ones(len(rows.y))) if rows.weight is None else rows
-        parts.append(rows.map(lambda array: array.take(range(length), axis=0, mode="clip")))
-        parts[-1].y[len(rows.y) :] = np.nan
-    columns, y, weight, _ = zip(*parts, strict=True)
-    return Data(tuple(map(np.stack, zip(*columns, strict=True))), np.stack(y), np.stack(weight))
-
-
-def _common_rows(data: Data) -> Data:
-    """Rows that are the same in every process: an even part of each one's."""
-    counts = from_all_processes(np.array(data.y.shape[1]))
-    stride = -(-int(counts.max()) // GATHERED)
-
-    def gathered(array: np.ndarray) -> np.ndarray:
-        own = np.zeros((-(-int(counts.max()) // stride), *array.shape[2:]))
-        own[: len(array[0, ::stride])] = array[0, ::stride]
-        parts = zip(from_all_processes(own), counts, strict=True)
-        return np.concatenate([part[: -(-count // stride)] for part, count in parts])[None]
-
-    return data.map(gathered)
 
 
 def typical_values(problem: Problem, settings: Settings) -> np.ndarray:

@@ -1,9 +1,10 @@
-"""What the search reads off the data before and between descents: order, landmarks, noise and frequencies."""
+"""What the search sees of the data: about a thousand rows, and their order, landmarks, noise and frequencies."""
 
 import functools
 
 import numpy as np
 
+from jaxgd.backend.devices import from_all_processes
 from jaxgd.solve.problem import Data, Problem
 from jaxgd.solve.signs import squared_bends
 
@@ -11,6 +12,17 @@ from jaxgd.solve.signs import squared_bends
 EVEN_WITHIN = 0.25
 # The periodogram's grid is this much finer than the width of its peaks.
 OVERSAMPLING = 4
+# The most cells of that grid for one curve, and for each row of a curve in a batch.
+MOST_CELLS, CELLS_PER_ROW = 2**19, 16
+# Residuals show a pattern if a measure of it is this many standard errors from what noise gives.
+SIGNIFICANT = 3
+# Large data is shrunk to this many rows. However flat it looks, it is cut into so many bins of equal count.
+ROWS, LEAST_BINS = 1024, 256
+# Bins may average away this part of the signal. The noise is judged from so many pairs of rows.
+MOST_LOST, NOISE_PAIRS = 0.05, 4096
+_MEDIAN_CHI2 = 0.455  # with one degree of freedom
+# Each process hands the others at most this many of its rows.
+GATHERED = 2**16
 
 
 class Survey:
@@ -62,6 +74,13 @@ class Survey:
     def roughness(self) -> np.ndarray:
         return np.divide(*squared_bends(self.y, self.weight))
 
+    def pattern(self, which: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
+        """By how many standard errors the fits are worse than noise: by the MSE, or by neighbouring residuals alike."""
+        rest = self.residuals(which, params)
+        alike = np.einsum("cr,cr->c", rest[:, 1:], rest[:, :-1]) / (np.einsum("cr,cr->c", rest, rest) + 1e-300)
+        excess = mse / (self.roughness[which] + self.floor[which]) - 1
+        return np.where(mse > self.floor[which], np.fmax(alike, excess / 1.5) * np.sqrt(self.count[which]), 0)
+
     def residuals(self, which: np.ndarray, params: np.ndarray) -> np.ndarray:
         """Weighted, for one set of `params` for each curve. Zero where NumPy cannot evaluate the model."""
         vector = [*params.T[:, :, None], *self.problem.fixed]
@@ -89,7 +108,7 @@ class Survey:
         step, even = (part[which] for part in self.spacing(carrier))
         offsets = values - values.min(axis=1, keepdims=True)
         span = offsets.max(axis=1)
-        most = 2**19 if len(which) == 1 else 16 * values.shape[1]
+        most = MOST_CELLS if len(which) == 1 else CELLS_PER_ROW * values.shape[1]
         cell = np.maximum(np.where(even, step, step / 2), span / most)
         cells = np.nan_to_num(np.rint(offsets / cell[:, None]), nan=0, posinf=0).astype(int)
         length = OVERSAMPLING * 2 ** int(np.ceil(np.log2(cells.max() + 2)))
@@ -122,3 +141,98 @@ def pick(random: np.random.Generator, odds: np.ndarray, count: int) -> np.ndarra
     lift = np.arange(len(odds))[:, None]
     found = np.searchsorted((totals / totals[:, -1:] + lift).ravel(), random.random((len(odds), count)) + lift)
     return np.clip(found - lift * odds.shape[1], 0, odds.shape[1] - 1)
+
+
+def samples(problem: Problem, random: np.random.Generator, raw: bool = False) -> Data:
+    """Each curve, or about a thousand weighted rows for it. Means would smear outliers, so those stay `raw`."""
+    data = _common_rows(problem.data) if problem.distributed else problem.data
+    if data.y.shape[1] <= ROWS or not problem.model.row_wise:
+        return data
+    length, parts = min(data.y.shape[1], 4 * ROWS if raw and len(data.y) == 1 else ROWS), []
+    for rows in map(data.rows, range(len(data.y))):
+        chosen = np.sort(random.choice(len(rows.y), min(length, len(rows.y)), replace=False)) if raw else slice(None)
+        rows = rows.map(lambda array, chosen=chosen: array[chosen]) if raw else condense(rows, random)  # type: ignore[misc]
+        rows = rows._replace(weight=np.ones(len(rows.y))) if rows.weight is None else rows
+        parts.append(rows.map(lambda array: array.take(range(length), axis=0, mode="clip")))
+        parts[-1].y[len(rows.y) :] = np.nan
+    columns, y, weight, _ = zip(*parts, strict=True)
+    return Data(tuple(map(np.stack, zip(*columns, strict=True))), np.stack(y), np.stack(weight))
+
+
+def _common_rows(data: Data) -> Data:
+    """Rows that are the same in every process: an even part of each one's."""
+    counts = from_all_processes(np.array(data.y.shape[1]))
+    stride = -(-int(counts.max()) // GATHERED)
+
+    def gathered(array: np.ndarray) -> np.ndarray:
+        own = np.zeros((-(-int(counts.max()) // stride), *array.shape[2:]))
+        own[: len(array[0, ::stride])] = array[0, ::stride]
+        parts = zip(from_all_processes(own), counts, strict=True)
+        return np.concatenate([part[: -(-count // stride)] for part, count in parts])[None]
+
+    return data.map(gathered)
+
+
+def condense(rows: Data, random: np.random.Generator) -> Data:
+    """Means over bins that are narrow wherever y has detail. Failing that, a random sample of rows.
+
+    The bins are those of the largest Haar coefficients, which look at every row and at every scale.
+    """
+    count = len(rows.y)
+    if count <= ROWS:
+        return rows
+    if len(rows.columns) == 1 and rows.columns[0].ndim == 1:
+        x = rows.columns[0]
+        if np.any(x[1:] < x[:-1]):
+            order = np.argsort(x)
+            rows = rows.map(lambda array: array[order])
+        edges = _edges(rows.y, rows.weight)
+        if edges is not None:
+            return _binned(rows, edges)
+    chosen = np.sort(random.choice(count, ROWS, replace=False))
+    return rows.map(lambda array: array[chosen])
+
+
+def _edges(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray | None:
+    """Where each bin begins, or None if this many bins would average away part of the signal."""
+    sums = y - y[0] if weight is None else (y - y[0]) * weight**2
+    masses = np.ones(len(y)) if weight is None else weight**2
+    cuts, ranks = [], []
+    below, width, noise = np.zeros(len(y)), 1, 0.0
+    while len(sums) > 1:
+        if len(sums) % 2:
+            sums, masses, below = (np.append(array, 0.0) for array in (sums, masses, below))
+        left, right = masses[::2], masses[1::2]
+        with np.errstate(all="ignore"):  # the squares that cutting each pair apart would explain
+            gain = np.nan_to_num((sums[::2] * right - sums[1::2] * left) ** 2 / (left * right * (left + right)))
+        if width == 1:
+            noise = float(np.median(gain[:: len(gain) // NOISE_PAIRS + 1])) / _MEDIAN_CHI2
+        below = np.maximum(gain, np.maximum(below[::2], below[1::2]))  # a cut needs all the cuts above it
+        rank = np.where(right > 0, np.inf if len(gain) <= LEAST_BINS // 2 else below, -1)
+        top = np.argpartition(rank, -ROWS)[-ROWS:] if len(rank) > ROWS else np.arange(len(rank))
+        cuts.append((2 * top + 1) * width)
+        ranks.append(rank[top])
+        sums, masses, width = sums[::2] + sums[1::2], left + right, 2 * width
+    cut, rank = np.concatenate(cuts[::-1]), np.concatenate(ranks[::-1])
+    order = np.argsort(-rank, kind="stable")[: ROWS - 1]
+    edges = np.concatenate([[0], np.sort(cut[order][rank[order] >= 0])])
+
+    binned = _binned(Data((), y - y[0], weight), edges)
+    explained = np.sum((binned.y - np.average(binned.y, weights=binned.weight**2)) ** 2 * binned.weight**2)
+    total = np.sum((y - y[0]) ** 2 * (1 if weight is None else weight**2))
+    lost = (
+        total
+        - np.sum((binned.y * binned.weight) ** 2)
+        - (1 + 16 / np.sqrt(min(len(y), 2 * NOISE_PAIRS))) * noise * len(y)
+    )
+    return edges if lost < MOST_LOST * explained and noise * len(y) < np.inf else None
+
+
+def _binned(rows: Data, edges: np.ndarray) -> Data:
+    squares = None if rows.weight is None else rows.weight**2
+    masses = np.diff(edges, append=len(rows.y)) if squares is None else np.add.reduceat(squares, edges)
+
+    def mean(array: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(array if squares is None else array * squares, edges) / masses
+
+    return Data(tuple(map(mean, rows.columns)), mean(rows.y), np.sqrt(masses))

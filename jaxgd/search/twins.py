@@ -11,20 +11,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.search.conventions import conventional, is_convention, is_outside, may_have_strayed, periods, structure_of
+from jaxgd.search.conventions import conventional, is_convention, is_outside, periods, structure_of
+from jaxgd.search.scales import sites_of
 from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.problem import Data, Problem
-
-__all__ = ["Twins", "choose_twins", "conventional", "may_have_strayed"]
 
 # Two curves are the same within this part of their range. Compiled code may hold a solver with a tolerance of its own.
 EXACT, ROUGH = 1e-10, 1e-6
 # Rows that are compared, besides two for each parameter: far more than could agree by chance.
 ROWS = 12
 # Altered copies that are drawn at random, for twins that no change of sign or order comes near.
-DRAWN = 16
+DRAWN = 24
 # Steps towards a twin, and how many of them may pass without halving the mismatch. Near one they square it.
 STEPS, PATIENCE = 30, 3
+# The first damping, the factor by which it changes, and the damping that holds a value for the first steps.
+DAMPING, EASING, HELD, HELD_STEPS = 1e-4, 40, 1e6, 2
 # With more parameters than this only single signs are tried, and only the linear parameters make up for them.
 MOST_REFITTED = 16
 MOST_FORMS = 16  # n like terms with a twin each have 2ⁿ forms
@@ -44,7 +45,7 @@ def choose_twins(
     problem: Problem, curves: Data, params: np.ndarray, init: np.ndarray, ends: np.ndarray | None = None
 ) -> Twins:
     """`init` is (curves or 1, parameters), and `ends` (curves, descents, parameters). Both may hold NaN."""
-    params = conventional(problem, curves, params, init)
+    params = conventional(problem, params, init)
     init = np.broadcast_to(init, params.shape) if len(init) > 1 else init
     usable = np.flatnonzero(np.isfinite(params).all(axis=1))
     forms = params[:, None]
@@ -54,7 +55,7 @@ def choose_twins(
         if forms.shape[1] == 1:
             return Twins(params, forms[:, 1:], np.zeros(len(params), bool))
         for at in range(1, forms.shape[1]):
-            forms[:, at] = conventional(problem, curves, forms[:, at], init)
+            forms[:, at] = conventional(problem, forms[:, at], init)
         return _chosen(problem, forms, init)
 
 
@@ -116,20 +117,30 @@ class _Target:
         errors = np.abs(self.misfit(params)).max(axis=1)
         if len(lanes := lanes[~(errors <= 1)]):
             params[lanes], errors[lanes] = self._with_best_amounts(params[lanes], lanes)
-        damping, history = np.full(len(starts), 1e-4), [np.full(len(starts), np.inf)] * PATIENCE
-        for _ in range(steps):
+        damping, history = np.full(len(starts), DAMPING), [np.full(len(starts), np.inf)] * PATIENCE
+        altered = (starts != self.params) & (len(self.params) == 1)
+        for step in range(steps):
             lanes = lanes[(errors[lanes] > 1) & (errors[lanes] < history[-PATIENCE][lanes] / 2)]
             if not len(lanes):
                 break
-            history.append(errors.copy())
+            history += [errors.copy()] * (step >= HELD_STEPS)
             misfit, slopes = self.slopes(params[lanes], lanes, slice(None), self.nudges(params[lanes], lanes))
-            trial, error = self._with_best_amounts(
-                params[lanes] - _least_squares(slopes, misfit, damping[lanes, None] * ~linear), lanes
-            )
+            # At first the values that were altered stay, so that the others make up for them.
+            stiffness = (damping[lanes, None] + HELD * altered[lanes] * (step < HELD_STEPS)) * ~linear
+            trial, error = self._stepped(params[lanes], -_least_squares(slopes, misfit, stiffness), lanes)
             better = error < errors[lanes]
             params[lanes[better]], errors[lanes[better]] = trial[better], error[better]
-            damping[lanes] = np.where(better, damping[lanes] / 30, np.maximum(damping[lanes] * 100, 1e-3))
+            damping[lanes] = np.where(better, damping[lanes] / EASING, np.maximum(damping[lanes], DAMPING) * EASING)
         return np.where(errors[:, None] <= 1, params, np.nan)
+
+    def _stepped(self, params: np.ndarray, step: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The better of a step and its form for a divisor, which shrinks a value and never takes it through zero."""
+        shrunk = np.where(step * params < 0, params / (1 - step / params), params + step)
+        trials, errors = self._with_best_amounts(np.concatenate([params + step, shrunk]), np.tile(lanes, 2))
+        chosen = np.arange(len(lanes)) + len(lanes) * ~(
+            errors[: len(lanes)] <= np.nan_to_num(errors[len(lanes) :], nan=np.inf)
+        )
+        return trials[chosen], errors[chosen]
 
     def _with_best_amounts(self, params: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`params` with the linear ones solved, and the root mean square of the misfit."""
@@ -193,7 +204,7 @@ def _all_forms(problem: Problem, curves: Data, params: np.ndarray, usable: np.nd
         return params[:, None]
     probe = probes[np.argmax(weakest)]
     target = target if len(probes) == 1 else _Target(problem, curves.curves([probe]), params[[probe]])
-    twins = _forms_of(target, curves, np.zeros((0, params.shape[1])) if ends is None else ends[probe])[1:]
+    twins = _forms_of(target, np.zeros((0, params.shape[1])) if ends is None else ends[probe])[1:]
     forms = np.full((len(params), 1 + len(twins), params.shape[1]), np.nan)
     forms[:, 0], forms[probe, 1:] = params, twins
     maps, rest = [_carrier(target, twin) for twin in twins], usable[usable != probe]
@@ -204,16 +215,16 @@ def _all_forms(problem: Problem, curves: Data, params: np.ndarray, usable: np.nd
     return forms
 
 
-def _forms_of(target: _Target, curves: Data, ends: np.ndarray) -> np.ndarray:
+def _forms_of(target: _Target, ends: np.ndarray) -> np.ndarray:
     """The target's parameters and then its twins. Twins are searched in turn, so it matters little which came first."""
     problem, size = target.problem, target.params.shape[1]
     unknown = np.full((1, size), np.nan)
-    forms = [conventional(problem, curves, target.params, unknown)[0]]
+    forms = [conventional(problem, target.params, unknown)[0]]
     for number, form in enumerate(forms):
         starts = _altered(problem, form, DRAWN if number == 0 and target.features is not None else 0)
         starts = np.concatenate([starts, ends[np.isfinite(ends).all(axis=1)][: 0 if number else LANES]])
         found = target.matched(starts, STEPS if size <= MOST_REFITTED else 0) if len(starts) else starts
-        found = conventional(problem, curves, found[np.isfinite(found).all(axis=1)], unknown)
+        found = conventional(problem, found[np.isfinite(found).all(axis=1)], unknown)
         for known in forms:
             found = found[~_is_close(target, found, known)]
             if known is forms[-1] and len(found) and len(forms) < MOST_FORMS:
@@ -244,8 +255,10 @@ def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
         add(place, 1 / params[place], -1 / params[place], (params[place] + np.pi) % (2 * np.pi) - np.pi)
     quarter = periods(problem, params[None])[0] / 4
     for pair in map(list, itertools.combinations(places, 2)):
+        add(pair, *(params[pair] ** power * power[::-1] for power in ([1, -1], [-1, 1])))
         add(pair, -params[pair], params[pair[::-1]], -params[pair[::-1]])
         copies += [copies[-2] + quarter * part for part in (0.5, 1) if quarter.any()]
+    copies += _with_roles_exchanged(problem, params)
     add(places, -params[places], (params + quarter)[places], (params + 2 * quarter)[places])
     random = np.random.default_rng(0)
     add(
@@ -257,14 +270,34 @@ def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
     return np.array(copies)
 
 
+def _with_roles_exchanged(problem: Problem, params: np.ndarray) -> list[np.ndarray]:
+    """Copies in which two values that meet the data alike change places, however they are made up: k and Cl/V, say."""
+    graph, sites, copies = problem.model.graph, [site for site in sites_of(problem.model) if site.chain], []
+
+    def value_at(vector: np.ndarray) -> Callable[[int], Any]:
+        return lambda index: graph.value(index, vector, {}, np.asarray)
+
+    full = problem.with_fixed(params)
+    for one, other in itertools.permutations(sites, 2):
+        if one.kind == other.kind and one.chain[-1] != other.chain[-1] and len(one.chain + other.chain) > 2:
+            for sign, power in itertools.product((1, -1), {1, one.degree * other.degree}):
+                copy = full.copy()
+                for site, source in ((one, other), (other, one)):
+                    handle = sign * value_at(full)(source.chain[-1]) ** power
+                    copy[site.place] = site.parameter(graph, handle, value_at(copy))
+                copies.append(copy[: len(params)])
+    return copies
+
+
 def _carrier(target: _Target, twin: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """The function that gives other curves this twin. It is exact where that is a sum, or a product of powers."""
-    params, units = target.params[0], target.units[0]
+    params = target.params[0]
     before, after = target.jacobian(np.stack([params, twin]))
     slopes = _least_squares(np.broadcast_to(after, (len(params), *after.shape)), before, 0).T
     powers = np.nan_to_num(slopes * params / twin[:, None], posinf=0, neginf=0)
     factors, powers = np.rint(slopes * 2) / 2, np.where(np.abs(powers) < 8, np.rint(powers * 2) / 2, 0)
-    is_sum = np.all(np.abs(slopes - factors) * units < 1e-3 * units[:, None], axis=1)
+    effects = np.abs(after).max(axis=1, keepdims=True) / np.abs(before).max(axis=1)
+    is_sum = np.all(np.abs(slopes - factors) * effects < ROUGH**0.5, axis=1)
 
     def carry(others: np.ndarray) -> np.ndarray:
         result = twin + (others - params) @ factors.T
@@ -325,7 +358,10 @@ def _is_rewritten(forms: np.ndarray, params: np.ndarray, scales: np.ndarray) -> 
     same, opposite = (np.abs(forms - side) <= 1e-4 * np.abs(params) for side in (params, -params))
     turns = [np.abs(forms - side) / np.pi for side in (params, -params)]
     turned = np.any([(part > 0.5) & (np.abs(part - np.rint(part)) < 1e-5) for part in turns], axis=0)
-    return (same | opposite | turned).all(axis=2) & (is_convention(opposite & ~same, scales) | turned.any(axis=2))
+    signed = (same | opposite | turned).all(axis=2) & (is_convention(opposite & ~same, scales) | turned.any(axis=2))
+    # Two values that change places are twins, as two rates can be. Two pairs of values that do are like terms.
+    shuffled = np.isclose(np.sort(forms), np.sort(params), rtol=1e-4, atol=0).all(axis=2) & (np.sum(~same, axis=2) >= 4)
+    return signed | shuffled
 
 
 def _agreed(problem: Problem, forms: np.ndarray, allowed: np.ndarray, choice: np.ndarray) -> np.ndarray:
