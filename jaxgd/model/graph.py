@@ -205,10 +205,10 @@ class Graph:
     def like_terms(self) -> list[LikeTerms]:
         """Each set of terms of one sum, or factors of one product, that differ only in parameters of their own."""
         shapes, wholes, found = self._shapes(), collections.defaultdict(list), []
-        for index, (shape, places) in shapes.items():
+        for index, (shape, used) in shapes.items():
             whole, sign = self._whole(index)
-            if whole != index and places and self.nodes[index].has_data:
-                wholes[whole].append(Operand(shape, sign, index, places))
+            if whole != index and used and self.nodes[index].has_data:
+                wholes[whole].append(Operand(shape, sign, index, used))
         for whole, operands in wholes.items():
             groups = collections.defaultdict(list)
             for term in _linked(operands) if len(operands) > 1 else ():
