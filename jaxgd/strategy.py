@@ -9,7 +9,7 @@ from jaxgd.inference.doubts import Kind
 from jaxgd.inference.estimate import Findings, How, Minimum
 from jaxgd.search.conventions import may_have_strayed
 from jaxgd.search.search import Candidates, nearest, scattered_starts, search
-from jaxgd.search.summary import samples
+from jaxgd.search.summary import ROWS, samples
 from jaxgd.search.twins import choose_twins
 from jaxgd.solve.descent import advance, centred, descend, least_squares, mse_at, needs_qr, warmed_up
 from jaxgd.solve.minima import distinct, ranks
@@ -23,6 +23,8 @@ from jaxgd.solve.solution import GAIN, Sign, Solution
 RIVAL = 2.0
 # A better minimum takes over from a sound one if it leaves under this part of what that one leaves beyond the noise.
 MOSTLY_EXPLAINED = 1 / 3
+# A gain of less χ² than this is no reason to look closely at another minimum.
+NEGLIGIBLE = 0.01
 # Enough to tell minima apart, and the steps that it takes from where the search left them.
 APART, POLISHING_STEPS = 1e-12, 30
 # How closely a robust scale and its fit must agree. On long curves, and to compare minima, 1/√n or so is enough.
@@ -43,7 +45,7 @@ def solve(problem: Problem, settings: Settings) -> Findings:
             starts = least_squares(problem.as_least_squares(every), starts, every)
         return _from_starts(problem, settings, starts, every, How.LINEAR)
     if not settings.has_one_start:
-        return _from_many(problem, settings, every, How.SEARCH)
+        return _from_many(problem, settings, every)
 
     starts = settings.init_of(every)[:, 0]
     found = _from_starts(problem, settings, starts, every, How.LOCAL)
@@ -112,7 +114,11 @@ def _rescue(problem: Problem, settings: Settings, local: Findings, starts: np.nd
     if not len(which := np.flatnonzero(suspect)):
         return local
 
-    found = _from_many(problem, settings, which, How.RESCUE)
+    candidates = search(problem, settings, which, None, ends.params[which])
+    which, candidates = _promising(problem, local, which, candidates)
+    if not len(which):
+        return _with_patterns(local, pattern, searched=True)
+    found = _best_of(problem, settings, candidates, which, How.RESCUE)
     new, sound = found.ends, ~found.verdict.having(*_FAILED)
     old = mse_at(problem, ends.params[which], which, new.scale) if problem.estimates_scale else ends.mse[which]
     better, as_good = new.mse < old * (1 - GAIN) - new.rounding, new.mse <= old * (1 + GAIN) + new.rounding
@@ -123,6 +129,18 @@ def _rescue(problem: Problem, settings: Settings, local: Findings, starts: np.nd
     told = {int(which[at]): doubts.not_the_best(old[at], new.mse[at]) for at in np.flatnonzero(better & sound & ~moves)}
     local = _with_patterns(local._replace(verdict=verdict.adding(told)), pattern, searched=True)
     return local.replaced(which[moves], found.of(np.flatnonzero(moves)))
+
+
+def _promising(
+    problem: Problem, local: Findings, which: np.ndarray, candidates: Candidates
+) -> tuple[np.ndarray, Candidates]:
+    """Without the curves on which the search plainly found nothing better. It cannot tell if it saw other residuals."""
+    if not problem.loss.quadratic or problem.data.sigma_x or problem.data.correlated or problem.data.y.shape[1] > ROWS:
+        return which, candidates
+    ends, found = local.ends[which], mse_at(problem, candidates.params[ranks(candidates.curve) == 0], which)
+    kept = (ends.mse - found) * ends.count > NEGLIGIBLE * found
+    kept |= local.verdict.having(*set(_FAILED) - {Kind.RUNNING_OFF})[which]  # for which an equal minimum will do
+    return which[kept], candidates.of(kept)
 
 
 def _reached_by_chance(problem: Problem, ends: Solution, starts: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -152,17 +170,31 @@ def _with_patterns(found: Findings, pattern: np.ndarray, searched: bool) -> Find
     )
 
 
-def _from_many(problem: Problem, settings: Settings, which: np.ndarray, how: How) -> Findings:
-    """The best of the listed starts and of a search, in its natural form, and the poorer minima."""
-    init = settings.init_of(which)
-    listed = ~np.isnan(init).any(axis=(0, 2)) & (how != How.RESCUE)
+def _from_many(problem: Problem, settings: Settings, every: np.ndarray) -> Findings:
+    """The listed starts, and a search if any is partial or more are asked for."""
+    init = settings.init_of(every)
+    listed = ~np.isnan(init).any(axis=(0, 2))
     wanted = None if settings.starts is None else settings.starts - int(listed.sum())
     searches = bool(wanted) or (wanted is None and not listed.all())
     candidates = Candidates.listed(init[:, listed])
     if searches:
-        candidates = candidates.joined(search(problem, settings, which, wanted))
-    candidates, rough = _polished(problem, settings, candidates, which, as_asked=listed.any())
+        found = search(problem, settings, every, wanted)
+        candidates = candidates.joined(found) if listed.any() else found
+    return _best_of(problem, settings, candidates, every, How.SEARCH, listed.any(), searches)
 
+
+def _best_of(
+    problem: Problem,
+    settings: Settings,
+    candidates: Candidates,
+    which: np.ndarray,
+    how: How,
+    listed: bool = False,
+    searches: bool = True,
+) -> Findings:
+    """The best minimum in its natural form, and the poorer ones."""
+    init = settings.init_of(which)
+    candidates, rough = _polished(problem, settings, candidates, which, as_asked=listed)
     best = ranks(candidates.curve) == 0
     params = candidates.params[best]
     twins = choose_twins(problem, _sample(problem, settings, which), params, nearest(init, params), candidates.ends)

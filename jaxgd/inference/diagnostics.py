@@ -1,13 +1,15 @@
 """Whether each answer can be trusted, and if not, why not."""
 
+import functools
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.inference import doubts
-from jaxgd.inference.doubts import Doubt
+from jaxgd.inference.doubts import Doubt, Kind, Later
 from jaxgd.inference.probes import Probes
 from jaxgd.solve.problem import Problem, Settings
 from jaxgd.solve.signs import exceeds_scatter, squared_bends
@@ -20,12 +22,12 @@ TOO_SHORT = 1000
 # Rows that are enough to measure the scatter between neighbours.
 NEIGHBOURS = 8192
 
-_PLAIN_DOUBTS = {
-    Sign.NO_FREEDOM: doubts.no_freedom,
-    Sign.ON_BOUND: doubts.on_bound,
-    Sign.EXPLAINS_NOTHING: doubts.explains_nothing,
-    Sign.CHI2_TOO_LARGE: doubts.chi2_too_large,
-}
+_PLAIN_DOUBTS = (
+    (Sign.NO_FREEDOM, Kind.NO_FREEDOM, doubts.no_freedom),
+    (Sign.ON_BOUND, Kind.ON_BOUND, doubts.on_bound),
+    (Sign.EXPLAINS_NOTHING, Kind.EXPLAINS_NOTHING, doubts.explains_nothing),
+    (Sign.CHI2_TOO_LARGE, Kind.CHI2_TOO_LARGE, doubts.chi2_too_large),
+)
 
 
 class Verdict(NamedTuple):
@@ -42,7 +44,7 @@ class Verdict(NamedTuple):
 
     def having(self, *kinds: str) -> np.ndarray:
         flags = np.zeros(len(self.status), bool)
-        flags[[at for at, own in self.doubts.items() if any(doubt.kind in kinds for doubt in own)]] = True
+        flags[[at for at, own in self.doubts.items() for doubt in own if doubt.kind in kinds]] = True
         return flags
 
     def adding(self, more: dict[int, Doubt]) -> "Verdict":
@@ -65,11 +67,17 @@ def diagnose(problem: Problem, settings: Settings, ends: Solution, starts: np.nd
         closer = _closer_look(Probes(problem, ends[lanes], which[lanes]), starts[lanes])
         verdict.status[lanes], verdict.whitener[lanes], verdict.undetermined[lanes] = closer[:3]
         verdict.doubts.update({int(lanes[at]): own for at, own in closer.doubts.items()})
-    for sign, worded in _PLAIN_DOUBTS.items():
-        applies = ~diverged if sign == Sign.EXPLAINS_NOTHING else verdict.status == Status.CONVERGED
-        for lane in np.flatnonzero(ends.has(sign) & applies).tolist():
-            verdict.doubts[lane].append(worded(problem, ends[lane : lane + 1]))
+    converged = verdict.status == Status.CONVERGED
+    for sign, kind, worded in _PLAIN_DOUBTS:
+        lanes = np.flatnonzero(ends.has(sign) & (~diverged if kind == Kind.EXPLAINS_NOTHING else converged))
+        words = functools.partial(_of_one, worded, problem, ends[lanes])
+        for at, lane in enumerate(lanes.tolist()):
+            verdict.doubts[lane].append(Doubt(kind, Later(words, at)))
     return verdict._replace(doubts=dict(verdict.doubts))
+
+
+def _of_one(worded: Callable[[Problem, Solution], Doubt], problem: Problem, ends: Solution, at: int) -> Doubt:
+    return worded(problem, ends[at : at + 1])
 
 
 def _closer_look(probes: Probes, starts: np.ndarray) -> Verdict:
@@ -82,27 +90,30 @@ def _closer_look(probes: Probes, starts: np.ndarray) -> Verdict:
     ranges[pairs] = probes.flat_ranges(*pairs)
     plateau = _on_plateau(probes, idle, pairs, np.isinf(ranges).all(axis=2))
 
-    lowest, stuck = probes.lowest_nearby(), plateau.any(axis=1)
-    cut_short = lowest.is_lower & (ends.status == Status.OUT_OF_STEPS) & (ends.steps < TOO_SHORT)
-    escapes = probes.escapes(*np.nonzero(_first_few(suspects) & ~(stuck | cut_short)[:, None]))
-    stopped = np.where((ends.status == Status.OUT_OF_STEPS) & ~stuck, Status.OUT_OF_STEPS, Status.STUCK)
+    stuck, out_of_steps = plateau.any(axis=1), ends.status == Status.OUT_OF_STEPS
+    cut_short = out_of_steps & (ends.steps < TOO_SHORT)
+    escapes = probes.escapes(_first_few(suspects) & ~(stuck | cut_short)[:, None])
+    running_off = escapes.growing.any(axis=1)
+    lowest = probes.lowest_nearby(np.flatnonzero(~(stuck | running_off)))
+    stopped = np.where(out_of_steps & ~stuck, Status.OUT_OF_STEPS, Status.STUCK)
     status = np.where(stuck | lowest.is_lower | escapes.is_lower, stopped, Status.CONVERGED)
 
     def worded(at: int) -> list[Doubt]:
         end = ends[at : at + 1]
         if stuck[at]:
             return [doubts.plateau(problem, end, _places(plateau[at]), starts[at])]
-        if growing := _places(escapes.growing[at]):
-            return [doubts.running_off(problem, end, growing)]
         if lowest.is_lower[at]:
-            return [
-                doubts.not_there_yet(problem, end, lowest.mse[at], _places(lowest.movers[at]), lowest.is_saddle[at])
-            ]
+            movers = _places(lowest.movers[at])
+            return [doubts.not_there_yet(problem, end, lowest.mse[at], movers, lowest.is_saddle[at])]
         flat = [doubts.flat(problem, place, ranges[at, place]) for place in _places(idle[at])[:MOST_FOLLOWED]]
         tangled = _places(suspects[at] & ~idle[at])
         return [*flat, doubts.tangled(problem, tangled)] if tangled else flat
 
-    found = {at: own for at in range(len(ends)) if (own := worded(at))}
+    def off(at: int) -> Doubt:
+        return doubts.running_off(problem, ends[at : at + 1], _places(escapes.growing[at]))
+
+    found = {at: own for at in _places(~running_off) if (own := worded(at))}
+    found |= {at: [Doubt(Kind.RUNNING_OFF, Later(off, at))] for at in _places(running_off)}
     return Verdict(status, whitener, suspects | escapes.growing | escapes.shrinking, found)
 
 

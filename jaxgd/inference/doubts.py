@@ -5,7 +5,7 @@ Every function takes the problem and one end, as a `Solution` of one row.
 
 import enum
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,21 @@ class Kind(enum.StrEnum):
 
 class Doubt(NamedTuple):
     kind: str
-    text: str
+    text: "str | Later"
+
+
+class Later:
+    """The text of ``word(at)``. In a large batch, wording the common doubts would take longer than fitting."""
+
+    def __init__(self, word: Callable[[int], Doubt], at: int) -> None:
+        self.word, self.at = word, at
+
+    def __str__(self) -> str:
+        with np.errstate(all="ignore"):
+            return str(self.word(self.at).text)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
 
 
 def _names(problem: Problem, places: Iterable[int]) -> str:

@@ -179,7 +179,7 @@ class Fitted:
     @property
     def warnings(self) -> list[str]:
         """Each reason to doubt this fit."""
-        return [*self.estimate.method.warnings, *[doubt.text for doubt in self.estimate.doubts.get(0, ())]]
+        return [*self.estimate.method.warnings, *[str(doubt.text) for doubt in self.estimate.doubts.get(0, ())]]
 
     @property
     def message(self) -> str:

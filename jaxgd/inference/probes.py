@@ -27,7 +27,7 @@ UNREACHED = 1e-5
 OUTWARD, INWARD, INWARD_ROUNDS = 3.0, 0.1, 12
 # Another parameter follows it out, or shrinks to make up for it, if it changes by more than this factor.
 FOLLOWS = 1.4
-PROFILE_STEPS, PROFILE_TOLERANCE = 48, 1e-10
+PROFILE_STEPS, PROFILE_TOLERANCE = 48, GAIN / 100
 
 # Trial steps: multiples of the undamped one, dampings over the whole range, and lengths along a direction or an axis.
 _FRACTIONS = np.concatenate([4.0 ** -np.arange(1, 10), [3, 10]])
@@ -103,30 +103,28 @@ class Probes:
         involved = np.linalg.norm(directions * open_[:, :, None], axis=1) > INVOLVED
         return np.where(open_.any(axis=1)[:, None, None], whitener * ~open_[:, :, None], ends.whitener), involved
 
-    def lowest_nearby(self) -> Lowest:
-        """The best of many trial steps: undamped, damped, and where the MSE may curve downward."""
-        ends, problem = self.ends, self.problem
-        held = ((ends.params <= problem.low) & (ends.gradient > 0)) | (
-            (ends.params >= problem.high) & (ends.gradient < 0)
-        )
-        units = np.where(held | self.idle, 0, self.units)
-        _, strengths, directions = np.linalg.svd(self.root * units[:, None])
+    def lowest_nearby(self, rows: np.ndarray) -> Lowest:
+        """For these ends, the best of many trial steps: undamped, damped, and where the MSE may curve downward."""
+        ends, problem = self.ends[rows], self.problem
+        held = np.where(ends.gradient > 0, ends.params <= problem.low, ends.params >= problem.high)
+        units = np.where(held | self.idle[rows], 0, self.units[rows])
+        _, strengths, directions = np.linalg.svd(self.root[rows] * units[:, None])
         pull = np.einsum("lij,lj->li", directions, -ends.gradient * units / 2)
         steps = (pull[:, None] / (strengths[:, None] ** 2 + _DAMPINGS[:, None])) @ directions * units[:, None]
-        lowest = self._lowest(np.arange(len(ends)), np.concatenate([steps[:, :1] * _FRACTIONS[:, None], steps], axis=1))
+        lowest = self._lowest(rows, np.concatenate([steps[:, :1] * _FRACTIONS[:, None], steps], axis=1))
         if problem.is_quadratic:
             return lowest
 
         curvatures, axes = np.linalg.eigh(ends.bend)
         bent = axes.swapaxes(1, 2) @ ends.whitener * np.sqrt(ends.mse)[:, None, None]
-        unreached = self._axes[1] * self.units[:, None]
+        strengths, unreached = self._axes[0][rows], self._axes[1][rows] * self.units[rows, None]
         sizes = np.where(ends.params == 0, 1, np.abs(ends.params))[:, None]
         unreached /= np.max(np.abs(unreached) / sizes, axis=2, keepdims=True)
         # The three that curve down most, and the four weakest.
-        wanted = np.concatenate([curvatures[:, :3] < REGULAR, self._axes[0][:, -4:] < UNREACHED], axis=1)
-        rows, picks = np.nonzero(wanted & ~lowest.is_lower[:, None])
-        sideways = np.concatenate([bent[:, :3], unreached[:, -4:]], axis=1)[rows, picks]
-        aside = self._lowest(rows, sideways[:, None] * _LENGTHS[:, None])
+        wanted = np.concatenate([curvatures[:, :3] < REGULAR, strengths[:, -4:] < UNREACHED], axis=1)
+        some, picks = np.nonzero(wanted & ~lowest.is_lower[rows, None])
+        sideways = np.concatenate([bent[:, :3], unreached[:, -4:]], axis=1)[some, picks]
+        aside = self._lowest(rows[some], sideways[:, None] * _LENGTHS[:, None])
         saddle = aside.is_lower
         movers = np.where(saddle[:, None], aside.movers, lowest.movers)
         return Lowest(np.where(saddle, aside.mse, lowest.mse), lowest.is_lower | saddle, movers, saddle)
@@ -163,8 +161,17 @@ class Probes:
             found.append(np.where(endless, sign * np.inf, values + offsets[:, 0]))
         return np.clip(found, self.problem.low[places], self.problem.high[places]).T
 
-    def escapes(self, rows: np.ndarray, places: np.ndarray) -> Escapes:
-        """Whether the fit, with the others refitted, is as good further out in these parameters, and worse further in."""
+    def escapes(self, suspects: np.ndarray) -> Escapes:
+        """Each end's suspects are tried in turn, those with the largest terms first, until one leads to infinity."""
+        found = Escapes(*np.zeros((2, *suspects.shape), bool), np.zeros(len(suspects), bool))
+        order = np.argsort(np.where(suspects, -self.norms * np.abs(self.ends.params), np.inf), axis=1)
+        for places in order.T:
+            open_ = suspects[np.arange(len(places)), places] & ~found.growing.any(axis=1)
+            self._follow(np.flatnonzero(open_), places[open_], found)
+        return found
+
+    def _follow(self, rows: np.ndarray, places: np.ndarray, found: Escapes) -> None:
+        """Note where the fit, with the others refitted, is as good further out in a parameter and worse further in."""
         ends, problem = self.ends, self.problem
         out = OUTWARD * ends.params[rows, places]
         free = (out != 0) & (out >= problem.low[places]) & (out <= problem.high[places])
@@ -173,15 +180,14 @@ class Probes:
         level, lower = ends.mse[rows] + self.margin[rows], mse < ends.mse[rows] - self.margin[rows]
         escapes, unclear, points = lower.copy(), np.flatnonzero((mse <= level) & ~lower), ends.params[rows]
         for _ in range(INWARD_ROUNDS):
+            if not len(unclear):
+                break
             mse, points[unclear] = self._profile(rows[unclear], places[unclear], points[unclear], INWARD)
             escapes[unclear] = (mse > level[unclear]) & np.isfinite(mse)
             unclear = unclear[mse <= level[unclear]]
-        found = Escapes(*np.zeros((2, *self.norms.shape), bool), np.zeros(len(ends), bool))
         rows, sizes = rows[escapes], np.abs(further[escapes])
-        np.logical_or.at(found.growing, rows, sizes > FOLLOWS * np.abs(ends.params[rows]))
-        np.logical_or.at(found.shrinking, rows, sizes < np.abs(ends.params[rows]) / FOLLOWS)
-        np.logical_or.at(found.is_lower, rows, lower[escapes])
-        return found
+        found.growing[rows] = sizes > FOLLOWS * np.abs(ends.params[rows])
+        found.shrinking[rows], found.is_lower[rows] = sizes < np.abs(ends.params[rows]) / FOLLOWS, lower[escapes]
 
     def _profile(
         self, rows: np.ndarray, places: np.ndarray, starts: np.ndarray, factor: float

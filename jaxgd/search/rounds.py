@@ -62,6 +62,11 @@ def escalating_rounds(starts: int | None, nonlinear: int, patience: int) -> list
     return [Round(drawn * size, descents * size, descents * min(size, 2 + size // 4)) for size in sizes]
 
 
+def brief_round(nonlinear: int) -> Round:
+    """For a curve of many that already fits as well as its noise allows."""
+    return Round(8 * nonlinear, 2, 1)
+
+
 def frugal_rounds(starts: int | None, nonlinear: int) -> list[Round]:
     """For a host function or an ODE, each value of which takes a thousand times as long as a formula's."""
     if starts is not None:

@@ -1,6 +1,6 @@
 """The way into the search: from a problem to the distinct minima of each curve, roughly located."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,12 @@ class Candidates(NamedTuple):
         curve = np.arange(count).repeat(each)
         return cls(curve, starts.reshape(-1, size), 0 * curve + 1, 0 * curve, none + each, none, starts[:, :0])
 
+    def of(self, kept: np.ndarray) -> "Candidates":
+        """Those of the curves that are flagged, numbered anew."""
+        own = kept[self.curve]
+        each = (part[own] for part in self[1:4])
+        return Candidates((np.cumsum(kept) - 1)[self.curve[own]], *each, *(part[kept] for part in self[4:]))
+
     def joined(self, other: "Candidates") -> "Candidates":
         order = np.argsort(np.concatenate([self.curve, other.curve]), kind="stable")
         each = (np.concatenate(pair)[order] for pair in zip(self[:4], other[:4], strict=True))
@@ -75,13 +81,19 @@ class Ends(NamedTuple):
         return self.table[ranks(self.curve) == 0]
 
 
-def search(problem: Problem, settings: Settings, which: np.ndarray, starts: int | None) -> Candidates:
-    """For the curves `which`, numbered by their place in it, with `starts` descents each or as many as it takes."""
+def search(
+    problem: Problem, settings: Settings, which: np.ndarray, starts: int | None, local: np.ndarray | None = None
+) -> Candidates:
+    """For the curves `which`, numbered by their place in it, with `starts` descents each or as many as it takes.
+
+    `local` is where each one's descent from init ended, if there was one.
+    """
     random = np.random.default_rng(settings.seed)
     descent.prepare(problem, len(which))
     parts, at_once = [], AT_ONCE if starts else max(AT_ONCE, ROWS_AT_ONCE // problem.data.y.shape[1])
     for first in range(0, len(which), at_once):
-        found = _some(problem, settings, which[first : first + at_once], starts, random)
+        some = slice(first, first + at_once)
+        found = _some(problem, settings, which[some], starts, random, None if local is None else local[some])
         parts.append(found._replace(curve=found.curve + first))
         if settings.progress and len(which) > at_once:
             settings.progress(first + len(found.starts), len(which), "curves searched")
@@ -89,7 +101,7 @@ def search(problem: Problem, settings: Settings, which: np.ndarray, starts: int 
 
 
 def _some(
-    problem: Problem, settings: Settings, which: np.ndarray, starts: int | None, random: np.random.Generator
+    problem: Problem, settings: Settings, which: np.ndarray, starts: int | None, random: np.random.Generator, local: Any
 ) -> Candidates:
     plain, init = problem.as_least_squares(which), settings.init_of(which)
     curves = samples(plain, random, raw=problem.loss.tuning is not None)
@@ -100,7 +112,8 @@ def _some(
         rough = job._replace(starts=None, patience=0)
         curves = without_outliers(problem, curves, lambda rows: _ends(rough, rough.survey(rows)).best[:, PARAMS:])
     survey = job.survey(curves)
-    candidates = _distinct(problem, _ends(job, survey), survey.floor)
+    ends = _ends(job, survey) if local is None or job.patience or _sums(job) else _briefly_first(job, survey, local)
+    candidates = _distinct(problem, ends, survey.floor)
     wanted = init[candidates.curve, 0] if init.shape[1] == 1 else nearest(init[candidates.curve], candidates.params)
     return candidates._replace(params=conventional(plain, candidates.params, wanted))
 
@@ -139,6 +152,25 @@ def _ends(job: _Job, survey: Survey) -> Ends:
     for first in range(0, len(rest), AT_ONCE):
         some = rest[first : first + AT_ONCE]
         parts.append((some, _from_nothing(*job.part(survey, some))))
+    return Ends.of(parts)
+
+
+def _briefly_first(job: _Job, survey: Survey, local: np.ndarray) -> Ends:
+    """In a large batch, a curve whose `local` fit leaves only noise gets one small round, and more only if that gains."""
+    every = np.arange(len(local))
+    own = Explorer(survey.problem, survey.curves).descend(every, local[:, None], 0)[:, 0]
+    quiet = np.flatnonzero(survey.pattern(every, own[:, PARAMS:], own[:, MSE]) <= SIGNIFICANT)
+    parts = []
+    if len(quiet):
+        part, sample = job.part(survey, quiet)
+        found = rounds.search(
+            sample, part.init, job.random, [rounds.brief_round(int(np.sum(~job.problem.model.linear)))], None
+        )
+        settled = (own[quiet, MSE] - found[:, 0, MSE]) * sample.count < rounds.SILENT_MISS * found[:, 0, MSE]
+        parts.append((quiet := quiet[settled], found[settled]))
+    if len(rest := np.setdiff1d(every, quiet)):
+        more = _ends(*job.part(survey, rest))
+        parts.append((rest[more.curve], more.table[:, None]))
     return Ends.of(parts)
 
 
