@@ -28,10 +28,10 @@ from jaxgd.model.model import Shape, placeholder
 STEP = 1e-5
 # A step is too long, or in the noise, if the slopes on its two sides differ by more than this share.
 BEND = 3e-3
-# A step is too short if it changes the values by less than this share, since rounding then takes half of the digits.
-ROUNDING = 1e-9
-# The steps between those two limits span six decades, so a leap of four cannot miss them. Five leaps reach any unit.
-LEAP, FACTOR, TRIES = 1e4, 30.0, 5
+# A step is too short if it changes the values by less than this share, since rounding then leaves under 5 digits.
+ROUNDING = 1e-11
+# A step is looked for by leaps and refined by the smaller factor. Five leaps span the units in use.
+LEAP, FACTOR, TRIES = 1e5, 30.0, 5
 # The loop asks again for the points where its lanes stand, so this many results are kept.
 REMEMBERED = 64
 
@@ -85,13 +85,7 @@ class Host:
         """A parameter's size is only a guess at its scale, and none at zero, so the step is fitted to the function."""
         difference, value = functools.partial(self._difference, point, centre, place), point[place]
         last, step = self._steps.get(place, (math.inf, 0.0))
-        best = difference(step if 2 * STEP * abs(value - last) < step else STEP * abs(value) or STEP)
-        trial = best
-        for _ in range(TRIES):  # leap from a step that shows nothing to one that shows something
-            if trial.too_short != best.too_short or trial.usable:
-                break
-            trial = difference(max(trial.step * LEAP, STEP) if best.too_short else trial.step / LEAP)
-        best = trial if trial.usable else best
+        best = _usable(difference, step if 2 * STEP * abs(value - last) < step else STEP * abs(value) or STEP)
         for factor in (1 / FACTOR, FACTOR):
             for _ in range(TRIES):
                 if best.bend < BEND or best.too_short:
@@ -124,6 +118,19 @@ class Host:
         too_short = size <= ROUNDING * np.abs(centre[finite]).max()
         slope = (up - down) / (2 * step or 1)
         return _Difference(slope, step, np.abs(up + down).max() / size if size else 0.0, too_short)
+
+
+def _usable(difference: Callable[[float], _Difference], step: float) -> _Difference:
+    """Leap from `step` until one is too short and one too long, then bisect. The first stands if none is usable."""
+    first = trial = difference(step)
+    short, long = 0.0, math.inf
+    for _ in range(TRIES):
+        short, long = (step, long) if trial.too_short else (short, step)
+        if trial.usable or long < FACTOR * short:
+            break
+        step = max(step * LEAP, STEP) if long == math.inf else math.sqrt(short * long) or step / LEAP
+        trial = difference(step)
+    return trial if trial.usable else first
 
 
 _HOSTS: dict[float, Host] = {}
