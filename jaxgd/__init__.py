@@ -15,6 +15,7 @@ _HOMES = {
     "Status": "core.status",
     "check_gradient": "core.gradient_check",
     "compare": "api",
+    "curve_fit": "scipy_api",
     "descend": "core.descend",
     "fit": "api",
     "fit_many": "api",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from jaxgd.core.status import Status
     from jaxgd.io.tables import read_table
     from jaxgd.result import Fit, Fits
+    from jaxgd.scipy_api import curve_fit
 
 __all__ = [
     "Fit",
@@ -42,6 +44,7 @@ __all__ = [
     "Status",
     "check_gradient",
     "compare",
+    "curve_fit",
     "descend",
     "fit",
     "fit_many",

@@ -16,9 +16,11 @@ from jaxgd.data.source import Given, Source, read
 from jaxgd.errors import InputError, counted, listed
 from jaxgd.inference.estimate import Estimate, Method, estimate, gathered, in_units
 from jaxgd.inference.fitted import Part, Subject
+from jaxgd.inference.function_checks import gives_the_same, require_callable, seeded
 from jaxgd.io.terminal import ProgressBar
 from jaxgd.model.binding import Binding, coefficient
 from jaxgd.model.formula import names_in
+from jaxgd.model.function import Function
 from jaxgd.model.model import formula_model, tied
 from jaxgd.options import Options
 from jaxgd.search.search import typical_values
@@ -51,7 +53,11 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
             curves, groups = prepare.groups_of(source, given.by)
         else:
             curves, groups = prepare.rows_of_y(source) if given.many else prepare.one_curve(source), None
-        found, parts = _fit_all(source, curves, options, given.many or given.by is not None, progress)
+        many = given.many or given.by is not None
+        found, parts = _fit_all(source, curves, options, many, progress)
+        if isinstance(source.model, Function) and not gives_the_same(source.model, found, parts):
+            source = source._replace(model=dataclasses.replace(source.model, on_host=True))
+            found, parts = _fit_all(source, curves, options, many, progress)
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
             found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
@@ -74,6 +80,7 @@ def _fit_all(
     whole = options.problem(source, model, data, data.y.size, distributed)
     tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), GAIN / 50) if many else POLISHED
     settings = options.settings(whole, tolerance, progress, each)
+    settings = seeded(source.model, whole, settings) if isinstance(source.model, Function) else settings
     description = source.description._replace(width=widths[0]) if widths[0] else source.description
     method = Method.of(
         description, whole, settings, (*(source.binding.doubts if source.binding else ()), *curves.warnings)
@@ -89,6 +96,8 @@ def _fit_all(
         return whole if piece.data is data else dataclasses.replace(whole, model=own, data=piece.data)
 
     problems = list(map(problem_of, pieces))
+    if model.numerical and pieces:
+        require_callable(problems[0], settings._replace(init=settings.init_of(pieces[0].numbers[:1])))
     if not many:
         found = _fit_piece(method, problems[0], pieces[0], settings)
         if found.doubts and found.status[0] == Status.DIVERGED:

@@ -27,7 +27,8 @@ SHOWN_ROWS = 14  # of the table that printing shows
 
 
 def _without_data(estimate: Estimate, function: Any = None) -> Subject:
-    return Subject(restored_model(estimate.method.description, estimate.method.parameters, function), [])
+    method = estimate.method
+    return Subject(restored_model(method.description, method.parameters, function, "numerical" in method.rule), [])
 
 
 class Fit(Fitted, Questions):
@@ -37,7 +38,7 @@ class Fit(Fitted, Questions):
     def restored(cls, estimate: Estimate, function: Any = None) -> "Fit":
         """With no data. A fit of a Python function needs that `function` again to predict."""
         fit, method = cls(estimate, _without_data(estimate, function)), estimate.method
-        if function is not None and method.signature and not method.signature.matches(fit.at, method.description.width):
+        if function is not None and method.signature and not method.signature.matches(fit.curve, method.description.width):
             raise InputError(
                 f"This is not the function that was fitted: with the saved parameters, {method.description.text} gave "
                 "other values. Pass the function as it was, or fit again."

@@ -8,7 +8,8 @@ class Description(NamedTuple):
     text: str  # the formula, or the function's name and arguments
     target: str  # what y is called
     inputs: dict[str, str]  # from each input's name in the model to its column in the data
-    form: str = "columns"  # how a function takes them: "array", "mapping" or "matrix"
+    form: str = "columns"  # how a function takes them: "array", "mapping", "matrix", "tuple", "stack" or "object"
     width: tuple[int, ...] = ()  # the shape of one row of its input
     origins: tuple[tuple[str, str], ...] = ()  # for each column of dates, the one from which days are counted
     notes: tuple[str, ...] = ()  # for the report: which lines and rows were used, and in what units
+    shape: tuple[int, ...] = ()  # of y, if it was flattened: see `Flattening`

@@ -1,7 +1,10 @@
 """Using a fit again: its model from a saved record, and its inputs from new data."""
 
+import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxgd.data.description import Description
@@ -11,14 +14,14 @@ from jaxgd.data.source import (
     column_named,
     formula_maker,
     function_columns,
-    function_maker,
     is_table,
 )
 from jaxgd.errors import InputError, listed
 from jaxgd.io.tables import as_column_values, open_table, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
+from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import names_in, parse
-from jaxgd.model.function import parameter_names
+from jaxgd.model.function import Function
 from jaxgd.model.model import Model
 from jaxgd.model.operations import CONSTANTS
 from jaxgd.model.parameters import Parameters, Shape
@@ -63,6 +66,26 @@ def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, .
     return (x.reshape(-1, *wide),), shape[:1] if shape[1:] == (1,) else shape
 
 
+def flattened_for(description: Description, function: Function, data: Any, params: Iterable[Any]) -> Function:
+    """The function of a flattened fit, on new data. Only a call can tell the shape of its result there."""
+    names = list(description.inputs.values())
+    if description.form == "object":
+        x, inputs = data, [np.zeros(1)] * len(names)
+    else:
+        if is_table(data):
+            inputs = list(inputs_for(description, data)[0])
+        else:
+            parts = list(data) if description.form in ("tuple", "stack") and np.iterable(data) else [data]
+            inputs = [np.atleast_1d(_numbers(description, names[0], as_column_values(part, "x"))) for part in parts]
+            if description.form != "matrix" and len(inputs) != len(names):
+                raise InputError(f"The fitted x held {len(names)} arrays, and this one holds {len(inputs)}.")
+        x = function.packed(np.broadcast_arrays(*inputs) if description.form == "stack" else inputs)
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        result = np.asarray(function.call(copied(x), [np.array(value)[()] for value in params]))
+    flattening = Flattening(x, inputs, result.shape or inputs[0].shape, np.iscomplexobj(result))
+    return dataclasses.replace(function, flattening=flattening)
+
+
 def _numbers(description: Description, column: str, values: np.ndarray) -> np.ndarray:
     """Dates count from the fit's own origin, and plain numbers are taken as days since it."""
     origin = dict(description.origins).get(column)
@@ -84,7 +107,7 @@ def binding_of(description: Description, names: tuple[str, ...]) -> Binding:
     return binding
 
 
-def restored_model(description: Description, parameters: Parameters, function: Any) -> ModelMaker:
+def restored_model(description: Description, parameters: Parameters, function: Any, on_host: bool) -> ModelMaker:
     """The model of a saved fit: from its formula, or from the function that the user passes again."""
     names = parameters.names
     if description.kind == "formula":
@@ -99,6 +122,7 @@ def restored_model(description: Description, parameters: Parameters, function: A
 
     if function is None:
         return missing
-    if set(found := parameter_names(function, names)[1]) != set(names):
-        raise InputError(f"The function has the parameters {listed(found)}, but the saved fit has {listed(names)}.")
-    return function_maker(function, names, description)
+    found = Function.of(function, names)
+    if set(found.names) != set(names):
+        raise InputError(f"The function has the parameters {listed(found.names)}, but the saved fit has {listed(names)}.")
+    return dataclasses.replace(found, names=names, form=description.form, keys=tuple(description.inputs), on_host=on_host)

@@ -1,6 +1,7 @@
 """Finds a model's inputs and observations in whatever the user passed."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +15,9 @@ from jaxgd.data.description import Description
 from jaxgd.errors import InputError, counted, listed
 from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, require_same_order, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
+from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import Formula, names_in, parse
-from jaxgd.model.function import Function, parameter_names
+from jaxgd.model.function import Function
 from jaxgd.model.model import Model, formula_model
 from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.model.parameters import Shape
@@ -47,6 +49,12 @@ class Given(NamedTuple):
         return (*self.named, *(parse(self.where).names if isinstance(self.where, str) else ()))
 
 
+class AsGiven(NamedTuple):
+    """An x that is to reach the function as it is, whatever it is, as in `curve_fit`."""
+
+    x: Any
+
+
 class Source(NamedTuple):
     """The arrays as they were given: not yet checked, and with their gaps."""
 
@@ -63,7 +71,13 @@ class Source(NamedTuple):
     sigma_x: tuple[np.ndarray, ...] = ()
     are_counts: bool = False
 
+    @property
+    def flattening(self) -> Flattening | None:
+        return getattr(self.model, "flattening", None)
+
     def place(self, row: int) -> str:
+        if self.flattening:
+            return self.flattening.place(row)
         return f"row {row}" if self.table is None else self.table.place(row)
 
     def labels(self, by: Any) -> Any:
@@ -102,12 +116,15 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
     if given.sigma is not None and given.weights is not None:
         raise InputError("Give sigma or weights, not both: sigma is the noise itself, and weights are only relative.")
     weighting = "sigma" if given.sigma is not None else "weights" if given.weights is not None else "none"
-    noise = None if weighting == "none" else numbers_of(getattr(given, weighting), weighting, source.table)
+    noise = None if weighting == "none" else numbers_of(getattr(given, weighting), weighting, source.table, source.flattening)
     return source._replace(weighting=weighting, noise=noise, sigma_x=_errors_in_x(source, given), are_counts=are_counts)
 
 
-def numbers_of(values: Any, what: str, table: Table | None) -> np.ndarray:
+def numbers_of(values: Any, what: str, table: Table | None, flattening: Flattening | None = None) -> np.ndarray:
     """From a column's name or from the numbers themselves."""
+    if flattening and (len(flattening.shape) > 1 or flattening.is_complex):
+        values = numbers_of(values, what, table) if isinstance(values, str) else as_column_values(values, what)
+        return flattening.spread(values, what)
     if not isinstance(values, str):
         return as_numbers(values, what)
     if table is None:
@@ -199,14 +216,17 @@ def array_columns(x: np.ndarray, many: bool = False) -> dict[str, np.ndarray]:
     return {"x": x[..., 0]} if x.shape[-1] == 1 else {f"x{at + 1}": x[..., at] for at in range(x.shape[-1])}
 
 
-def _observations(y: Any, table: Table | None) -> np.ndarray:
+def _observations(y: Any, table: Table | None, may_be_complex: bool = False) -> np.ndarray:
     if y is None:
         raise InputError(
             "There is nothing to fit to. Pass y as the third argument"
             + (', or name its column, as in "signal ~ a*x + b" or y="signal".' if table else ", after x.")
         )
     if isinstance(y, str) and table is not None:
-        return table.numbers(column_named(table, y))
+        name = column_named(table, y)
+        return table.column(name) if may_be_complex and np.iscomplexobj(table.column(name)) else table.numbers(name)
+    if may_be_complex and (values := as_column_values(y, "y")).dtype.kind in "fc":
+        return values
     return as_numbers(y, "y")
 
 
@@ -296,7 +316,7 @@ class _Spy(Mapping[str, Any]):
         if not isinstance(name, str):
             raise TypeError("not a name")
         self.asked[name] = None
-        return jnp.ones(3)
+        return np.asarray(self.table.column(column_named(self.table, name))[:3])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.table.names)
@@ -305,36 +325,78 @@ class _Spy(Mapping[str, Any]):
         return len(self.table.names)
 
 
-def _read_for_function(function: Any, given: Given, declared: frozenset[str]) -> Source:
-    (first, parameters), y = parameter_names(function, declared), given.y
-    table, form, target = None, "array", y if isinstance(y, str) else "y"
-    if is_table(given.data):
-        table = open_table(given.data, (*([target] if y is None or y is target else []), first, *given.hints))
+def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> Source:
+    function, y, x = Function.of(model, declared), given.y, given.data
+    first, table, target = function.first, None, y if isinstance(y, str) else "y"
+    if is_table(x):
+        table = open_table(x, (*([target] if y is None or y is target else []), first, *given.hints))
         y = match_column("y", table.names) if y is None else y
         others = {match_column(name, table.names) for name in (*given.named, y) if isinstance(name, str)}
-        y, reader = _observations(y, table), _Reader(table, {})
-        form, inputs = _form_of(Function(function, parameters, (), frozenset()), first, table, others)
+        y, reader = _observations(y, table, True), _Reader(table, {})
+        form, inputs = _form_of(function, table, others)
     else:
-        inputs, x, y = {first: first}, as_column_values(given.data, "x"), _observations(y, None)
-        reader = _Reader(None, {"y": y, "x": x, first: x})
+        y = _observations(y, None, True)
+        form, arrays = arrays_in(x, first, y.shape[given.many :])
+        inputs, reader = {name: name for name in arrays}, _Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays})
     columns, wanted = function_columns(form, [*map(reader, inputs.values())]), reader.wanted(given.where, y.shape)
 
-    name = getattr(function, "__name__", "f").replace("<lambda>", "f")
-    description = reader.described(
-        Description("function", f"{name}({', '.join((first, *parameters))})", target, inputs, form)
-    )
-    return Source(
-        description, parameters, columns, y, table, function_maker(function, parameters, description), None, wanted
+    name = getattr(model, "__name__", "f").replace("<lambda>", "f")
+    description = Description("function", f"{name}({', '.join((first, *function.names))})", target, inputs, form)
+    function = function if form == "array" else dataclasses.replace(function, form=form, keys=tuple(inputs))
+    source = Source(reader.described(description), function.names, columns, y, table, function, None, wanted)
+    is_plain = y.dtype.kind == "f" and y.shape[1 + given.many :] in ((), (1,)) and form not in ("tuple", "stack")
+    return source if is_plain and not isinstance(x, AsGiven) else _flattened(source, function, given)
+
+
+def arrays_in(x: Any, first: str, shape: Shape) -> tuple[str, dict[str, np.ndarray]]:
+    """The form of an x that is no table, and the arrays in it by name. `shape` is that of one curve's y."""
+    if isinstance(x, AsGiven) and not (isinstance(x.x, np.ndarray) and x.x.dtype == float):
+        found = _numbers_in(x.x, first)
+        return "object" if not found else "array" if first in found else "mapping", found or {first: np.zeros(1)}
+    if type(x) is tuple and x and all(isinstance(item, np.ndarray | jax.Array) or len(x) != shape[0] for item in x) and all(map(np.ndim, x)):
+        return "tuple", {f"x{at + 1}": as_column_values(item, "x") for at, item in enumerate(x)}
+    array = x.x if isinstance(x, AsGiven) else as_column_values(x, "x")
+    if array.ndim > 2 - isinstance(x, AsGiven) and array.shape[: len(shape)] != shape and (array.shape[1:] == shape[: array.ndim - 1] or shape == (array[0].size,)):
+        return "stack", {f"x{at + 1}": item for at, item in enumerate(array)}
+    return "array", {first: array}
+
+
+def _numbers_in(x: Any, first: str) -> dict[str, np.ndarray]:
+    """The finite arrays of floats or integers that `x` is, or holds under names."""
+    parts = {name: x[name] for name in x if isinstance(name, str)} if isinstance(x, Mapping) or hasattr(x, "iloc") and x.ndim == 2 else {first: x}
+    arrays = {name: np.asarray(part) for name, part in parts.items() if hasattr(part, "__array__")}
+    return {name: array.astype(float) for name, array in arrays.items() if array.size and array.dtype.kind in "fiu" and np.isfinite(array).all()}
+
+
+def _flattened(source: Source, function: Function, given: Given) -> Source:
+    """With y, and all that goes with it, as real rows."""
+    if given.by is not None or given.sigma_x is not None:
+        raise InputError(
+            f"{'sigma_x' if given.by is None else 'by'} needs x as an array of rows or a table, and one real number in "
+            "y for each row. For several curves on the same x, stack them along a first axis of Y."
+        )
+    if not source.y.size or not (shape := source.y.shape[given.many :]):
+        raise InputError(f"y must hold one number for each row, but has shape {source.y.shape}.")
+    inputs = copied(source.columns)
+    x = copied(given.data.x) if isinstance(given.data, AsGiven) else function.packed(inputs)
+    flattening = Flattening(x, inputs, shape, np.iscomplexobj(source.y))
+    return source._replace(
+        description=source.description._replace(shape=shape),
+        columns=flattening.columns(),
+        y=flattening.flat(source.y),
+        model=dataclasses.replace(function, flattening=flattening),
+        wanted=None if source.wanted is None else flattening.spread(source.wanted, "where") > 0,
     )
 
 
-def _form_of(function: Function, first: str, table: Table, others: set[Any]) -> tuple[str, dict[str, str]]:
+def _form_of(function: Function, table: Table, others: set[Any]) -> tuple[str, dict[str, str]]:
     """What a function gets of a table: the column named as its input, those that it asks for, or all as a matrix."""
+    first = function.first
     if (column := match_column(first, table.names, caseless=False)) is not None:
         return "array", {first: column}
     spy = _Spy(table)
     with contextlib.suppress(Exception):  # a real fault shows when the function is traced
-        jax.eval_shape(lambda *params: function.call(spy, params), *[1.0] * len(function.names))
+        jax.eval_shape(lambda: function.call(spy, np.ones(len(function.names))))
     if spy.asked:
         return "mapping", {name: column_named(table, name) for name in spy.asked}
     rest = {name: name for name in table.names if name not in others}
@@ -357,13 +419,5 @@ def formula_maker(binding: Binding) -> ModelMaker:
         if any(shapes) or any(widths):
             raise InputError("In a formula each parameter and each cell is one number. For arrays, use a function.")
         return formula_model(binding, fixed)
-
-    return model
-
-
-def function_maker(function: Any, parameters: tuple[str, ...], description: Description) -> ModelMaker:
-    def model(shapes: tuple[Shape, ...], fixed: frozenset[str], rows: int, widths: tuple[Shape, ...]) -> Model:
-        keys = tuple(description.inputs) if description.form == "mapping" else None
-        return Function(function, parameters, shapes, fixed, keys).model(rows, widths)
 
     return model

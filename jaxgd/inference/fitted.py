@@ -11,7 +11,7 @@ from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
 from jaxgd.data.prepare import as_column, weight_from
-from jaxgd.data.reuse import binding_of, inputs_for
+from jaxgd.data.reuse import binding_of, flattened_for, inputs_for
 from jaxgd.data.source import ModelMaker, is_table, numbers_of
 from jaxgd.errors import InputError, counted
 from jaxgd.inference.estimate import Census, Estimate, Minimum, completed, joined_twins
@@ -19,6 +19,8 @@ from jaxgd.inference.signature import Signature
 from jaxgd.io.tables import open_table
 from jaxgd.model import operations
 from jaxgd.model.binding import coefficient
+from jaxgd.model.flattening import Flattening
+from jaxgd.model.function import Function
 from jaxgd.model.model import Model, tied
 from jaxgd.search.summary import samples
 from jaxgd.search.twins import choose_twins
@@ -27,6 +29,18 @@ from jaxgd.solve.loss import LOSSES, SQUARED
 from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
+
+
+class _NewColumns(tuple):
+    """Flattened from new data, with the function that holds that data."""
+
+    function: Any
+
+    @classmethod
+    def of(cls, function: Any) -> "_NewColumns":
+        columns = cls(function.flattening.columns())
+        columns.function = function
+        return columns
 
 
 class Part(NamedTuple):
@@ -250,9 +264,11 @@ class Fitted:
         parameters, problem = self.estimate.method.parameters, self.problem
         widths = tuple(column.shape[1:] for column in columns)
         same_widths = problem and widths == tuple(column.shape[2:] for column in problem.data.columns)
-        if problem and same_widths and (problem.model.row_wise or len(columns[0]) == problem.data.y.shape[1]):
+        same_rows = problem and len(columns[0]) == problem.data.y.shape[1] and not isinstance(columns, _NewColumns)
+        if problem and same_widths and (problem.model.row_wise or same_rows):
             return problem.model
-        model = self.subject.model(parameters.shapes, parameters.fixed, len(columns[0]), widths)
+        make = columns.function if isinstance(columns, _NewColumns) else self.subject.model
+        model = make(parameters.shapes, parameters.fixed, len(columns[0]), widths)
         return tied(model, parameters.ties) if parameters.ties else model
 
     def at(self, columns: Columns, values: np.ndarray | None = None, factor: np.ndarray | None = None) -> np.ndarray:
@@ -265,13 +281,34 @@ class Fitted:
         """What tells the fitted function from another. A formula needs none."""
         if self.problem is None or self.estimate.method.description.kind == "formula":
             return self.estimate.method.signature
-        return Signature.of(self.at, self.rows().columns, self.problem.model.row_wise)
+        columns, row_wise, flattening = self.rows().columns, self.problem.model.row_wise, self.flattening
+        if flattening and not (row_wise or len(flattening.points) == 1):
+            return None  # it may take nothing but a whole grid
+        return Signature.of(self.curve, columns[:-2] if flattening else columns, row_wise)
+
+    @property
+    def flattening(self) -> Flattening | None:
+        """How x and y lie in the rows, if y is complex, has several outputs or is an image, or x is a tuple."""
+        return getattr(self.subject.model, "flattening", None)
+
+    def curve(self, inputs: Columns) -> np.ndarray:
+        """One number for each row of the inputs, to which all of its outputs add."""
+        if not self.estimate.method.description.shape:
+            return self.at(inputs)
+        function: Any = self.subject.model
+        values = self.predict(function.packed(inputs)).reshape(len(inputs[0]), -1).view(float)
+        return values @ np.arange(1.0, values.shape[1] + 1)
 
     def _inputs(self, data: Any) -> tuple[Columns, Callable[[np.ndarray], Any]]:
         """The columns, and what gives a result the shape that they came in."""
+        description, function = self.estimate.method.description, self.subject.model
         if data is None:
-            return self.rows().columns, lambda values: values
-        columns, shape = inputs_for(self.estimate.method.description, data)
+            columns, own = self.rows().columns, self.flattening
+            return columns, functools.partial(own.restored, rows=columns[-1]) if own else lambda values: values
+        if description.shape and isinstance(function, Function):
+            new = _NewColumns.of(flattened_for(description, function, data, self.params.values()))
+            return new, functools.partial(new.function.flattening.restored, rows=new[-1])
+        columns, shape = inputs_for(description, data)
         return columns, lambda values: values.reshape(shape)[()]
 
     def predict(self, data: Any = None) -> np.ndarray:
@@ -282,7 +319,8 @@ class Fitted:
     @property
     def residuals(self) -> np.ndarray:
         """Observed minus fitted, for the fitted rows."""
-        return self.rows("Subtract predict(x) from your y.").y - self.predict()
+        rows = self.rows("Subtract predict(x) from your y.")
+        return self._inputs(None)[1](rows.y - self.at(rows.columns))
 
     def components(self, data: Any = None) -> dict[str, np.ndarray]:
         """The additive terms of a formula, which sum to ``predict(data)``. A function is one term."""
@@ -309,6 +347,11 @@ class Fitted:
         reach, centre, factor = quantile(estimate, level)[0], self.at(columns), estimate.factor
         error = self.at(columns, factor=factor) if factor.any() or not estimate.undetermined.any() else np.inf
         own = self.rows().weight if data is None else None
+        if flattening := columns.function.flattening if isinstance(columns, _NewColumns) else self.flattening:
+            sigma, weights = (
+                None if given is None else flattening.spread(np.asarray(given), "sigma")[columns[-1].astype(int)]
+                for given in (sigma, weights)
+            )
         noise = new_noise(estimate, kind, len(centre), sigma, weights, data, own)[0]
         if kind == "prediction" and LOSSES[estimate.method.loss].known_dispersion:
             return Interval(*map(shaped, _counts_between(centre, error, level)))

@@ -39,13 +39,14 @@ class _Model(msgspec.Struct):
     text: str
     target: str
     inputs: Annotated[list[tuple[str, str]], msgspec.Meta(min_length=1)]
-    form: Literal["columns", "array", "mapping", "matrix"]
+    form: Literal["columns", "array", "mapping", "matrix", "tuple", "stack", "object"]
     width: tuple[_Count, ...]
     parameters: tuple[str, ...]
     fixed: frozenset[str]
     ties: tuple[tuple[str, str], ...] = ()
     origins: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
+    shape: tuple[_Count, ...] = ()
 
 
 class _Minimum(msgspec.Struct):

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import math
 import operator
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -17,21 +18,145 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgd.backend.devices import own_settings
 from jaxgd.backend.tracing import Traced, contents, trace, unjitted
 from jaxgd.errors import InputError
 from jaxgd.model.fingerprint import fingerprint
+from jaxgd.model.flattening import Flattening, checked, copied
 from jaxgd.model.host import Host
 from jaxgd.model.jaxprs import works_row_by_row
-from jaxgd.model.layout import Layout, Shape
 from jaxgd.model.model import Model, placeholder
 from jaxgd.model.numpy_tracing import TooLong, call_traced
-from jaxgd.model.parameters import Parameters
+from jaxgd.model.parameters import Parameters, Shape
 
 # A model is remembered, with its analyses, only if it closes over fewer numbers than this.
 SMALL = 10_000
+# Each row works out all the outputs of its point, so with more than these it is quicker to take the function whole.
+FEW = 8
 
 
-def arguments(function: Any) -> tuple[str, list[inspect.Parameter]]:
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """A function with all that is needed to call it. Given the sizes, it makes its model."""
+
+    function: Callable[..., Any]
+    first: str  # the name of its input
+    arguments: Sequence[inspect.Parameter]  # those after it
+    names: tuple[str, ...]  # of its parameters
+    form: str = "array"  # of its input, as in `Description`
+    keys: tuple[str, ...] = ()  # of a mapping
+    flattening: Flattening | None = None  # unless x is a list of rows, and y one real number for each
+    on_host: bool = False
+
+    @classmethod
+    def of(cls, function: Any, declared: Iterable[str]) -> "Function":
+        """An argument with a default is a parameter if that is a number, as in `curve_fit`, or if it is `declared`."""
+        first, rest = arguments_of(function)
+        names: list[str] = []
+        for item in rest:
+            if item.kind == item.VAR_POSITIONAL:
+                names += _numbered(item.name, declared, needed=not names)
+            elif item.kind != item.VAR_KEYWORD and (
+                item.default is item.empty or _has_numeric_default(item) or item.name in declared
+            ):
+                names.append(item.name)
+        if not names:
+            raise InputError("The function has no parameter to fit. Write it as f(x, a, b), with the input first.")
+        return cls(function, first, rest, tuple(names))
+
+    @property
+    def defaults(self) -> dict[str, float]:
+        return {item.name: item.default for item in self.arguments if _has_numeric_default(item)}
+
+    def call(self, x: Any, params: Iterable[Any], through: Callable[..., Any] = operator.call) -> Any:
+        named, positional = dict(zip(self.names, params, strict=True)), []
+        for item in self.arguments:
+            if item.kind == item.VAR_POSITIONAL:
+                positional += map(named.pop, _numbered(item.name, self.names))
+            elif item.kind < item.VAR_POSITIONAL:
+                positional.append(named.pop(item.name, item.default))
+        return through(unjitted(self.function), x, *positional, **named)
+
+    def packed(self, inputs: Sequence[Any], xp: Any = np) -> Any:
+        """The arrays as the one input that the function takes."""
+        if self.form == "mapping":
+            return dict(zip(self.keys, inputs, strict=True))
+        return tuple(inputs) if self.form == "tuple" else xp.stack(inputs) if self.form == "stack" else inputs[0]
+
+    def values(self, *arguments: np.ndarray) -> np.ndarray:
+        """The function itself, on the parameters and then the columns: a real number for each row."""
+        params, columns = arguments[: len(self.names)], arguments[len(self.names) :]
+        x = copied(self.flattening.x) if self.flattening else self.packed(columns)
+        try:
+            result = self.call(x, params)
+        except (TypeError, ValueError) as error:
+            if self.flattening or not _wants_a_scalar(error):
+                raise
+            result = [self.call(self.packed(row), params) for row in zip(*columns, strict=True)]
+        return self._rows(result.filled(np.nan) if isinstance(result, np.ma.MaskedArray) else result, columns, np)
+
+    def _rows(self, result: Any, columns: Sequence[Any], xp: Any) -> Any:
+        if (flattening := self.flattening) is None:
+            return checked(xp.asarray(result), columns[0].shape[:1], False, xp)
+        result = checked(xp.asarray(result), flattening.shape, flattening.is_complex, xp)
+        return flattening.flat(result, xp)[columns[-1].astype(int)]
+
+    def _whole(self, through: Any, params: Sequence[Array], columns: Sequence[Array]) -> Array:
+        x = copied(self.flattening.x) if self.flattening else self.packed(columns, jnp)
+        return self._rows(self.call(x, params, through), columns, jnp)
+
+    def _by_points(self, through: Any, params: Sequence[Array], columns: Sequence[Array]) -> Array:
+        """With each row as a point of its own, from whose outputs it picks one."""
+        if (flattening := self.flattening) is None:
+            return self._whole(through, params, columns)
+        *inputs, picks, _ = columns
+        result = jnp.asarray(self.call(self.packed(inputs, jnp), params, through))
+        result = checked(result, (*picks.shape, *flattening.outputs), flattening.is_complex, jnp)
+        result = result.reshape(*picks.shape, math.prod(flattening.outputs))
+        result = jnp.concatenate([result.real, result.imag], axis=1) if flattening.is_complex else result
+        parts = [result[:, at] for at in range(result.shape[1])]
+        return functools.reduce(lambda chosen, at: jnp.where(picks == at, parts[at], chosen), range(1, len(parts)), parts[0])
+
+    def __call__(self, shapes: tuple[Shape, ...], fixed: frozenset[str], rows: int, widths: tuple[Shape, ...]) -> Model:
+        """The model as the function is now, for columns of shape ``(rows, *width)``."""
+
+        def traced() -> Model | None:
+            return None if self.on_host else self._traced(Parameters(self.names, shapes, fixed), rows, widths)
+
+        known = None if self.flattening or self.on_host else fingerprint(self.function)
+        key = known, self.names, shapes, fixed, self.form, self.keys, rows, widths
+        if model := traced() if known is None else _remembered(_Recipe(key, [traced])):
+            return model
+        host = Host(self.values, shapes, tuple((rows, *width) for width in widths))
+        return Model(host.traced(), Parameters(self.names, shapes, fixed), row_wise=False, host=host)
+
+    def _traced(self, parameters: Parameters, rows: int, widths: tuple[Shape, ...]) -> Model | None:
+        """None if the function cannot be traced, or is faulty: calling it will tell which."""
+
+        def traced(evaluate: Any, through: Any, rows: Any) -> Traced:
+            shapes, count = (*parameters.shapes, *((rows, *width) for width in widths)), len(self.names)
+            with own_settings(), np.errstate(all="ignore"):
+                function = lambda *values: evaluate(through, values[:count], values[count:])  # noqa: E731
+                return trace(function, *map(placeholder, shapes), hoist=True, forward=True)
+
+        routes = call_traced, operator.call
+        flattening = self.flattening
+        for through in routes if not flattening or (flattening.points and math.prod(flattening.outputs) <= FEW) else ():
+            with contextlib.suppress(Exception):
+                if not works_row_by_row(traced(self._by_points, through, _any_rows()).program.jaxpr):
+                    break
+                return _model(traced(self._by_points, through, 1), parameters, True, through is call_traced)
+        for through in routes:
+            try:
+                return _model(traced(self._whole, through, rows), parameters, False, through is call_traced)
+            except TooLong:
+                break
+            except Exception:
+                continue
+        return None
+
+
+def arguments_of(function: Any) -> tuple[str, list[inspect.Parameter]]:
     """The name of the input, and the arguments after it."""
     try:
         first, *rest = inspect.signature(function).parameters.values()
@@ -42,134 +167,27 @@ def arguments(function: Any) -> tuple[str, list[inspect.Parameter]]:
     return ("x", [first, *rest]) if first.kind == first.VAR_POSITIONAL else (first.name, rest)
 
 
-def defaults(function: Any) -> dict[str, float]:
-    """The arguments whose default is a number. As in `curve_fit` they are parameters, unless they are keyword-only."""
-    return {item.name: item.default for item in arguments(function)[1] if _has_numeric_default(item)}
-
-
 def _has_numeric_default(item: inspect.Parameter) -> bool:
     return type(item.default) in (int, float, np.float64) and item.kind != item.KEYWORD_ONLY
 
 
-def parameter_names(function: Any, declared: Iterable[str]) -> tuple[str, tuple[str, ...]]:
-    """The name of the input, and the parameters. Those of ``*p`` are the `declared` names p0, p1 and so on."""
-    first, rest = arguments(function)
-    names: list[str] = []
-    for item in rest:
-        if item.kind == item.VAR_POSITIONAL:
-            numbers = [int(found[1]) for name in declared if (found := re.fullmatch(rf"{item.name}(\d\d?\d?)", name))]
-            names += [f"{item.name}{number}" for number in range(max(numbers, default=-1) + 1)]
-            if not names:
-                raise InputError(
-                    f"The function takes *{item.name}, so its parameters have no names and no count. Write them out, "
-                    f'as f(x, a, b), or give init={{"{item.name}0": 1, "{item.name}1": 1}} with an entry for each.'
-                )
-        elif item.kind != item.VAR_KEYWORD and (
-            item.default is item.empty or _has_numeric_default(item) or item.name in declared
-        ):
-            names.append(item.name)
-    if not names:
-        raise InputError("The function has no parameter to fit. Write it as f(x, a, b), with the input first.")
-    return first, tuple(names)
+def _numbered(star: str, declared: Iterable[str], needed: bool = False) -> list[str]:
+    """The parameters of ``*p`` are p0, p1 and so on, up to the last that is declared."""
+    numbers = [int(found[1]) for name in declared if (found := re.fullmatch(rf"{star}(\d\d?\d?)", str(name)))]
+    if needed and not numbers:
+        raise InputError(
+            f"The function takes *{star}, so its parameters have no names and no count. Write them out, as "
+            f'f(x, a, b), or give init={{"{star}0": 1, "{star}1": 1}} with an entry for each.'
+        )
+    return [f"{star}{number}" for number in range(max(numbers, default=-1) + 1)]
 
 
-@dataclasses.dataclass(frozen=True)
-class Function:
-    """A function with all that is needed to call it."""
-
-    function: Callable[..., Any]
-    names: tuple[str, ...]
-    shapes: tuple[Shape, ...]
-    fixed: frozenset[str]
-    keys: tuple[str, ...] | None = None  # if its input is a mapping of columns
-    layout: Layout | None = None  # unless y is one real number a row
-
-    @functools.cached_property
-    def _arguments(self) -> list[inspect.Parameter]:
-        return arguments(self.function)[1]
-
-    def call(self, x: Any, params: Iterable[Any], through: Callable[..., Any] = operator.call) -> Any:
-        named, positional = dict(zip(self.names, params, strict=True)), []
-        for item in self._arguments:
-            if item.kind == item.VAR_POSITIONAL:
-                positional += [named.pop(name) for name in self.names if re.fullmatch(rf"{item.name}\d+", name)]
-            elif item.kind < item.VAR_POSITIONAL:
-                positional.append(named.pop(item.name, item.default))
-        return through(unjitted(self.function), x, *positional, **named)
-
-    def _input(self, inputs: Sequence[Any]) -> Any:
-        return dict(zip(self.keys, inputs, strict=True)) if self.keys else inputs[0]
-
-    def values(self, *arguments: np.ndarray) -> np.ndarray:
-        """The function itself, on the parameters and then the columns: a real number for each row."""
-        params, columns = arguments[: len(self.names)], arguments[len(self.names) :]
-        layout = self.layout or Layout(columns[0].shape[:1])
-        inputs = layout.inputs(columns)
-        try:
-            result = self.call(self._input(inputs), params)
-        except (TypeError, ValueError) as error:
-            if not (layout.points and _wants_a_scalar(error)):
-                raise
-            inputs = [array.reshape(-1, *array.shape[len(layout.points) :]) for array in inputs]
-            result = np.array([self.call(self._input(point), params) for point in zip(*inputs, strict=True)])
-            result = result.reshape(*layout.points, *result.shape[1:])
-        return layout.flat(layout.checked(np.ma.filled(result, np.nan) if np.ma.isMA(result) else np.asarray(result)))
-
-    def _trace(self, rows: Any, widths: tuple[Shape, ...], through: Any, row_wise: bool) -> Traced:
-        """If `row_wise`, each row is a point of its own, and its last column picks one of that point's outputs."""
-        layout = self.layout or Layout((rows,))
-        picks = row_wise and layout.picks
-        layout = layout._replace(points=(rows,)) if row_wise else layout
-
-        def flat(*values: Array) -> Array:
-            params, columns = values[: len(self.names)], values[len(self.names) :]
-            inputs = columns[:-1] if picks else layout.inputs(columns)
-            result = layout.checked(jnp.asarray(self.call(self._input(inputs), params, through)), jnp)
-            if not picks:
-                return layout.flat(result, jnp) if len(result.shape) > 1 or layout.is_complex else result
-            result = result.reshape(rows, -1)
-            result = jnp.concatenate([result.real, result.imag], axis=1) if layout.is_complex else result
-            return jnp.where(columns[-1][:, None] == np.arange(layout.each), result, 0).sum(axis=1)
-
-        shapes = *self.shapes, *((rows, *width) for width in widths)
-        with jax.enable_x64(True):
-            return trace(flat, *map(placeholder, shapes), hoist=True, forward=True)
-
-    def model(self, rows: int, widths: tuple[Shape, ...]) -> Model:
-        """The model as the function is now, for columns of shape ``(rows, *width)``."""
-        if (known := fingerprint(self.function)) is None:
-            return self._traced_model(rows, widths) or self.host_model(rows, widths)
-        key = known, self.names, self.shapes, self.fixed, self.keys, self.layout, rows, widths
-        return _remembered(_Recipe(key, [lambda: self._traced_model(rows, widths)])) or self.host_model(rows, widths)
-
-    def host_model(self, rows: int, widths: tuple[Shape, ...]) -> Model:
-        host = Host(self.values, (*self.shapes, *((rows, *width) for width in widths)), rows)
-        return Model(host.traced(), Parameters(self.names, self.shapes, self.fixed), False, numerical=True)
-
-    def _traced_model(self, rows: int, widths: tuple[Shape, ...]) -> Model | None:
-        """None if the function cannot be traced, or is faulty: calling it will tell which."""
-        for through in (operator.call, call_traced) if self.layout is None or self.layout.points else ():
-            with contextlib.suppress(Exception):
-                if not works_row_by_row(self._trace(_any_rows(), widths, through, True).program.jaxpr):
-                    break
-                return self._model(self._trace(1, widths, through, True), True)
-        for through in (call_traced, operator.call):
-            try:
-                return self._model(self._trace(rows, widths, through, False), False)
-            except TooLong:
-                break
-            except Exception:
-                continue
-        return None
-
-    def _model(self, traced: Traced, row_wise: bool) -> Model:
-        def make() -> Model:
-            return Model(traced, Parameters(self.names, self.shapes, self.fixed), row_wise)
-
-        if sum(map(np.size, traced.constants)) > SMALL:
-            return make()
-        key = traced.program, *map(contents, traced.constants), self.names, self.fixed, row_wise
-        return _remembered(_Recipe(key, [make]))
+def _model(traced: Traced, parameters: Parameters, row_wise: bool, translated: bool) -> Model:
+    model = Model(traced, parameters, row_wise, translated=translated)
+    if sum(map(np.size, traced.constants)) > SMALL:
+        return model
+    key = traced.program, *map(contents, traced.constants), parameters, row_wise, translated
+    return _remembered(_Recipe(key, [lambda: model]))
 
 
 def _wants_a_scalar(error: Exception) -> bool:

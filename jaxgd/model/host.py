@@ -10,9 +10,10 @@ import functools
 import itertools
 import math
 import threading
+import time
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -22,7 +23,9 @@ from jax import Array, lax
 
 from jaxgd.backend.forward_mode import with_jacobians
 from jaxgd.backend.tracing import Program, Traced, trace
-from jaxgd.model.model import Shape, placeholder
+from jaxgd.model.model import placeholder
+from jaxgd.model.parameters import Shape
+from jaxgd.model.watchdog import TimedOut, call_within
 
 # A step of this share of a parameter's scale, about the cube root of the rounding error, gives the most digits.
 STEP = 1e-5
@@ -34,6 +37,8 @@ ROUNDING = 1e-11
 LEAP, FACTOR, TRIES = 1e5, 30.0, 5
 # The loop asks again for the points where its lanes stand, so this many results are kept.
 REMEMBERED = 64
+# A solver can run for hours at a wild point. A call is given up after this many times the mean, or these CPU seconds.
+PATIENCE, LEAST_SECONDS = 100, 0.2
 
 
 class _Difference(NamedTuple):
@@ -50,33 +55,52 @@ class _Difference(NamedTuple):
 class Host:
     """`evaluate` takes the parameters and the columns, and gives a real number for each row. It may raise."""
 
-    def __init__(self, evaluate: Callable[..., np.ndarray], shapes: tuple[Shape, ...], rows: int) -> None:
-        self._evaluate, self._shapes, self._rows = evaluate, shapes, rows
-        self._ends = np.cumsum([math.prod(shape) for shape in shapes])
+    def __init__(self, evaluate: Callable[..., np.ndarray], shapes: tuple[Shape, ...], columns: tuple[Shape, ...]):
+        self._evaluate, self._shapes, self._rows = evaluate, (*shapes, *columns), columns[0][0]
+        ends = [0, *itertools.accumulate(map(math.prod, self._shapes))]
+        self._parts = [slice(*pair) for pair in itertools.pairwise(ends)]
         self._steps: dict[int, tuple[float, float]] = {}  # the last value of each parameter, and the step that suited
         self._value = functools.lru_cache(REMEMBERED)(lambda point: self._values(np.frombuffer(point)))
         self.answer = functools.lru_cache(REMEMBERED)(self._answer)
+        self.calls, self._seconds, self._finished = 0, 0.0, 0
+        self._error: Exception | None = None
 
     def traced(self) -> Traced:
-        handle = np.array(float(next(_HANDLES)))
-        _HOSTS[float(handle)] = self
-        weakref.finalize(handle, _HOSTS.pop, float(handle))
-        return Traced([handle], _program(self._shapes, self._rows))
+        _HOSTS[handle := float(next(_HANDLES))] = self
+        return Traced([np.array(handle)], _program(self._shapes, self._rows))
+
+    def require_callable(self, trials: Iterable[Sequence[np.ndarray]]) -> None:
+        """If the function raises on all these lists of arguments, raise what it did on the first."""
+        errors = []
+        with _calling():
+            for arguments in trials:
+                self._error = None
+                self._value(np.concatenate([*map(np.ravel, arguments)]).tobytes())
+                if self._error is None:
+                    return
+                errors.append(self._error)
+        raise errors[0]
 
     def _values(self, point: np.ndarray) -> np.ndarray:
         """NaN wherever the function fails. It gets copies, since it may change them."""
-        parts = zip(np.split(point.copy(), self._ends[:-1]), self._shapes, strict=True)
-        with contextlib.suppress(Exception):
+        arguments = [point[part].reshape(shape).copy()[()] for part, shape in zip(self._parts, self._shapes, strict=True)]
+        limit = max(LEAST_SECONDS, PATIENCE * self._seconds / self._finished) if self._finished else math.inf
+        try:
             if np.isfinite(point).all():
-                return self._evaluate(*(part.reshape(shape)[()] for part, shape in parts))
+                self.calls, began = self.calls + 1, time.process_time()
+                values = call_within(limit, self._evaluate, *arguments)
+                self._seconds, self._finished = self._seconds + time.process_time() - began, self._finished + 1
+                return np.array(values)  # a copy, since the function may use its array again
+        except TimedOut:
+            pass
+        except Exception as error:
+            self._error = error
         return np.full(self._rows, np.nan)
 
     def _answer(self, key: bytes, moved: tuple[int, ...]) -> np.ndarray:
         """The values, and below them their derivative by each entry of the `moved` arguments."""
         point, centre = np.frombuffer(key), self._value(key)
-        places = [
-            place for at in moved for place in range(self._ends[at] - math.prod(self._shapes[at]), self._ends[at])
-        ]
+        places = [place for at in moved for place in range(self._parts[at].start, self._parts[at].stop)]
         if not np.isfinite(centre).any():
             return np.tile(centre, (1 + len(places), 1))
         return np.array([centre, *(self._slope(point, centre, place) for place in places)])
@@ -133,10 +157,17 @@ def _usable(difference: Callable[[float], _Difference], step: float) -> _Differe
     return trial if trial.usable else first
 
 
-_HOSTS: dict[float, Host] = {}
+_HOSTS = weakref.WeakValueDictionary[float, Host]()
 _HANDLES = itertools.count(1)
 # Compiled code such as LSODA keeps its state in globals, so only one thread at a time may be in a user's function.
 _LOCK = threading.RLock()
+
+
+@contextlib.contextmanager
+def _calling() -> Iterator[None]:
+    """Wild points are ours, and so are the warnings that they cause."""
+    with _LOCK, jax.enable_x64(True), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,7 +178,7 @@ class _Callback:
 
     def __call__(self, words: Array) -> np.ndarray:
         lanes = np.ascontiguousarray(words).view(np.float64).reshape(-1, words.shape[-2])
-        with _LOCK, jax.enable_x64(True), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with _calling():
             answers = np.array([_HOSTS[lane[0]].answer(lane[1:].tobytes(), self.moved) for lane in lanes])
         return answers.view(np.uint32).reshape(*words.shape[:-2], *answers.shape[1:], 2)
 

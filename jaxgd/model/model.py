@@ -40,7 +40,13 @@ class Model:
     traced: Traced
     parameters: Parameters
     row_wise: bool
-    numerical: bool = False  # whether it runs on the host, with finite differences
+    host: Any = None  # the `Host` of a function that cannot be traced
+    translated: bool = False  # whether it was traced from NumPy, and so has an original to be checked against
+
+    @property
+    def numerical(self) -> bool:
+        """Whether it runs on the host, with finite differences."""
+        return self.host is not None
 
     @functools.cached_property
     def size(self) -> int:

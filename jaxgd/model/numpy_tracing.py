@@ -58,7 +58,7 @@ class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
         return self._apply(twin, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "sort":  # which works in place in NumPy alone
+        if name.startswith("_") or not hasattr(np.ndarray, name) or name == "sort":  # which is in place in NumPy alone
             raise AttributeError(name)
         found = getattr(self.value, name)
         return functools.partial(self._apply, found) if callable(found) else _wrapped(found, self._count)

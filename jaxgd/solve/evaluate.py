@@ -66,6 +66,15 @@ def _lanes(model: Model, own: tuple[Array, Array | None], columns: list[Array], 
     return jax.vmap(one, (0, 0, axes))(*own, [column[0] if len(column) == 1 else column for column in columns])
 
 
+def jacobian_at(problem: Problem, values: np.ndarray) -> np.ndarray:
+    """(free parameters, rows), of the first curve's predictions."""
+    model, place = problem.model, problem.devices.first
+    arguments = values[: model.size], Known(problem.known, model.arrays), [column[0] for column in problem.data.columns]
+    recipe = functools.partial(Recipe, lambda *given: finite(model.linearize(*given)[1]), arguments, place, None)
+    shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
+    return devices.call(compiled((model.key, shapes, "jacobian", place), recipe).result(), *arguments)
+
+
 def residuals(problem: Problem, params: np.ndarray, which: np.ndarray) -> np.ndarray:
     """Observation minus prediction for each lane, weighted, and NaN for an absent row."""
     data = problem.data.curves(which).uncorrelated()

@@ -1,0 +1,49 @@
+"""Ends a call of Python code that has taken too much processor time."""
+
+import ctypes
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+# Seconds between looks at the clock.
+TICK = 0.02
+
+_deadlines: dict[int, float] = {}  # by thread
+_lock, _wanted = threading.Lock(), threading.Event()
+
+
+class TimedOut(BaseException):
+    """No `Exception`, so that the function's own handlers let it through."""
+
+
+def call_within(seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Raises `TimedOut` at the first line of Python after the time is up. Waiting does not count."""
+    if seconds == math.inf:
+        return function(*arguments)
+    _start()
+    try:
+        _deadlines[threading.get_ident()] = time.process_time() + seconds
+        _wanted.set()
+        return function(*arguments)
+    finally:
+        with _lock:  # so that the exception comes here or not at all
+            _deadlines.pop(threading.get_ident(), None)
+
+
+@functools.cache
+def _start() -> None:
+    threading.Thread(target=_watch, name="jaxgd-watchdog", daemon=True).start()
+
+
+def _watch() -> None:
+    while _deadlines or _wanted.wait():
+        _wanted.clear()
+        time.sleep(TICK)
+        with _lock:
+            for thread, deadline in _deadlines.copy().items():
+                if time.process_time() > deadline:
+                    del _deadlines[thread]
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(TimedOut))

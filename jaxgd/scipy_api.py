@@ -1,0 +1,148 @@
+"""`curve_fit`, with SciPy's signature, meanings and results, as a thin layer over `fit`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxgd.api import fit
+from jaxgd.data.source import AsGiven
+from jaxgd.errors import InputError, counted, listed
+from jaxgd.io.tables import as_numbers
+from jaxgd.model.function import arguments_of
+from jaxgd.result import Fit
+from jaxgd.solve.evaluate import jacobian_at
+
+# These only choose or tune SciPy's algorithm.
+IGNORED = "ftol xtol gtol epsfcn factor diag col_deriv x_scale diff_step tr_solver tr_options jac_sparsity verbose workers"
+# For each robust loss, SciPy's weight on a row's curvature, ρ'(z) + 2zρ''(z), where z is its squared scaled residual.
+_CURVATURE: dict[str, Callable[[np.ndarray], Any]] = {
+    "soft_l1": lambda z: (1 + z) ** -1.5,
+    "huber": lambda z: z <= 1,
+    "cauchy": lambda z: (1 - z) / (1 + z) ** 2,
+}
+
+
+def curve_fit(
+    f: Callable[..., Any],
+    xdata: Any,
+    ydata: Any,
+    p0: Any = None,
+    sigma: Any = None,
+    absolute_sigma: bool = False,
+    check_finite: bool | None = None,
+    bounds: Any = (-np.inf, np.inf),
+    method: str | None = None,
+    jac: Any = None,
+    *,
+    full_output: bool = False,
+    nan_policy: str | None = None,
+    loss: str = "linear",
+    f_scale: float = 1.0,
+    maxfev: int | None = None,
+    max_nfev: int | None = None,
+    **kwargs: Any,
+) -> tuple[Any, ...]:
+    """``(popt, pcov)``, as from `scipy.optimize.curve_fit`. With no `p0` it searches for the best minimum.
+
+    `method`, `jac` and the options that tune SciPy's algorithm have no effect. `maxfev` limits the steps. With
+    `full_output`, the dict has `fvec`, `nfev` and `fit`, the `Fit`.
+
+    Raises:
+        InputError: a `ValueError`, if the data or an option cannot be used.
+        RuntimeError: if no minimum was found.
+    """
+    if unknown := kwargs.keys() - set(IGNORED.split()):
+        raise InputError(f"curve_fit has no option {listed(sorted(unknown))}. Bind extra arguments of f with a lambda.")
+    if loss != "linear" and loss not in _CURVATURE:
+        raise InputError(f"loss must be one of {listed(map(repr, ['linear', *_CURVATURE]))}, not {loss!r}.")
+    p0 = None if p0 is None else as_numbers(p0, "p0").ravel().tolist()
+    function, names = _with_parameters(f, None if p0 is None else len(p0))
+    x, y, sigma = _data(xdata, ydata, sigma, nan_policy, check_finite)
+    found = fit(
+        function,
+        x if isinstance(x, np.ndarray) and y.ndim == 1 and x.shape[:1] == y.shape else AsGiven(x),
+        y,
+        init=p0 and dict(zip(names, p0, strict=True)),
+        bounds=_bounds(bounds, names),
+        sigma=sigma if absolute_sigma or np.ndim(sigma) > y.ndim else None,
+        weights=None if absolute_sigma or sigma is None or sigma.ndim > y.ndim else sigma**-2.0,
+        loss="squared" if loss == "linear" else loss,
+        loss_scale=None if loss == "linear" else f_scale,
+        max_steps=maxfev or max_nfev or None,
+    )
+    if not found.converged and (found.status.name != "STUCK" or not found.estimate.undetermined.any()):
+        raise RuntimeError(f"Optimal parameters not found: {found.message}")
+    popt, pcov = np.array([found.params[name] for name in names]), _covariance(found, loss, f_scale, absolute_sigma)
+    if not full_output:
+        return popt, pcov
+    host = found.model_for(found.rows().columns).host
+    info = {"nfev": host.calls if host else found.steps + 1, "fvec": _weighted(found, -found.residuals.ravel()), "fit": found}
+    return popt, pcov, info, found.message, 1
+
+
+def _with_parameters(f: Callable[..., Any], count: int | None) -> tuple[Callable[..., Any], list[str]]:
+    """The function, with its arguments beyond the first `count` held at their defaults, and the names of those."""
+    arguments = arguments_of(f)[1]
+    positional = [item for item in arguments if item.kind < item.VAR_POSITIONAL]
+    names, star = [item.name for item in positional], [item.name for item in arguments if item.kind == item.VAR_POSITIONAL]
+    if count is None and not names:
+        raise InputError("Unable to determine number of fit parameters. Name them, as f(x, a, b), or give p0.")
+    count = len(names) if count is None else count
+    if (count > len(names) and not star) or any(item.default is item.empty for item in positional[count:]):
+        raise InputError(f"p0 has {counted(count, 'value')}, but the function's parameters are {listed(names)}.")
+    held = {item.name: item.default for item in positional[count:]}
+    names = names[:count] + [f"{star[0]}{number}" for number in range(count - len(names))]
+    return functools.partial(f, **held) if held else f, names
+
+
+def _data(x: Any, y: Any, sigma: Any, nan_policy: str | None, check_finite: bool | None) -> tuple[Any, Any, Any]:
+    """Arrays of floats, but for an x of another kind. The last axis of x runs along y."""
+    if nan_policy not in (None, "raise", "omit"):
+        raise InputError(f'nan_policy must be None, "raise" or "omit", not {nan_policy!r}.')
+    is_array = isinstance(x, list | tuple | np.ndarray) or (hasattr(x, "dtype") and (nan_policy or not hasattr(x, "iloc")))
+    x, y = as_numbers(x, "xdata") if is_array else x, as_numbers(y, "ydata")
+    sigma = None if sigma is None else as_numbers(sigma, "sigma")
+    sigma = sigma if sigma is None or sigma.size > 1 else sigma.reshape(())
+    if not (np.isnan(y).any() or (is_array and np.isnan(x).any())):
+        return x, y, sigma
+    if nan_policy != "omit" or check_finite or y.ndim != 1 or not is_array or x.shape[-1:] != y.shape:
+        raise InputError(
+            'The data contains NaN values. nan_policy="omit" leaves them out, if the last axis of xdata runs along ydata.'
+        )
+    kept = ~(np.isnan(y) | np.isnan(x).reshape(-1, len(y)).any(axis=0))
+    return x[..., kept], y[kept], sigma[np.ix_(*[kept] * sigma.ndim)] if np.ndim(sigma) else sigma
+
+
+def _bounds(bounds: Any, names: list[str]) -> dict[str, Any]:
+    try:
+        sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+        low, high = (np.broadcast_to(np.asarray(side, float), len(names)).tolist() for side in sides)
+    except (TypeError, ValueError):
+        raise InputError(f"bounds must be (lower, upper), each one number or one for each of {listed(names)}.") from None
+    return {name: pair for name, *pair in zip(names, low, high, strict=True) if pair != [-np.inf, np.inf]}
+
+
+def _weighted(found: Fit, values: np.ndarray) -> np.ndarray:
+    """Along the last axis, divided by sigma."""
+    weight = found.problem.data.weight  # type: ignore[union-attr]
+    return values if weight is None else values * weight[0] if weight.ndim == 2 else values @ weight[0].T
+
+
+def _covariance(found: Fit, loss: str, f_scale: float, absolute: bool) -> np.ndarray:
+    """SciPy's: it takes no notice of bounds, and under a robust loss it is not the M-estimate's that `fit` gives."""
+    size, estimate = len(found.params), found.estimate
+    variance = 1.0 if absolute else found.rss / (found.n - size) if found.n > size else np.inf
+    if estimate.undetermined.any() or variance == np.inf:
+        return np.full((size, size), np.inf)
+    problem: Any = found.problem
+    if loss == "linear" and problem.absolute == absolute and np.all((problem.low < estimate.values) & (estimate.values < problem.high)):
+        return found.covariance
+    jacobian = _weighted(found, jacobian_at(problem, estimate.values[0]))
+    if loss != "linear":
+        z = (_weighted(found, found.residuals.ravel()) / f_scale) ** 2
+        jacobian = jacobian * np.sqrt(np.maximum(_CURVATURE[loss](z), np.finfo(float).eps))
+    unit = np.linalg.norm(jacobian, axis=1, keepdims=True)
+    inverse = np.linalg.pinv(jacobian / np.where(unit > 0, unit, 1)) / np.where(unit > 0, unit, 1).T
+    return variance * inverse.T @ inverse
