@@ -38,7 +38,11 @@ class Fit(Fitted, Questions):
     def restored(cls, estimate: Estimate, function: Any = None) -> "Fit":
         """With no data. A fit of a Python function needs that `function` again to predict."""
         fit, method = cls(estimate, _without_data(estimate, function)), estimate.method
-        if function is not None and method.signature and not method.signature.matches(fit.curve, method.description.width):
+        if (
+            function is not None
+            and method.signature
+            and not method.signature.matches(fit.curve, method.description.width)
+        ):
             raise InputError(
                 f"This is not the function that was fitted: with the saved parameters, {method.description.text} gave "
                 "other values. Pass the function as it was, or fit again."

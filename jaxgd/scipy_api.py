@@ -15,7 +15,9 @@ from jaxgd.result import Fit
 from jaxgd.solve.evaluate import jacobian_at
 
 # These only choose or tune SciPy's algorithm.
-IGNORED = "ftol xtol gtol epsfcn factor diag col_deriv x_scale diff_step tr_solver tr_options jac_sparsity verbose workers"
+IGNORED = (
+    "ftol xtol gtol epsfcn factor diag col_deriv x_scale diff_step tr_solver tr_options jac_sparsity verbose workers"
+)
 # For each robust loss, SciPy's weight on a row's curvature, ρ'(z) + 2zρ''(z), where z is its squared scaled residual.
 _CURVATURE: dict[str, Callable[[np.ndarray], Any]] = {
     "soft_l1": lambda z: (1 + z) ** -1.5,
@@ -78,7 +80,11 @@ def curve_fit(
     if not full_output:
         return popt, pcov
     host = found.model_for(found.rows().columns).host
-    info = {"nfev": host.calls if host else found.steps + 1, "fvec": _weighted(found, -found.residuals.ravel()), "fit": found}
+    info = {
+        "nfev": host.calls if host else found.steps + 1,
+        "fvec": _weighted(found, -found.residuals.ravel()),
+        "fit": found,
+    }
     return popt, pcov, info, found.message, 1
 
 
@@ -86,7 +92,10 @@ def _with_parameters(f: Callable[..., Any], count: int | None) -> tuple[Callable
     """The function, with its arguments beyond the first `count` held at their defaults, and the names of those."""
     arguments = arguments_of(f)[1]
     positional = [item for item in arguments if item.kind < item.VAR_POSITIONAL]
-    names, star = [item.name for item in positional], [item.name for item in arguments if item.kind == item.VAR_POSITIONAL]
+    names, star = (
+        [item.name for item in positional],
+        [item.name for item in arguments if item.kind == item.VAR_POSITIONAL],
+    )
     if count is None and not names:
         raise InputError("Unable to determine number of fit parameters. Name them, as f(x, a, b), or give p0.")
     count = len(names) if count is None else count
@@ -101,7 +110,9 @@ def _data(x: Any, y: Any, sigma: Any, nan_policy: str | None, check_finite: bool
     """Arrays of floats, but for an x of another kind. The last axis of x runs along y."""
     if nan_policy not in (None, "raise", "omit"):
         raise InputError(f'nan_policy must be None, "raise" or "omit", not {nan_policy!r}.')
-    is_array = isinstance(x, list | tuple | np.ndarray) or (hasattr(x, "dtype") and (nan_policy or not hasattr(x, "iloc")))
+    is_array = isinstance(x, list | tuple | np.ndarray) or (
+        hasattr(x, "dtype") and (nan_policy or not hasattr(x, "iloc"))
+    )
     x, y = as_numbers(x, "xdata") if is_array else x, as_numbers(y, "ydata")
     sigma = None if sigma is None else as_numbers(sigma, "sigma")
     sigma = sigma if sigma is None or sigma.size > 1 else sigma.reshape(())
@@ -109,7 +120,7 @@ def _data(x: Any, y: Any, sigma: Any, nan_policy: str | None, check_finite: bool
         return x, y, sigma
     if nan_policy != "omit" or check_finite or y.ndim != 1 or not is_array or x.shape[-1:] != y.shape:
         raise InputError(
-            'The data contains NaN values. nan_policy="omit" leaves them out, if the last axis of xdata runs along ydata.'
+            'The data contains NaN values. nan_policy="omit" leaves them out, if x runs along y in its last axis.'
         )
     kept = ~(np.isnan(y) | np.isnan(x).reshape(-1, len(y)).any(axis=0))
     return x[..., kept], y[kept], sigma[np.ix_(*[kept] * sigma.ndim)] if np.ndim(sigma) else sigma
@@ -120,7 +131,9 @@ def _bounds(bounds: Any, names: list[str]) -> dict[str, Any]:
         sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
         low, high = (np.broadcast_to(np.asarray(side, float), len(names)).tolist() for side in sides)
     except (TypeError, ValueError):
-        raise InputError(f"bounds must be (lower, upper), each one number or one for each of {listed(names)}.") from None
+        raise InputError(
+            f"bounds must be (lower, upper), each one number or one for each of {listed(names)}."
+        ) from None
     return {name: pair for name, *pair in zip(names, low, high, strict=True) if pair != [-np.inf, np.inf]}
 
 
@@ -137,7 +150,11 @@ def _covariance(found: Fit, loss: str, f_scale: float, absolute: bool) -> np.nda
     if estimate.undetermined.any() or variance == np.inf:
         return np.full((size, size), np.inf)
     problem: Any = found.problem
-    if loss == "linear" and problem.absolute == absolute and np.all((problem.low < estimate.values) & (estimate.values < problem.high)):
+    if (
+        loss == "linear"
+        and problem.absolute == absolute
+        and np.all((problem.low < estimate.values) & (estimate.values < problem.high))
+    ):
         return found.covariance
     jacobian = _weighted(found, jacobian_at(problem, estimate.values[0]))
     if loss != "linear":

@@ -19,7 +19,10 @@ class Holder:
 
 
 def assert_same(*arguments, **options):
-    ours, theirs = jaxgd.curve_fit(*arguments, **options), optimize.curve_fit(*arguments, **options, ftol=1e-14, xtol=1e-14)
+    ours, theirs = (
+        jaxgd.curve_fit(*arguments, **options),
+        optimize.curve_fit(*arguments, **options, ftol=1e-14, xtol=1e-14),
+    )
     assert ours[0] == pytest.approx(theirs[0], rel=1e-5) and ours[1] == pytest.approx(theirs[1], rel=1e-3)
     return ours, theirs
 
@@ -34,7 +37,7 @@ def assert_same(*arguments, **options):
         {"sigma": COVARIANCE},
         {"sigma": COVARIANCE, "absolute_sigma": True},
         {"bounds": (0, [5, 5, np.inf]), "method": "dogbox", "x_scale": "jac", "max_nfev": 1000},
-        {"bounds": optimize.Bounds(0, 10), "loss": "soft_l1", "f_scale": 0.05},
+        {"bounds": optimize.Bounds([0] * 3, [10] * 3), "loss": "soft_l1", "f_scale": 0.05},
     ],
     ids=lambda options: ",".join(options),
 )

@@ -123,7 +123,9 @@ def test_differences_suit_any_unit_and_a_parameter_at_zero(unit):
     x, init = (X - 5) * unit, {"a": 2, "tau": 0, "c": unit}
     fit = jaxgd.fit(on_host(lambda x, a, m, s: a * bell(x, m, s)), x, 3 * bell(X, 5.2, 1) + NOISE, init=init, starts=1)
     values, covariance = optimize.curve_fit(added_in_place, X - 5, 3 * bell(X, 5.2, 1) + NOISE, [3, 0.2, 1])
-    assert [fit.params["tau"] / unit, fit.stderr["tau"] / unit] == pytest.approx([values[1], covariance[1, 1] ** 0.5], 1e-4)
+    assert [fit.params["tau"] / unit, fit.stderr["tau"] / unit] == pytest.approx(
+        [values[1], covariance[1, 1] ** 0.5], 1e-4
+    )
 
 
 def test_a_function_may_fail_beyond_a_bound_that_it_ends_on():
@@ -236,7 +238,9 @@ def exp_with_rule(factor, reverse):
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_custom_rule_is_used_and_tells_programs_apart(reverse):
     for forward in (False, True):
-        wrong, right, again = (trace(exp_with_rule(f, reverse), X, 1.0, 1.0, 1.0, forward=forward).program for f in (2, 1, 1))
+        wrong, right, again = (
+            trace(exp_with_rule(f, reverse), X, 1.0, 1.0, 1.0, forward=forward).program for f in (2, 1, 1)
+        )
         assert wrong != right == again and wrong.digest != right.digest == again.digest is not None
     assert_as_scipy(jaxgd.fit(exp_with_rule(1, reverse), X, Y, init=START), decay, X, Y, [3, 2, 1])
 
@@ -289,7 +293,9 @@ def test_complex_y_comes_back_complex_and_is_saved(random, tmp_path):
     assert_as_scipy(fit, stacked, X, parts(z), [3, 2, 1], sigma=sigma, absolute_sigma=True)
     assert fit.residuals == pytest.approx(z - impedance(X, **fit.params))
     low, high = fit.interval([1.0, 2.0])
-    assert (low + high) / 2 == pytest.approx(impedance(np.array([1.0, 2.0]), **fit.params)) and all(parts(high - low) > 0)
+    assert (low + high) / 2 == pytest.approx(impedance(np.array([1.0, 2.0]), **fit.params)) and all(
+        parts(high - low) > 0
+    )
     fit.save(tmp_path / "fit.json")
     assert jaxgd.load(tmp_path / "fit.json", impedance).predict(X) == pytest.approx(fit.predict())
     with pytest.raises(jaxgd.InputError, match="not the function"):

@@ -98,7 +98,8 @@ def usual_promotion(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function inside a `jax.jit`, whose own cache may hold an old global."""
-    return getattr(function, "__wrapped__", function) if isinstance(function, jax.stages.Wrapped) else function
+    is_jitted = hasattr(function, "__wrapped__") and hasattr(function, "lower")
+    return function.__wrapped__ if is_jitted else function  # type: ignore[attr-defined]
 
 
 def _make_jaxpr(function: Callable[..., Any], args: Any, axes: Any) -> Any:

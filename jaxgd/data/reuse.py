@@ -124,5 +124,9 @@ def restored_model(description: Description, parameters: Parameters, function: A
         return missing
     found = Function.of(function, names)
     if set(found.names) != set(names):
-        raise InputError(f"The function has the parameters {listed(found.names)}, but the saved fit has {listed(names)}.")
-    return dataclasses.replace(found, names=names, form=description.form, keys=tuple(description.inputs), on_host=on_host)
+        raise InputError(
+            f"The function has the parameters {listed(found.names)}, but the saved fit has {listed(names)}."
+        )
+    return dataclasses.replace(
+        found, names=names, form=description.form, keys=tuple(description.inputs), on_host=on_host
+    )

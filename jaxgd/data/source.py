@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxgd.data.description import Description
@@ -116,7 +115,11 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
     if given.sigma is not None and given.weights is not None:
         raise InputError("Give sigma or weights, not both: sigma is the noise itself, and weights are only relative.")
     weighting = "sigma" if given.sigma is not None else "weights" if given.weights is not None else "none"
-    noise = None if weighting == "none" else numbers_of(getattr(given, weighting), weighting, source.table, source.flattening)
+    noise = (
+        None
+        if weighting == "none"
+        else numbers_of(getattr(given, weighting), weighting, source.table, source.flattening)
+    )
     return source._replace(weighting=weighting, noise=noise, sigma_x=_errors_in_x(source, given), are_counts=are_counts)
 
 
@@ -337,7 +340,10 @@ def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> So
     else:
         y = _observations(y, None, True)
         form, arrays = arrays_in(x, first, y.shape[given.many :])
-        inputs, reader = {name: name for name in arrays}, _Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays})
+        inputs, reader = (
+            {name: name for name in arrays},
+            _Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays}),
+        )
     columns, wanted = function_columns(form, [*map(reader, inputs.values())]), reader.wanted(given.where, y.shape)
 
     name = getattr(model, "__name__", "f").replace("<lambda>", "f")
@@ -353,19 +359,36 @@ def arrays_in(x: Any, first: str, shape: Shape) -> tuple[str, dict[str, np.ndarr
     if isinstance(x, AsGiven) and not (isinstance(x.x, np.ndarray) and x.x.dtype == float):
         found = _numbers_in(x.x, first)
         return "object" if not found else "array" if first in found else "mapping", found or {first: np.zeros(1)}
-    if type(x) is tuple and x and all(isinstance(item, np.ndarray | jax.Array) or len(x) != shape[0] for item in x) and all(map(np.ndim, x)):
+    if (
+        type(x) is tuple
+        and x
+        and all(isinstance(item, np.ndarray | jax.Array) or len(x) != shape[0] for item in x)
+        and all(map(np.ndim, x))
+    ):
         return "tuple", {f"x{at + 1}": as_column_values(item, "x") for at, item in enumerate(x)}
     array = x.x if isinstance(x, AsGiven) else as_column_values(x, "x")
-    if array.ndim > 2 - isinstance(x, AsGiven) and array.shape[: len(shape)] != shape and (array.shape[1:] == shape[: array.ndim - 1] or shape == (array[0].size,)):
+    if (
+        array.ndim > 2 - isinstance(x, AsGiven)
+        and array.shape[: len(shape)] != shape
+        and (array.shape[1:] == shape[: array.ndim - 1] or shape == (array[0].size,))
+    ):
         return "stack", {f"x{at + 1}": item for at, item in enumerate(array)}
     return "array", {first: array}
 
 
 def _numbers_in(x: Any, first: str) -> dict[str, np.ndarray]:
     """The finite arrays of floats or integers that `x` is, or holds under names."""
-    parts = {name: x[name] for name in x if isinstance(name, str)} if isinstance(x, Mapping) or hasattr(x, "iloc") and x.ndim == 2 else {first: x}
+    parts = (
+        {name: x[name] for name in x if isinstance(name, str)}
+        if isinstance(x, Mapping) or hasattr(x, "iloc") and x.ndim == 2
+        else {first: x}
+    )
     arrays = {name: np.asarray(part) for name, part in parts.items() if hasattr(part, "__array__")}
-    return {name: array.astype(float) for name, array in arrays.items() if array.size and array.dtype.kind in "fiu" and np.isfinite(array).all()}
+    return {
+        name: array.astype(float)
+        for name, array in arrays.items()
+        if array.size and array.dtype.kind in "fiu" and np.isfinite(array).all()
+    }
 
 
 def _flattened(source: Source, function: Function, given: Given) -> Source:

@@ -39,7 +39,9 @@ def require_callable(problem: Problem, settings: Settings) -> None:
     def trials() -> Iterator[list[np.ndarray]]:
         given, random = settings.init[0, 0], np.random.default_rng(0)
         for spread in np.linspace(0, 4, TRIALS) if np.isnan(given).any() else [0]:
-            start = problem.filled(np.where(np.isnan(given), 10 ** random.uniform(-spread, spread, len(given)), given), 1)
+            start = problem.filled(
+                np.where(np.isnan(given), 10 ** random.uniform(-spread, spread, len(given)), given), 1
+            )
             values = completed(problem.model.parameters, start[None], problem.fixed)[0]
             yield _arguments(problem.model.parameters, values, problem.data.map(lambda array: array[0]))
 

@@ -25,7 +25,8 @@ def checked(result: Any, shape: Shape, is_complex: bool, xp: Any) -> Any:
         raise InputError(
             f"The function returns {result.dtype} of shape {given}, but y holds {'complex' if is_complex else 'real'} "
             f"numbers of shape {shape}. It must return what y holds."
-            + " To fit each row of y by itself, use fit_many." * (len(shape) == 2 and given == shape[1:])
+            + " To fit each row of y by itself, use fit_many."
+            * (len(shape) == 2 and given == shape[1:])
         )
     return (result.reshape(shape) if alike else xp.broadcast_to(result, shape)).astype(complex if is_complex else float)
 

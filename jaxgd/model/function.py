@@ -92,7 +92,7 @@ class Function:
         except (TypeError, ValueError) as error:
             if self.flattening or not _wants_a_scalar(error):
                 raise
-            result = [self.call(self.packed(row), params) for row in zip(*columns, strict=True)]
+            result = self.call(map(self.packed, zip(*columns, strict=True)), params, _row_by_row)
         return self._rows(result.filled(np.nan) if isinstance(result, np.ma.MaskedArray) else result, columns, np)
 
     def _rows(self, result: Any, columns: Sequence[Any], xp: Any) -> Any:
@@ -115,7 +115,9 @@ class Function:
         result = result.reshape(*picks.shape, math.prod(flattening.outputs))
         result = jnp.concatenate([result.real, result.imag], axis=1) if flattening.is_complex else result
         parts = [result[:, at] for at in range(result.shape[1])]
-        return functools.reduce(lambda chosen, at: jnp.where(picks == at, parts[at], chosen), range(1, len(parts)), parts[0])
+        return functools.reduce(
+            lambda chosen, at: jnp.where(picks == at, parts[at], chosen), range(1, len(parts)), parts[0]
+        )
 
     def __call__(self, shapes: tuple[Shape, ...], fixed: frozenset[str], rows: int, widths: tuple[Shape, ...]) -> Model:
         """The model as the function is now, for columns of shape ``(rows, *width)``."""
@@ -188,6 +190,10 @@ def _model(traced: Traced, parameters: Parameters, row_wise: bool, translated: b
         return model
     key = traced.program, *map(contents, traced.constants), parameters, row_wise, translated
     return _remembered(_Recipe(key, [lambda: model]))
+
+
+def _row_by_row(function: Callable[..., Any], rows: Iterable[Any], /, *positional: Any, **named: Any) -> list[Any]:
+    return [function(x, *positional, **named) for x in rows]
 
 
 def _wants_a_scalar(error: Exception) -> bool:

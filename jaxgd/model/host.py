@@ -83,7 +83,9 @@ class Host:
 
     def _values(self, point: np.ndarray) -> np.ndarray:
         """NaN wherever the function fails. It gets copies, since it may change them."""
-        arguments = [point[part].reshape(shape).copy()[()] for part, shape in zip(self._parts, self._shapes, strict=True)]
+        arguments = [
+            point[part].reshape(shape).copy()[()] for part, shape in zip(self._parts, self._shapes, strict=True)
+        ]
         limit = max(LEAST_SECONDS, PATIENCE * self._seconds / self._finished) if self._finished else math.inf
         try:
             if np.isfinite(point).all():
