@@ -35,6 +35,7 @@ class Round(NamedTuple):
     tried: int  # the best of those, which get a few steps
     descents: int  # the best of those, which go on to the end
     unpicked: int = 0  # further descents from candidates taken as they come, which show the poorer minima
+    thorough: bool = True  # whether slow valleys are followed
 
 
 # For one fit. It takes some 20 ms on a hundred rows, and finds most minima of up to four nonlinear parameters.
@@ -64,7 +65,7 @@ def escalating_rounds(starts: int | None, nonlinear: int, patience: int) -> list
 
 def brief_round(nonlinear: int) -> Round:
     """For a curve of many that already fits as well as its noise allows."""
-    return Round(8 * nonlinear, 2, 1)
+    return Round(8 * nonlinear, 2, 1, thorough=False)
 
 
 def frugal_rounds(starts: int | None, nonlinear: int) -> list[Round]:
@@ -250,7 +251,8 @@ def _descend(survey: Survey, explorer: Explorer, which: np.ndarray, starts: np.n
         usable = np.argsort(np.isinf(scored[:, ::-1, MSE]), axis=1, kind="stable")[:, : effort.unpicked, None]
         found = np.concatenate([found, np.take_along_axis(scored[:, ::-1], usable, 1)], axis=1)
     explorer.resume(which, found, SECOND_STEPS)
-    for limit, reach in ((SLOW_STAGES[0][0], np.inf), *SLOW_STAGES[1:]) if effort.unpicked else SLOW_STAGES:
+    stages = ((SLOW_STAGES[0][0], np.inf), *SLOW_STAGES[1:]) if effort.unpicked else SLOW_STAGES
+    for limit, reach in stages if effort.thorough else ():
         hopeful = np.nan_to_num(found[..., MSE]) / reach <= found[..., MSE].min(axis=1, keepdims=True)
         explorer.resume(which, found, limit, hopeful & (found[..., STATUS] == Status.OUT_OF_STEPS))
     lowest = lowest_aliases(survey, which, found[..., PARAMS:])
