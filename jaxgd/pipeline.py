@@ -27,8 +27,8 @@ from jaxgd.search.search import typical_values
 from jaxgd.sharing import fit_jointly
 from jaxgd.solve.descent import advance
 from jaxgd.solve.evaluate import evaluate
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import POLISHED, Problem, Progress, Settings
-from jaxgd.solve.runner import Lanes
 from jaxgd.solve.solution import GAIN
 from jaxgd.solve.units import rescaled
 

@@ -12,11 +12,11 @@ from jaxgd.search.search import Candidates, nearest, scattered_starts, search
 from jaxgd.search.summary import ROWS, samples
 from jaxgd.search.twins import choose_twins
 from jaxgd.solve.descent import advance, centred, descend, least_squares, mse_at, needs_qr, warmed_up
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.minima import distinct, ranks
 from jaxgd.solve.own_rule import descend_as_asked
 from jaxgd.solve.problem import POLISHED, Data, Problem, Settings
 from jaxgd.solve.robust import with_scale
-from jaxgd.solve.runner import Lanes
 from jaxgd.solve.solution import GAIN, Sign, Solution
 
 # Another minimum fits about as well if its χ², scaled to the noise, is higher by less than this.

@@ -3,29 +3,31 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import platform
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxgd.backend import unstable
-from jaxgd.backend.devices import Devices, own_settings
+from jaxgd.backend.devices import Devices, call, own_settings
 
 # Linux allows a process 65,530 memory maps. A program takes a few for each kernel, and has one or some hundred.
 MOST_KERNELS, USUAL_KERNELS = 4000, 100
 ONE_KERNEL_WEIGHT = 16  # such a program takes few maps, but still a megabyte or two
 FOLDER_BYTES = 2**27  # several hundred models
 
-_programs: dict[Hashable, tuple[Future[Any], int]] = {}  # the one used longest ago comes first
-_lock = threading.Lock()
+_programs: dict[Hashable, "Compiled"] = {}
+_lock, _clock = threading.Lock(), itertools.count()
 _compilers = ThreadPoolExecutor(4, "jaxgd-compile")
 
 
@@ -40,28 +42,38 @@ class Recipe(NamedTuple):
     splits: Any = None  # on several devices, the `PartitionSpec` of each argument and of the result
 
 
-def compiled(key: Hashable, recipe: Callable[[], Recipe]) -> Future[Any]:
-    """The program for `key`. It is made in another thread, so two can be under way at once and Ctrl-C is heard."""
+class Compiled:
+    """A program that is made in another thread, so that two can be under way at once and Ctrl-C is heard."""
+
+    def __init__(self, key: Hashable, recipe: Recipe) -> None:
+        self.key, self.used, self.kernels = key, next(_clock), ONE_KERNEL_WEIGHT if recipe.one_kernel else USUAL_KERNELS
+        self._future, self._program = _compilers.submit(_make, recipe), None
+
+    def __call__(self, *arguments: Any) -> np.ndarray:
+        if self._program is None:
+            if self._future.exception():
+                _programs.pop(self.key, None)
+            self._program = self._future.result()
+        self.used = next(_clock)
+        return call(self._program, *arguments)
+
+
+def compiled(key: Hashable, recipe: Callable[[], Recipe]) -> Compiled:
+    if (found := _programs.get(key)) is not None:
+        return found
     with _lock:
-        entry = _programs.pop(key, None)
-        if entry is None or (entry[0].done() and entry[0].exception()):
-            made = recipe()
-            entry = _compilers.submit(_make, made), ONE_KERNEL_WEIGHT if made.one_kernel else USUAL_KERNELS
-            while sum(kernels for _, kernels in _programs.values()) > MOST_KERNELS:
-                del _programs[next(iter(_programs))]
-        _programs[key] = entry
-    return entry[0]
+        while sum(each.kernels for each in _programs.values()) > MOST_KERNELS:
+            del _programs[min(_programs.values(), key=lambda each: each.used).key]
+        return _programs.get(key) or _programs.setdefault(key, Compiled(key, recipe()))
 
 
 def staged(recipe: Recipe) -> Any:
     """The recipe's function under `jax.jit`, placed on its devices."""
     function, devices = recipe.function, recipe.devices
     inputs, result = recipe.splits or (PartitionSpec(), PartitionSpec())
-    options: dict[str, Any] = {}
+    options = unstable.cpu_options(recipe.one_kernel) if devices.on_cpu else {}
     if recipe.splits:
         function = jax.shard_map(function, mesh=devices.mesh, in_specs=inputs, out_specs=result, check_vma=False)
-    if devices.on_cpu:
-        function, options = unstable.tuned_for_cpu(function, recipe.one_kernel)
     placed = jax.tree.map(functools.partial(NamedSharding, devices.mesh), (inputs, result))
     return jax.jit(function, in_shardings=placed[0], out_shardings=placed[1], compiler_options=options)
 

@@ -30,25 +30,24 @@ def cpu_cores(count: int) -> tuple[Any, ...]:
     return tuple(client.devices())
 
 
-def tuned_for_cpu(function: Callable[..., Any], one_kernel: bool) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """The function to compile, and XLA's options for it.
-
-    With `one_kernel` it becomes one native function, loops and all. That is only for plain arithmetic on few rows,
-    where launching each operation costs several times more than doing it.
-    """
-    if not ENABLED:
-        return function, {}
+def cpu_options(one_kernel: bool) -> dict[str, Any]:
+    """XLA's, for a program that does or does not use `as_one_kernel`."""
     # XLA stops at 256 bits unless asked, and ignores this where the processor has no wider vectors.
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if not one_kernel:
-        return function, options
-    options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
-    # The first makes sums that are not vectorised, and the second would try to split the function among threads.
-    options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
-    return functools.partial(_as_one_kernel, function), options
+    if one_kernel:
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
+        # The first makes sums that are not vectorised, and the second would try to split the function among threads.
+        options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
+    return options if ENABLED else {}
 
 
-def _as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which gives one array, as one native function on a CPU, loops and all.
+
+    That is only for plain arithmetic on few rows, where launching each operation costs several times more than doing it.
+    """
+    if not ENABLED:
+        return function
     from jax.experimental.xla_metadata import set_xla_metadata
 
     def reading_all(*arguments: Any) -> Any:
@@ -59,7 +58,7 @@ def _as_one_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
         corner = jnp.where(read == -1.234567e-301, jnp.nan, corner)
         return jax.lax.dynamic_update_slice(result, corner, (0,) * result.ndim)
 
-    return set_xla_metadata(jax.jit(reading_all)(*arguments), xla_cpu_small_call="true", inlineable="false")
+    return lambda *given: set_xla_metadata(jax.jit(reading_all)(*given), xla_cpu_small_call="true", inlineable="false")
 
 
 def computed_once(function: Callable[..., Any], *arguments: Any) -> Any:

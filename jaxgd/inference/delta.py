@@ -20,7 +20,7 @@ from jaxgd.model.numpy_tracing import call_traced
 from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.model.parameters import Parameters
 from jaxgd.solve.descent import measured
-from jaxgd.solve.runner import Lanes
+from jaxgd.solve.lanes import Lanes
 
 Named = dict[str, Any]
 # A central difference over this part of a value or of its error is good to about nine digits.

@@ -13,8 +13,8 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.errors import counted, listed
 from jaxgd.solve.descent import measured
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem, Settings
-from jaxgd.solve.runner import Lanes
 from jaxgd.solve.solution import Solution
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxgd.core.linalg import flat_below
 from jaxgd.solve.descent import advance, mse_at
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem
-from jaxgd.solve.runner import Lanes
 from jaxgd.solve.solution import GAIN, REGULAR, Solution
 
 # A direction is undetermined if, over this part of a standard error, the MSE rises WILD times more than its linear

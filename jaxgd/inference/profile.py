@@ -19,8 +19,8 @@ from jaxgd.inference.refit import Refit, joined, refits
 from jaxgd.inference.walk import Walk
 from jaxgd.solve.descent import advance
 from jaxgd.solve.evaluate import residuals
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.loss import Loss
-from jaxgd.solve.runner import Lanes
 
 # The part of the quantile by which one step may raise τ: short enough to keep to the valley, or to draw it.
 STRIDE, FINE_STRIDE = 0.55, 0.08

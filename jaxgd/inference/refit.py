@@ -10,8 +10,8 @@ from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Subject
 from jaxgd.solve.descent import descend
 from jaxgd.solve.joint import descend_jointly
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem, Settings
-from jaxgd.solve.runner import Lanes
 from jaxgd.solve.units import rescaled
 
 # A refit starts close by. One that takes more steps is running off along a valley, where the MSE hardly changes.

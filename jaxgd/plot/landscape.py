@@ -23,8 +23,8 @@ from jaxgd.plot.canvas import INK, Entries, drawable, name_axes
 from jaxgd.plot.descents import before_blowing_up, paths_of
 from jaxgd.search.summary import samples
 from jaxgd.solve.descent import advance, measured, mse_at
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem
-from jaxgd.solve.runner import Lanes
 
 Ranges = Mapping[str, tuple[float, float]] | None
 

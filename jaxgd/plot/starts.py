@@ -17,8 +17,8 @@ from jaxgd.plot import landscape
 from jaxgd.plot.canvas import COLOURS, GREY, PALE, Entries, add_to_legend, axes_or_new, distinct_words
 from jaxgd.solve import minima
 from jaxgd.solve.descent import advance, measured
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem
-from jaxgd.solve.runner import Lanes
 from jaxgd.solve.signs import mark
 
 # The view is this many times the valley, since inside it every start agrees.

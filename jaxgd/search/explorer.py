@@ -20,8 +20,9 @@ from jaxgd.core.rules import Rule
 from jaxgd.core.status import Status
 from jaxgd.solve.descent import advance as advance_whole
 from jaxgd.solve.descent import mse_at
+from jaxgd.solve.lanes import Lanes, Program, Totals
 from jaxgd.solve.problem import Data, Problem
-from jaxgd.solve.runner import Lanes, Program, Totals, run
+from jaxgd.solve.runner import run
 from jaxgd.solve.signs import mark
 
 # What `explore` returns before the parameters.

@@ -9,8 +9,8 @@ from jaxgd.core.status import Status
 from jaxgd.search.candidates import Draws, lowest_aliases, vary
 from jaxgd.search.explorer import MSE, PARAMS, STATUS, STEPS, Explorer, best_of, descend_whole
 from jaxgd.search.summary import SIGNIFICANT, Survey, samples
+from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem, Progress
-from jaxgd.solve.runner import Lanes
 from jaxgd.solve.signs import explains_nothing
 
 # MSEs within this part of each other belong to one minimum, and a round gains if it lowers the best by the second.

@@ -15,7 +15,7 @@ from jaxgd.search.candidates import Draws, lowest_aliases
 from jaxgd.search.explorer import MSE, PARAMS, best_of, descend_whole
 from jaxgd.search.rounds import GAIN, doubt
 from jaxgd.search.summary import SIGNIFICANT, Survey
-from jaxgd.solve.runner import Lanes
+from jaxgd.solve.lanes import Lanes
 
 # Draws for one term, and for the parameters outside the terms. Terms that differ in shape or bounds compete in threes.
 CANDIDATES, BASELINES, RIVAL_KINDS = 192, 8, 3

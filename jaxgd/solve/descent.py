@@ -9,8 +9,9 @@ import numpy as np
 from jaxgd.core.descend import DEFAULT_RULE_STEPS
 from jaxgd.core.status import Status
 from jaxgd.solve import program
+from jaxgd.solve.lanes import Lanes, Program
 from jaxgd.solve.problem import POLISHED, Problem, Settings
-from jaxgd.solve.runner import Lanes, Program, compile_ahead, layout_of, run
+from jaxgd.solve.runner import compile_ahead, layout_of, run
 from jaxgd.solve.signs import LONG_DESCENT
 from jaxgd.solve.solution import ILL, Sign, Solution
 
@@ -77,7 +78,7 @@ def prepare(problem: Problem, count: int) -> None:
 @functools.cache
 def _default_rule(by_qr: bool, quadratic: bool, gtol: bool, record: int) -> Program:
     options = ("by_qr", by_qr), ("quadratic", quadratic), ("gtol", gtol), ("record", record)
-    return Program(program.default_rule, options, alone=bool(record))
+    return Program(program.default_rule, options, alone=bool(record), then=program.measurements)
 
 
 @functools.lru_cache(maxsize=64)

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxgd.backend import devices
 from jaxgd.backend.compiling import Recipe, compiled
+from jaxgd.backend.unstable import as_one_kernel
 from jaxgd.data.arrays import standard_length
 from jaxgd.model.jaxprs import finite
 from jaxgd.model.model import Known, Model
@@ -44,11 +45,11 @@ def evaluate(
         arguments = own, parts, model.numbers, model.arrays
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments[:2]))
         identity = repr(("evaluate", model.key, factor is None)) if isinstance(model.key, str) else None
-        recipe = functools.partial(
-            Recipe, functools.partial(_lanes, model), arguments, place, identity, model.simple and place.on_cpu
-        )
-        program = compiled((model.key, shapes, factor is None, place), recipe).result()
-        found[lane : lane + width, row : row + length] = devices.call(program, *arguments)[: lanes - lane, : rows - row]
+        one_kernel, function = model.simple and place.on_cpu, functools.partial(_lanes, model)
+        function = as_one_kernel(function) if one_kernel else function  # type: ignore[assignment]
+        recipe = functools.partial(Recipe, function, arguments, place, identity, one_kernel)
+        program = compiled((model.key, shapes, factor is None, place), recipe)
+        found[lane : lane + width, row : row + length] = program(*arguments)[: lanes - lane, : rows - row]
     return found
 
 
@@ -72,7 +73,7 @@ def jacobian_at(problem: Problem, values: np.ndarray) -> np.ndarray:
     arguments = values[: model.size], Known(problem.known, model.arrays), [column[0] for column in problem.data.columns]
     recipe = functools.partial(Recipe, lambda *given: finite(model.linearize(*given)[1]), arguments, place, None)
     shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
-    return devices.call(compiled((model.key, shapes, "jacobian", place), recipe).result(), *arguments)
+    return compiled((model.key, shapes, "jacobian", place), recipe)(*arguments)
 
 
 def residuals(problem: Problem, params: np.ndarray, which: np.ndarray) -> np.ndarray:

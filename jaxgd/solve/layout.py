@@ -1,4 +1,4 @@
-"""How rows and lanes are arranged for a compiled program. A lane is one start on one curve."""
+"""How rows and lanes are arranged for a compiled program."""
 
 import functools
 import math
@@ -62,7 +62,7 @@ def layout_for(rows: int, lanes: int, curves: int, size: int, traits: tuple[bool
             block = (32 if rows <= 32 else 64 if rows <= 2048 else 512) if simple else min(standard_length(rows), 4096)
         looped, simple = row_wise and not unblocked, simple and row_wise
         room = max(1, ROOM // block if row_wise else min(ROOM // block, FEW if block <= 256 else 1))
-        return Layout(block, room, IN_TURN if simple else FEW, looped, one_kernel=simple)
+        return Layout(block, room, IN_TURN if simple and (curves > 1 or unblocked) else FEW, looped, one_kernel=simple)
     block = standard_length(rows, 16, 4 if devices.on_cpu else 2) if row_wise else rows
     points = (CPU_POINTS if devices.on_cpu else GPU_POINTS) // max(block, 64) // (1 + size // 12)
     width = 2 ** int(math.log2(max(1, points)))

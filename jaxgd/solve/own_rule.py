@@ -15,10 +15,11 @@ from jaxgd.model.model import Known, placeholder
 from jaxgd.model.parameters import Parameters
 from jaxgd.solve import program
 from jaxgd.solve.descent import measured, mse_at, recorded_steps, resumed
+from jaxgd.solve.lanes import Lanes, Program
 from jaxgd.solve.layout import Layout
 from jaxgd.solve.misfit import Misfit
 from jaxgd.solve.problem import Problem, Settings
-from jaxgd.solve.runner import Lanes, Program, layout_of
+from jaxgd.solve.runner import layout_of
 from jaxgd.solve.solution import Solution
 
 # A descent that runs out of steps at this many times its first MSE is on its way to overflow.

@@ -50,7 +50,7 @@ class Problem:
     def has_one_minimum(self) -> bool:
         return self.model.is_linear and self.loss.convex and not self.data.sigma_x
 
-    @functools.cached_property
+    @property
     def is_quadratic(self) -> bool:
         return self.model.is_linear and self.loss.quadratic and not self.data.sigma_x
 
@@ -58,11 +58,11 @@ class Problem:
     def estimates_scale(self) -> bool:
         return self.loss.tuning is not None and self.loss_scale is None
 
-    @functools.cached_property
+    @property
     def known(self) -> np.ndarray:
         return np.concatenate([self.fixed, self.model.numbers]) if len(self.fixed) else self.model.numbers
 
-    @functools.cached_property
+    @property
     def is_split(self) -> bool:
         """Whether a curve's rows are shared out among devices."""
         return self.distributed or bool(self.room) or (is_long(self.data.y.shape[1], self.devices) and self.row_wise)

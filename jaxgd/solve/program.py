@@ -19,8 +19,8 @@ from jaxgd.core.rules import Optimizer, Rule, scale_by_learning_rate, until_stil
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
 from jaxgd.solve import signs
+from jaxgd.solve.lanes import Lanes, Totals
 from jaxgd.solve.loss import weighted
-from jaxgd.solve.runner import Lanes, Totals
 from jaxgd.solve.solution import HAND_OVER, packed
 
 # Residuals within this many times their rounding error are an exact fit.
@@ -42,9 +42,9 @@ def _descended(objective: Objective, rule: Rule, start: State, lane: Lanes, gtol
 
 
 def default_rule(
-    objective: Objective, lane: Lanes, totals: Totals, *, by_qr: bool, quadratic: bool, gtol: bool, record: int
+    objective: Objective, lane: Lanes, totals: Totals, *, by_qr: bool, gtol: bool, record: int, **_: bool
 ) -> Array:
-    """A row of a `Solution`. The lane's state is the trust radius, and the scale that it is measured in."""
+    """The descent, for `measurements` to finish. The lane's state is the trust radius, and the scale of that."""
     box = Box(lane.low, lane.high)
     rule = levenberg_marquardt(
         Root if by_qr else Gram,
@@ -56,8 +56,23 @@ def default_rule(
         worst_condition=None if by_qr else HAND_OVER,
     )
     end, path = _descended(objective, rule, begin(rule, lane.start), lane, gtol, record)
-    point = end.point
+    parts = (
+        jnp.stack([end.point.mse, end.steps, end.status]),
+        end.point.params,
+        end.point.grad,
+        end.point.curvature.matrix,
+        path,
+    )
+    return jnp.concatenate([part.ravel() for part in (*parts, end.rule.radius, end.rule.scale)])
 
+
+def measurements(
+    objective: Objective, lane: Lanes, totals: Totals, end: Array, *, by_qr: bool, quadratic: bool, **_: int
+) -> Array:
+    """A row of a `Solution`, from the `end` of the default rule."""
+    size, box = len(lane.start), Box(lane.low, lane.high)
+    (mse, steps, status), params, grad, matrix, rest = jnp.split(end, np.cumsum([3, size, size, size**2]))
+    point = Point(params, mse, grad, (Root if by_qr else Gram)(matrix.reshape(size, size)))
     free, held = lane.low < lane.high, box.blocks(point.params, -point.grad)
     whitener, within = _whiteners(point.curvature, free, held)
     of_residual, of_mse = rounding(point, objective.size)
@@ -69,8 +84,8 @@ def default_rule(
 
     columns = _statistics(objective, point, totals) | {
         "mse": point.mse,
-        "steps": end.steps,
-        "status": end.status,
+        "steps": steps,
+        "status": status,
         "count": totals.count,
         "rounding": of_mse + (EXACT * of_residual) ** 2,
         "remaining": total(times(within, point.grad / 2) ** 2),
@@ -82,8 +97,7 @@ def default_rule(
     columns["signs"] = signs.of_end(
         columns, bend, jnp.sum(free), on_bound, totals.absolute, objective.model.model.is_linear
     )
-    state = end.rule.radius, end.rule.scale
-    return packed(columns, point.params, point.grad, whitener, bend, point.curvature.matrix, path, *state)
+    return packed(columns, point.params, point.grad, whitener, bend, matrix, rest)
 
 
 def own_rule(objective: Objective, lane: Lanes, totals: Totals, method: Any, *, gtol: bool, record: int) -> Array:
