@@ -72,13 +72,13 @@ class Profile:
         which, side, at = np.indices(shape).reshape(3, -1)
         place, goal = places[at], np.broadcast_to(goals, shape[::2])[which, at]
         covariance = (self.factor / self.errors[:, None])[..., places].swapaxes(1, 2) @ self.factor
-        walk = Walk(refit.params[which], place, 2.0 * side - 1, covariance[which, at], goal)
+        linear = np.resize(refit.problems[0].model.linear, refit.params.shape[1])
+        walk = Walk(refit.params[which], place, 2.0 * side - 1, covariance[which, at], goal, linear)
         limits = walk.limits(
             lambda starts, lanes: self.at(starts, walk.held[lanes], which[lanes]),
             np.flatnonzero(self.resolved[which] & (goal > 0)),
             np.where(side, refit.tiled("high")[place], refit.tiled("low")[place]),
             stride,
-            refit.problems[0].model.is_linear,
         )
         self._warn_if_better()
         return (limits * refit.tiled("units")[place]).reshape(shape), walk
