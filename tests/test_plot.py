@@ -331,3 +331,31 @@ def test_basins_of_the_core_count_starts_that_diverged_apart(float64):
 def test_a_request_that_cannot_be_drawn_gets_a_reason(line, call, message):
     with pytest.raises(jaxgd.InputError, match=message):
         call(line)
+
+
+def test_complex_data_lie_on_the_semicircle_of_a_nyquist_plot(random):
+    w = np.geomspace(0.01, 100, 30)
+    z = 4 / (1 + 2j * w) + random.normal(0, 1e-4, 30)
+    ax = jaxgd.fit(lambda w, r, tau: r / (1 + 1j * w * tau), w, z, init={"r": 3, "tau": 1}).plot()
+    np.testing.assert_array_equal(dots(ax), np.column_stack([z.real, -z.imag]))
+    np.testing.assert_allclose(np.hypot(*(ax.lines[0].get_xydata() - [2, 0]).T), 2, rtol=1e-3)
+
+
+def test_each_output_has_its_points_and_its_curve():
+    y = np.column_stack([2 * X + WAVE, WAVE - X])
+    ax = jaxgd.fit(lambda x, a, b: jnp.stack([a * x, b * x], -1), X, y).plot()
+    for at, (x, curve) in enumerate(line.get_data() for line in ax.lines):
+        np.testing.assert_array_equal(dots(ax, at)[:, 1], y[:, at])
+        np.testing.assert_allclose(curve, x * (X @ y[:, at]) / (X @ X))
+    assert legend(ax) == ["output 0", "output 1"]
+
+
+def test_an_image_is_drawn_beside_its_fit_and_its_residuals_with_its_gaps(random):
+    u, v = np.meshgrid(np.arange(9.0), np.arange(7.0))
+    image = 2 * u * v + random.normal(size=u.shape)
+    image[2, 3] = np.nan
+    with pytest.warns(jaxgd.FitWarning):
+        fit = jaxgd.fit(lambda xy, a: a * xy[0] * xy[1], (u, v), image)
+    model = u * v * np.nansum(u * v * image) / np.sum((u * v)[~np.isnan(image)] ** 2) + 0 * image
+    for ax, expected in zip(fit.plot().figure.axes[:3], (image, model, image - model), strict=True):
+        np.testing.assert_allclose(artists(ax, QuadMesh)[0].get_array().filled(np.nan), expected)

@@ -22,12 +22,13 @@ Entries = list[tuple[Any, str]]  # for a legend
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#F0E442")
 INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
-# Inches: a page's width, with a height to suit one panel or two; and one panel of several.
-USUAL, TALL, PANEL = (7.0, 4.8), (7.0, 5.5), (3.7, 3.0)
+# Inches: a page's width, with a height to suit one panel or two; and one panel of two, or of more.
+USUAL, TALL, HALF, PANEL = (7.0, 4.8), (7.0, 5.5), (5.0, 4.2), (3.7, 3.0)
+BAND = 0.22  # the opacity at which points show through
 # Matplotlib's arithmetic on limits and ticks overflows beyond this.
 LARGEST = 1e150
-# Beyond this many panels a picture is too large to read.
-MOST_PANELS = 36
+# Up to so many curves have a clear colour each, and can share axes. Beyond so many panels none can be read.
+FEW, MOST_PANELS = 6, 36
 
 
 def colour(index: int) -> str:
@@ -53,11 +54,11 @@ def axes_or_new(ax: Any, size: tuple[float, float] = USUAL, **options: Any) -> A
     return Figure(size, layout="constrained").add_subplot(**options)
 
 
-def panels_in(ax: Any, count: int, across: int | None = None) -> list[Any]:
+def panels_in(ax: Any, count: int, size: tuple[float, float] = PANEL) -> list[Any]:
     """`count` axes in the room that `ax` had, which becomes the first."""
-    across = across or (count if count <= 3 else math.ceil(math.sqrt(count)))
+    across = count if count <= 3 else math.ceil(math.sqrt(count))
     down = math.ceil(count / across)
-    ax = axes_or_new(ax, (PANEL[0] * across, PANEL[1] * down))
+    ax = axes_or_new(ax, (size[0] * across, size[1] * down))
     if (place := ax.get_subplotspec()) is None:
         raise InputError("This picture has panels, so ax must be a subplot, as from figure.subplots().")
     cells = place.subgridspec(down, across)

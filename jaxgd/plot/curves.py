@@ -12,12 +12,11 @@ from jaxgd.errors import InputError, counted
 from jaxgd.inference.fitted import Fitted
 from jaxgd.model.formula import names_in
 from jaxgd.plot import canvas
-from jaxgd.plot.canvas import GREY, INK, MOST_PANELS, Entries, axes_or_new, colour, name_axes
+from jaxgd.plot.canvas import FEW, GREY, INK, MOST_PANELS, Entries, axes_or_new, colour
 from jaxgd.plot.scene import Scene, mark_break, one_fit, rows_of, visible
+from jaxgd.plot.shaped import Shaped
 
-# Up to this many curves have a clear colour each, and so can share axes and a legend.
-FEW = 6
-LONGEST_LABEL = 48
+LONGEST_LABEL = 48  # characters of a term in a legend, which would otherwise cover the data
 _CURVE = "jaxgd curve"
 
 
@@ -36,6 +35,8 @@ def fit(
 ) -> Axes:
     """The data, the fitted curve and its band. With several inputs that vary, observed against predicted.
 
+    Complex y gives a Nyquist plot, several outputs a curve each, and an image the data, the fit and the residuals.
+
     Args:
         data, y: other rows to draw than the fitted ones, given as to `jaxgd.fit`. A loaded fit needs them.
         level, kind: of the band, as in `Fit.interval`. ``level=None`` leaves it out.
@@ -44,7 +45,9 @@ def fit(
         label: the curve's name in the legend.
         log_x: whether x is logarithmic. By default it is for doses, and when the rows would crowd into one edge.
     """
-    rows = rows_of(one_fit(fit), data, y)
+    if one_fit(fit).estimate.method.description.shape:
+        return Shaped(fit, data, y).draw(ax, residuals, log_x, level=level, kind=kind)
+    rows = rows_of(fit, data, y)
     ready: Axes = axes_or_new(ax, canvas.TALL if residuals else canvas.USUAL)
     scene, shade, alone = Scene(fit, rows, ready, log_x, data is None), _next_colour(ready), not (label or ready.lines)
     dots = INK if alone else shade
@@ -59,18 +62,13 @@ def fit(
     if scene.place is not None and fit.status != Status.DIVERGED:
         if level is not None and np.isfinite(band := fit.interval(scene.inputs, level, kind)).any():
             words = "" if label else f"{100 * level:g}% {kind} band"
-            entries.append((scene.band(*band, color=shade, alpha=0.22, gid=_CURVE), words))
+            entries.append((scene.band(*band, color=shade, alpha=canvas.BAND, gid=_CURVE), words))
         if components or (components is None and alone):
             entries += _draw_components(scene, bool(components))
     _finish(ready, entries)
 
     if residuals:
-        below = canvas.panel_below(ready)
-        below.axhline(0, color=GREY, linewidth=0.8, zorder=3)
-        scene.points._replace(y=rows.y - scene.predicted).draw(below, dots)
-        name_axes(below, x=scene.x_name, y="residual")
-        mark_break(below)
-        ready.xaxis.label.set_visible(False)
+        scene.points._replace(y=rows.y - scene.predicted).draw_below(ready, dots)
     return ready
 
 
@@ -96,7 +94,7 @@ def _draw_components(scene: Scene, asked: bool) -> Entries:
     terms, shaped, entries = fit.components(scene.inputs), shaped or varying, []
     baseline = sum((terms[label] for label in terms if label not in shaped), np.zeros(len(scene.dense)))
     for at, label in enumerate(shaped):
-        scene.band(baseline, baseline + terms[label], color=colour(at + 1), alpha=0.12, gid=_CURVE)
+        scene.band(baseline, baseline + terms[label], color=colour(at + 1), alpha=canvas.BAND / 2, gid=_CURVE)
         line = scene.line(baseline + terms[label], color=colour(at + 1), linewidth=1.1, zorder=2.5)
         entries.append((line, _shortened(label) if len(shaped) <= FEW else ""))
     if rest := " + ".join(label for label in terms if label not in shaped).replace("+ -", "- "):
@@ -136,7 +134,7 @@ def fits(
     if not fits.subject.parts:
         raise InputError("These fits hold no data: none could be fitted, or they are a copy. Fit again to draw them.")
     names = [f"curve {at}" if fits.groups is None else f"{fits.by} {fits.groups[at]}" for at in which]
-    if not (len(which) > FEW if panels is None else panels):
+    if not (len(which) > FEW or fits.estimate.method.description.shape if panels is None else panels):
         ready: Axes = axes_or_new(ax, canvas.TALL)
         for at, name in zip(which, names, strict=True):
             if fits[at].problem is None:
@@ -150,8 +148,9 @@ def fits(
             own.set_axis_off()
             own.text(0.5, 0.5, "not fitted", horizontalalignment="center")
         else:
-            fit(one, own, **options)
-            own.get_legend().set_visible(own is axes[0] or not one.converged)
+            legend = fit(one, own, **options).get_legend()
+            if legend:
+                legend.set_visible(own is axes[0] or not one.converged)
         canvas.as_typed(own.title, name)
     return axes[0]
 

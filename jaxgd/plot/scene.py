@@ -16,7 +16,7 @@ from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Columns, Fitted
 from jaxgd.io.tables import as_numbers, open_table
 from jaxgd.model.formula import parse
-from jaxgd.plot.canvas import COLOURS, GREY, INK, Entries, drawable, name_axes
+from jaxgd.plot.canvas import COLOURS, GREY, INK, Entries, drawable, name_axes, panel_below
 from jaxgd.solve.loss import LOSSES
 
 # Past this many points, those that would hide behind another are left out. Error bars merge into a block sooner.
@@ -37,6 +37,18 @@ class Points(NamedTuple):
     y: np.ndarray
     discounted: np.ndarray  # a flag for each
     bars: np.ndarray  # how far each reaches left, right, down and up, or NaN
+
+    @classmethod
+    def plain(cls, x: np.ndarray, y: np.ndarray) -> "Points":
+        return cls(x, y, np.zeros(len(x), bool), np.full((4, len(x)), np.nan))
+
+    def draw_below(self, ax: Axes, shade: str) -> None:
+        """As residuals, in a panel that takes over the label of x."""
+        self.draw(below := panel_below(ax), shade)
+        below.axhline(0, color=GREY, linewidth=0.8, zorder=3)
+        name_axes(below, x=ax.get_xlabel(), y="residual")
+        mark_break(below)
+        ax.xaxis.label.set_visible(False)
 
     def draw(self, ax: Any, shade: str = INK) -> Entries:
         many, entries = len(self.x) > MANY_POINTS, []
@@ -74,22 +86,23 @@ class Scene:
         self.fit, self.rows, self.ax, description = fit, rows, ax, fit.estimate.method.description
         self.predicted = drawable(fit.at(rows.columns))
         varying = [at for at, column in enumerate(rows.columns) if np.ptp(column, axis=0).any()] or [0]
-        self.place = varying[0] if len(varying) == 1 and rows.columns[varying[0]].size == len(rows.y) else None
+        along = len(varying) == 1 and rows.columns[varying[0]].size == len(rows.y) and not description.shape
+        self.place = varying[0] if along else None
         self.x, self.shift, name = self.predicted, 0.0, f"predicted {description.target}"
         if self.place is not None:
             self.x, name = rows.columns[self.place].ravel(), list(description.inputs.values())[self.place]
         origin = dict(description.origins).get(name)
         if log_x is None:
-            suits = self.place is not None and not origin and _suits_logarithm(self.x)
+            suits = self.place is not None and not origin and suits_logarithm(self.x)
             log_x = ax.get_xscale() != "linear" if ax.has_data() else suits
         if log_x:
-            _logarithmic(ax, self.x)
+            logarithmic(ax, self.x)
         elif origin:
             self.shift = dates.date2num(np.datetime64(origin))
             ax.xaxis_date()
             ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
-        self.x_name = f"{name} (days since {origin})" if origin and log_x else name
-        name_axes(ax, x=self.x_name, y=("observed " if self.place is None else "") + description.target)
+        name += f" (days since {origin})" if origin and log_x else ""
+        name_axes(ax, x=name, y=("observed " if self.place is None else "") + description.target)
         self.points = Points(self.x + self.shift, rows.y, self._discounted(fitted), self._bars())
 
     def _discounted(self, fitted: bool) -> np.ndarray:
@@ -147,7 +160,7 @@ class Scene:
         return self.ax.fill_between(self.dense[order] + self.shift, low, high, linewidth=0, zorder=1, **style)
 
 
-def _suits_logarithm(x: np.ndarray) -> bool:
+def suits_logarithm(x: np.ndarray) -> bool:
     """Whether a linear axis would crowd the rows into its left edge, or they are a dilution series with a control."""
     if x.min() < 0 or not len(positive := x[x > 0]):
         return False
@@ -157,7 +170,7 @@ def _suits_logarithm(x: np.ndarray) -> bool:
     return len(doses) >= DOSES and bool(np.all(doses[1:] > DILUTION * doses[:-1]))
 
 
-def _logarithmic(ax: Any, x: np.ndarray) -> None:
+def logarithmic(ax: Any, x: np.ndarray) -> None:
     """If there are rows at zero, the axis turns linear below the smallest other one."""
     earlier = (np.asarray(each.get_offsets())[:, 0] for each in ax.collections if each.get_gid() == POINTS)
     x = np.concatenate([x[np.isfinite(x)], *earlier])
