@@ -140,6 +140,7 @@ def test_messages_speak_of_flags_but_keep_the_users_names():
         (["fit", "blog.csv", LINE, "--optimizer", "chain"], "adam"),
         (["fit", "blog.csv", LINE, "--device", "abacus"], "no device"),
         (["fit", "blog.csv", LINE, "--by", "views", "--record"], "--by"),
+        (["fit", "blog.csv", "users", "~", "views"], "in quotes"),
         (["fit", "blog.csv", LINE, "--shared", "a"], "needs --by"),
         (["fit", "blog.csv", LINE, "--confint", "boot"], 'bootstrap, not "boot"'),
         (["fit", "blog.csv", LINE, "--level", 0.9], "--confint or --derive"),
@@ -301,7 +302,7 @@ def test_a_measurement_is_read_off_a_calibration_where_the_band_holds_it(cli, bl
     Path("unknown.csv").write_text("name,users\na,700\nb,\n")
     status, out, _ = cli("predict", "log.json", "unknown.csv", "--invert")
     rows, (slope, intercept) = rows_of(out), np.polyfit(blog[0], np.log(blog[1]), 1)
-    assert (status, list(rows[0])) == (0, ["users", "views", "low", "high"])
+    assert (status, list(rows[0])) == (0, ["name", "users", "views", "low", "high"])
     np.testing.assert_allclose(column(rows, "views"), [(np.log(700) - intercept) / slope, np.nan])
     band = jaxgd.load("log.json").interval([float(rows[0]["low"]), float(rows[0]["high"])], kind="prediction")
     assert (band.high[0], band.low[1]) == pytest.approx([np.log(700)] * 2)

@@ -116,7 +116,7 @@ def jaxgd(
 @_command
 def fit(
     file: File,
-    formulas: Annotated[list[str], Argument(metavar="FORMULA...", help="target ~ expression, in quotes.")],
+    formulas: Annotated[list[str], Argument(metavar="FORMULA", help="target ~ expression, in quotes.")],
     init: Annotated[Texts, Option(metavar="a=1", help="Starting values. Leave out to have jaxgd search.")] = None,
     bounds: Annotated[Texts, Option(metavar="a=0:1", help="Limits. An empty side is open. * matches any text.")] = None,
     fixed: Annotated[Texts, Option(metavar="a=1", help="Parameters that are not fitted, or ties: s2=2*s1.")] = None,
@@ -166,6 +166,8 @@ def fit(
 
     Exit status: 0 converged, 1 not converged, 2 unusable input.
     """
+    if len(formulas) > 1 and {"~", os.path.expanduser("~")} & set(formulas):
+        raise InputError('The shell has split the formula. Put it in quotes, as "y ~ a*x + b".')
     options = {
         "init": flags.init(init or ()),
         "bounds": flags.bounds(bounds or ()),

@@ -117,7 +117,7 @@ _PHRASES = {
 # Some keywords are also plain words, so those count only where a message gives advice or finds fault.
 _KEYWORDS = re.compile(
     r"""(?<![\w"`/-])(?:init|gtol|max_steps|learning_rate|loss_scale|sigma_x)(?![\w"`/]|\.\w)"""
-    r"|(?:(?<=Raise )|(?<=out )|(?<=and )|(?<=or ))(?:starts|record|weights)\b"
+    r"|(?:(?<=Raise )|(?<=out )|(?<=and )|(?<=or ))(?:starts|record|weights)\b|(?<=, )optimizer\b"
     r"|(?:(?<=[Gg]ive )|(?<=with )|(?<=out )|(?<=needs ))(?:bounds|sigma|shared)\b|(?<=out of )(?:fixed|shared)\b"
     r"|^(?:starts|seed|loss|level|bounds|fixed|where|shared|within)(?= must| is| names| for| ties| leaves| cannot)"
 )

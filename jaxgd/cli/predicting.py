@@ -69,6 +69,8 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
     columns, count = list(known.items()), len(next(iter(known.values())))
     if any(column.shape != (count,) for column in (*known.values(), *noise.values())):
         raise InputError(f"{table.source}: {listed([*known, *question.noise.values()])} must hold one number a row.")
+    if question.invert and match_column(table.names[0], [*known, *description.inputs.values(), by or ""]) is None:
+        columns.insert(0, (table.names[0], table.labels_at(0)))  # which as a rule names the samples
     members: dict[str, Any] = {"": slice(None)}
     if by is not None:
         columns.insert(0, (by, labels := table.labels(column_named(table, by))))
