@@ -184,6 +184,16 @@ def test_a_function_that_mixes_rows_is_drawn_at_those_rows_only(blog):
     np.testing.assert_allclose(curve.get_xydata(), np.column_stack([x, sums * (sums @ y) / (sums @ sums)])[x.argsort()])
 
 
+def test_a_function_that_needs_its_whole_input_is_smooth_unless_it_takes_only_that_many_rows():
+    y, offsets = X + WAVE, np.arange(len(X))
+    x, curve = jaxgd.fit(lambda x, a: a * (x - x.min()) ** 2, X, y).plot().lines[0].get_data()
+    np.testing.assert_allclose(curve, x**2 * (X**2 @ y) / np.sum(X**4), atol=1e-12)
+    assert len(x) > 10 * len(X)
+    np.testing.assert_array_equal(
+        jaxgd.fit(lambda x, a: a * x + offsets, X, y + offsets).plot().lines[0].get_xdata(), X
+    )
+
+
 def test_a_diverged_fit_and_one_with_no_error_bars_can_still_be_drawn(blog):
     with pytest.warns(jaxgd.FitWarning):
         diverged, bare = jaxgd.fit(LINE, *blog, learning_rate=1e-3, record=True), jaxgd.fit(LINE, [0, 1], [1, 3])
@@ -338,7 +348,8 @@ def test_complex_data_lie_on_the_semicircle_of_a_nyquist_plot(random):
     z = 4 / (1 + 2j * w) + random.normal(0, 1e-4, 30)
     ax = jaxgd.fit(lambda w, r, tau: r / (1 + 1j * w * tau), w, z, init={"r": 3, "tau": 1}).plot()
     np.testing.assert_array_equal(dots(ax), np.column_stack([z.real, -z.imag]))
-    np.testing.assert_allclose(np.hypot(*(ax.lines[0].get_xydata() - [2, 0]).T), 2, rtol=1e-3)
+    curve = ax.lines[0].get_xydata()
+    np.testing.assert_allclose(np.hypot(*((curve[1:] + curve[:-1]) / 2 - [2, 0]).T), 2, rtol=1e-3)
 
 
 def test_each_output_has_its_points_and_its_curve():

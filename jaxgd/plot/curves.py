@@ -49,7 +49,8 @@ def fit(
         return Shaped(fit, data, y).draw(ax, residuals, log_x, level=level, kind=kind)
     rows = rows_of(fit, data, y)
     ready: Axes = axes_or_new(ax, canvas.TALL if residuals else canvas.USUAL)
-    scene, shade, alone = Scene(fit, rows, ready, log_x, data is None), _next_colour(ready), not (label or ready.lines)
+    scene, earlier = Scene(fit, rows, ready, log_x, data is None), _curves_on(ready)
+    shade, alone = colour(earlier), not (label or earlier)
     dots = INK if alone else shade
     if repeated := _same_points(ready, scene):  # several fits of the same data
         repeated.set_color(INK)
@@ -72,8 +73,8 @@ def fit(
     return ready
 
 
-def _next_colour(ax: Axes) -> str:
-    return colour(sum(line.get_gid() == _CURVE for line in ax.lines))
+def _curves_on(ax: Axes) -> int:
+    return sum(line.get_gid() == _CURVE for line in ax.lines)
 
 
 def _same_points(ax: Axes, scene: Scene) -> Any:
@@ -170,7 +171,7 @@ def minima(
     entries = scene.points.draw(ready)
     vectors = [fit.estimate.values[0]] * fit.converged + [each.params for each in fit.estimate.minima.get(0, ())]
     for rank, (minimum, values) in enumerate(zip(found[:most], vectors, strict=False)):
-        style: dict[str, Any] = {"color": _next_colour(ready), "gid": _CURVE, "zorder": 2.5 if rank else 3}
+        style: dict[str, Any] = {"color": colour(_curves_on(ready)), "gid": _CURVE, "zorder": 2.5 if rank else 3}
         if rank and scene.place is None:
             shown = visible(ready, scene.x, predicted := fit.at(rows.columns, values))
             line = ready.plot(scene.x[shown], predicted[shown], "+", markersize=4, **style)[0]

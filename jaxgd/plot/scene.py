@@ -1,6 +1,8 @@
 """A fit's rows laid along one axis, and how they are drawn as points."""
 
+import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +96,7 @@ class Scene:
         origin = dict(description.origins).get(name)
         if log_x is None:
             suits = self.place is not None and not origin and suits_logarithm(self.x)
-            log_x = ax.get_xscale() != "linear" if ax.has_data() else suits
+            log_x = ax.get_xscale() != "linear" or (suits and not ax.has_data())
         if log_x:
             logarithmic(ax, self.x)
         elif origin:
@@ -125,24 +127,26 @@ class Scene:
 
     @functools.cached_property
     def dense(self) -> np.ndarray:
-        """Where along x the curves are drawn. A model that mixes rows is known only at the rows, in their order."""
+        """Where along x the curves are drawn."""
         x, scale = self.x, self.ax.xaxis.get_transform()
-        if self.place is not None and not self.fit.model_for(self.rows.columns).row_wise:
-            return x
         if not len(usable := x[np.isfinite(x)]):
             return usable
         low, high = scale.transform(np.quantile(usable, (0, 1)))
-        return np.union1d(
-            scale.inverted().transform(np.linspace(low, high, SMOOTH)[1:-1]), x[visible(self.ax, x, self.predicted)]
-        )
+        between = scale.inverted().transform(np.linspace(low, high, SMOOTH)[1:-1])
+        if self.place is None or self.fit.model_for(self.rows.columns).row_wise:
+            return np.union1d(between, x[visible(self.ax, x, self.predicted)])
+        return refined(x, between, lambda at: self.fit.at(self._columns_at(at)), self.predicted)
 
-    @functools.cached_property
-    def columns(self) -> Columns:
-        """The model's inputs at `dense`."""
+    def _columns_at(self, x: np.ndarray) -> Columns:
         return tuple(
-            self.dense.reshape(-1, *column.shape[1:]) if at == self.place else column[:1].repeat(len(self.dense), 0)
+            x.reshape(-1, *column.shape[1:]) if at == self.place else column[:1].repeat(len(x), 0)
             for at, column in enumerate(self.rows.columns)
         )
+
+    @property
+    def columns(self) -> Columns:
+        """The model's inputs at `dense`."""
+        return self._columns_at(self.dense)
 
     @property
     def inputs(self) -> Any:
@@ -158,6 +162,16 @@ class Scene:
         order = np.argsort(self.dense)
         low, high = drawable(low)[order], drawable(high)[order]
         return self.ax.fill_between(self.dense[order] + self.shift, low, high, linewidth=0, zorder=1, **style)
+
+
+def refined(x: np.ndarray, between: np.ndarray, model: Callable[[np.ndarray], Any], known: np.ndarray) -> np.ndarray:
+    """`x` with the points `between`, unless those change the `model`'s `known` values at `x`, as with a running sum."""
+    finer = np.union1d(x, between)
+    with contextlib.suppress(Exception):  # a user's function may take only as many rows as it was fitted to
+        unseen = np.nanstd(known) / CELLS
+        if len(x) < SMOOTH and np.allclose(model(finer)[..., finer.searchsorted(x)], known, 0, unseen):
+            return finer
+    return x
 
 
 def suits_logarithm(x: np.ndarray) -> bool:

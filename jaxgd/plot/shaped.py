@@ -10,7 +10,7 @@ from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Fitted
 from jaxgd.plot import canvas
 from jaxgd.plot.canvas import FEW, GREY, INK, add_to_legend, axes_or_new, colour, drawable, name_axes
-from jaxgd.plot.scene import SMOOTH, Points, logarithmic, mark_break, suits_logarithm
+from jaxgd.plot.scene import SMOOTH, Points, logarithmic, mark_break, refined, suits_logarithm
 
 # Outputs whose sizes differ by more than this factor would flatten each other, and get a panel each.
 UNEVEN = 20
@@ -39,7 +39,7 @@ class Shaped:
             log_x = suits_logarithm(x) if log_x is None else log_x
             return self._nyquist(ax, residuals, log_x) if is_complex else self._outputs(ax, residuals, log_x, band)
         grids = [each for each in self.inputs if each.ndim == 2]
-        if not is_complex and len(grids) == 2 and np.broadcast(*grids).size == self.observed.size:
+        if not is_complex and len(grids) == len(self.inputs) == 2 and np.broadcast(*grids).size == self.observed.size:
             return self._images(ax, np.broadcast_arrays(*grids), self.names)
         if not is_complex and len(shape) == 2:
             return self._images(ax, np.indices(shape)[::-1], ["column", "row"])
@@ -54,10 +54,10 @@ class Shaped:
         return values.reshape(count, -1).T if len(self.observed) == len(self.inputs[0]) else values.reshape(-1, count)
 
     def _dense(self, log_x: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Where the curves are drawn, and the order of those places. A function that mixes rows has only the rows."""
-        x, problem = self.inputs[0], self.fit.problem
-        if problem and problem.model.row_wise:
-            x = np.union1d(x, (np.geomspace if log_x and x.min() > 0 else np.linspace)(x.min(), x.max(), SMOOTH))
+        """Where the curves are drawn, and the order of those places."""
+        x, known = self.inputs[0], self._each(self.predicted, len(self.inputs[0]))
+        between = (np.geomspace if log_x and x.min() > 0 else np.linspace)(x.min(), x.max(), SMOOTH)[1:-1]
+        x = refined(x, between, lambda at: self._each(self.fit.predict(at), len(at)), known)
         return x, np.argsort(x)
 
     def _outputs(self, ax: Any, residuals: bool, log_x: bool, band: dict[str, Any]) -> Axes:
