@@ -12,6 +12,7 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.data.reuse import restored_model
 from jaxgd.errors import InputError, counted, listed
+from jaxgd.inference.doubts import Kind
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted, Subject, self_contained
 from jaxgd.inference.questions import Questions
@@ -145,6 +146,12 @@ class Fits(Questions):
         return (
             f"{len(self.estimate.doubts):,} of {counted(len(self), self._noun)} cannot be trusted, and "
             f"{int(np.sum(~self.converged)):,} did not converge: {parts}. Each {self._noun}'s own message gives its cause."
+            + "".join(
+                f" For {self._noun} {named([curve])}: {doubt.text}"
+                for curve in having.get(Kind.TWIN, [])[:1]
+                for doubt in self.estimate.doubts[curve]
+                if doubt.kind == Kind.TWIN
+            )
         )
 
     def __len__(self) -> int:

@@ -207,7 +207,9 @@ def _best_of(
     alone = np.flatnonzero(trusted & once & (searches and not problem.model.is_linear))
     tied = np.flatnonzero(twins.tied & (found.verdict.status == Status.CONVERGED)).tolist()
     verdict = found.verdict.adding({at: doubts.seldom_reached(candidates.starts[at]) for at in alone.tolist()})
-    verdict = verdict.adding({at: doubts.twin(problem, found.ends.params[at], twins.others[at, 0]) for at in tied})
+    verdict = verdict.adding(
+        doubts.twins(problem, found.ends.params, twins.others[:, :1].reshape(len(which), -1), tied)
+    )
     return _with_patterns(
         found._replace(verdict=verdict), searches & misses_a_pattern(problem, found.ends, which), True
     )

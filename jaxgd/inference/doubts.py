@@ -17,6 +17,8 @@ from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem, Settings
 from jaxgd.solve.solution import Solution
 
+TWINS_SHOWN = 100
+
 
 class Kind(enum.StrEnum):
     """The few words by which `fit_many` counts a doubt."""
@@ -35,7 +37,7 @@ class Kind(enum.StrEnum):
     NOT_THE_BEST = "not the best minimum"
     RIVAL = "has a rival"
     SELDOM_REACHED = "seldom reached"
-    TWIN = "has a twin"
+    TWIN = "tied with a twin"
 
 
 class Doubt(NamedTuple):
@@ -144,13 +146,19 @@ def seldom_reached(starts: int) -> Doubt:
     return Doubt(Kind.SELDOM_REACHED, f"{text} Raise starts, or give bounds or init.")
 
 
-def twin(problem: Problem, params: np.ndarray, other: np.ndarray) -> Doubt:
-    places = np.flatnonzero(~np.isclose(params, other, rtol=1e-6, atol=0)).tolist()
-    return Doubt(
-        Kind.TWIN,
-        f"The data cannot choose between {_values(problem, params, places)} and its twin, "
-        f"{_values(problem, other, places)}: both give the same curve. Choose with bounds or init.",
-    )
+def twins(problem: Problem, params: np.ndarray, others: np.ndarray, tied: list[int]) -> dict[int, Doubt]:
+    """For the curves that are `tied`. In a large batch the later ones share a text, since wording outlasts fitting."""
+
+    def differing(at: int) -> list[int]:
+        return np.flatnonzero(~np.isclose(params[at], others[at], rtol=1e-6, atol=0)).tolist()
+
+    def between(one: str, other: str) -> Doubt:
+        text = f"The data cannot choose between {one} and its twin, {other}: both give the same curve."
+        return Doubt(Kind.TWIN, f"{text} Choose with bounds or init.")
+
+    shown = {at: [_values(problem, form[at], differing(at)) for form in (params, others)] for at in tied[:TWINS_SHOWN]}
+    rest = [between(f"this fit's {_names(problem, differing(at))}", "which is in twins") for at in tied[:1]]
+    return {at: between(*shown[at]) if at in shown else rest[0] for at in tied}
 
 
 def plateau(problem: Problem, end: Solution, places: list[int], start: np.ndarray) -> Doubt:

@@ -1,7 +1,7 @@
 """The search: draw many starts, descend from the best, and vary the best minima until nothing better turns up."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,23 +82,26 @@ def search(
     rounds: Sequence[Round],
     patience: int | None,
     progress: Progress | None = None,
+    known: Any = np.inf,
 ) -> np.ndarray:
     """The ends of all descents, best first, as (curves, descents, results). Unused places have a status of NaN.
 
     `given` is (curves, seeds, parameters), with NaN for what is not given. A curve is done after `patience` rounds
-    with no gain, or more if its fit is in doubt. With None, all the rounds are run.
+    with no gain, or more if its fit is in doubt. With None, all the rounds are run. `known` are MSEs to beat.
     """
     curves, explorer = len(survey.y), Explorer(survey.problem, survey.curves)
     found = np.zeros((curves, 0, PARAMS + survey.problem.model.size))
-    which, calm = np.arange(curves), np.zeros(curves, int)
+    which, calm, lowest = np.arange(curves), np.zeros(curves, int), np.zeros(curves) + known
     for number, effort in enumerate(rounds):
         new = _descend(
             survey, explorer, which, _starts(survey, which, found[which], given[which], random, effort), effort
         )
-        if number:
-            gained = new[..., MSE].min(axis=1) < found[which, 0, MSE] * (1 - GAIN) - survey.floor[which]
-            calm[which] = np.where(gained, 0, calm[which] + 1)
         found = joined(found, which, new)
+        best = found[which, 0, MSE]
+        gained = best < lowest[which] * (1 - GAIN) - survey.floor[which]
+        if not patience:  # a batch does not chase ever better fits to noise
+            gained &= ~explains_nothing(best, survey.variance[which], survey.count[which], survey.problem.model.size)
+        calm[which], lowest[which] = np.where(gained, 0, calm[which] + 1), np.minimum(best, lowest[which])
         if patience is not None:
             which = which[calm[which] < _rounds_to_wait(survey, which, found[which], patience)]
             if not len(which):
@@ -160,7 +163,8 @@ def from_neighbours(
         return None
     ends = descend(rest, np.broadcast_to(starts[chosen], (len(rest), starts.shape[1])))
     aliased = np.any(lowest_aliases(survey, rest, ends[:, None, PARAMS:])[:, 0] != ends[:, PARAMS:], axis=1)
-    return ends, aliased | ~(doubt(survey, rest, ends) <= most)
+    noisy = ends[:, MSE] > answers[:, MSE].max() * (1 + SIGNIFICANT / np.sqrt(survey.count[rest])) + survey.floor[rest]
+    return ends, aliased | noisy | ~(doubt(survey, rest, ends) <= most)
 
 
 def by_widening(survey: Survey, whole: Problem, random: np.random.Generator, effort: Round) -> np.ndarray:

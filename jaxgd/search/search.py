@@ -21,7 +21,7 @@ THOROUGH, PATIENT = 4, 64
 # Curves that are searched from nothing together, and rows of curves that share a pilot. Both bound the memory taken.
 AT_ONCE, ROWS_AT_ONCE = 2048, 2**21
 # The pilot of a batch is one curve in so many, within these numbers. It costs as much as the rest does.
-PILOT_SHARE, PILOT = 128, (12, 48)
+PILOT_SHARE, PILOT = 256, (12, 48)
 # With fewer nonlinear parameters in like terms, drawing all at once is as quick: for few curves, and for many.
 TERMS_FROM = 6, 10
 # The most minima of a curve that are polished and listed, and the rows × minima that this may take.
@@ -141,17 +141,17 @@ class _Job(NamedTuple):
 
 def _ends(job: _Job, survey: Survey) -> Ends:
     """Of a large batch a few curves are searched first, and then those that a start from theirs leaves in doubt."""
-    rest, parts = np.arange(len(survey.y)), []
+    rest, known, parts = np.arange(len(survey.y)), np.full(len(survey.y), np.inf), []
     if len(rest) > PATIENT and job.starts is None and np.array_equal(job.init[1:], job.init[:-1], equal_nan=True):
         pilot = np.sort(job.random.choice(rest, np.clip(len(rest) // PILOT_SHARE, *PILOT), replace=False))
-        parts.append((pilot, _from_nothing(*job.part(survey, pilot))))
+        parts.append((pilot, _from_nothing(*job.part(survey, pilot), known[pilot])))
         rest = np.setdiff1d(rest, pilot)
         if found := rounds.from_neighbours(survey, pilot, parts[0][1][:, 0], rest, bool(_sums(job))):
             parts.append((rest, found[0][:, None]))
-            rest = rest[found[1]]
+            known[rest], rest = found[0][:, MSE], rest[found[1]]
     for first in range(0, len(rest), AT_ONCE):
         some = rest[first : first + AT_ONCE]
-        parts.append((some, _from_nothing(*job.part(survey, some))))
+        parts.append((some, _from_nothing(*job.part(survey, some), known[some])))
     return Ends.of(parts)
 
 
@@ -178,8 +178,8 @@ def _sums(job: _Job) -> bool:
     return terms.nonlinear_in_sums(job.problem.model) >= TERMS_FROM[job.batch > THOROUGH]
 
 
-def _from_nothing(job: _Job, survey: Survey) -> np.ndarray:
-    """(curves, descents, results), best first."""
+def _from_nothing(job: _Job, survey: Survey, known: np.ndarray) -> np.ndarray:
+    """(curves, descents, results), best first. `known` is the MSE that each curve has already reached."""
     model = job.problem.model
     if _sums(job):
         return terms.search(survey, job.init[:, 0], job.random, job.starts)
@@ -190,7 +190,9 @@ def _from_nothing(job: _Job, survey: Survey) -> np.ndarray:
         effort = rounds.thorough_rounds(job.starts, survey.y.shape[1])
     else:
         effort = rounds.escalating_rounds(job.starts, nonlinear, job.patience)
-    found = rounds.search(survey, job.init, job.random, effort, None if job.starts else job.patience, job.progress)
+    found = rounds.search(
+        survey, job.init, job.random, effort, None if job.starts else job.patience, job.progress, known
+    )
     if job.starts is None and model.row_wise and modulating(model.graph):
         doubtful = np.flatnonzero(rounds.doubt(survey, np.arange(len(found)), found[:, 0]) > SIGNIFICANT)
         if len(doubtful):

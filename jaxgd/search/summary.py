@@ -16,6 +16,7 @@ OVERSAMPLING = 4
 MOST_CELLS, CELLS_PER_ROW = 2**19, 16
 # Residuals show a pattern if a measure of it is this many standard errors from what noise gives.
 SIGNIFICANT = 3
+ROUGHNESS_ERROR = 1.5  # the standard error of the MSE over the roughness, times the root of the rows
 # Large data is shrunk to this many rows. However flat it looks, it is cut into so many bins of equal count.
 ROWS, LEAST_BINS = 1024, 256
 # Bins may average away this part of the signal. The noise is judged from so many pairs of rows.
@@ -77,9 +78,13 @@ class Survey:
     def pattern(self, which: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
         """By how many standard errors the fits are worse than noise: by the MSE, or by neighbouring residuals alike."""
         rest = self.residuals(which, params)
-        alike = np.einsum("cr,cr->c", rest[:, 1:], rest[:, :-1]) / (np.einsum("cr,cr->c", rest, rest) + 1e-300)
+        # A wave of four rows to a cycle shows only in rows that are two apart.
+        squares, *products = (np.einsum("cr,cr->c", rest[:, lag:], rest[:, : -lag or None]) for lag in range(3))
+        alike = np.abs(products).max(axis=0) / (squares + 1e-300)
         excess = mse / (self.roughness[which] + self.floor[which]) - 1
-        return np.where(mse > self.floor[which], np.fmax(alike, excess / 1.5) * np.sqrt(self.count[which]), 0)
+        return np.where(
+            mse > self.floor[which], np.fmax(alike, excess / ROUGHNESS_ERROR) * np.sqrt(self.count[which]), 0
+        )
 
     def residuals(self, which: np.ndarray, params: np.ndarray) -> np.ndarray:
         """Weighted, for one set of `params` for each curve. Zero where NumPy cannot evaluate the model."""

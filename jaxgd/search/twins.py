@@ -19,7 +19,8 @@ from jaxgd.solve.problem import Data, Problem
 # Two curves are the same within this part of their range. Compiled code may hold a solver with a tolerance of its own.
 EXACT, ROUGH = 1e-10, 1e-6
 # Rows that are compared, besides two for each parameter: far more than could agree by chance.
-ROWS = 12
+ROWS = 8
+_GOLDEN = 0.618  # spreads numbers so that no two are in a simple ratio
 # Altered copies that are drawn at random, for twins that no change of sign or order comes near.
 DRAWN = 24
 # Steps towards a twin, and how many of them may pass without halving the mismatch. Near one they square it.
@@ -37,7 +38,9 @@ LANES = 64  # of the compiled model
 
 class Twins(NamedTuple):
     params: np.ndarray  # (curves, parameters): the chosen form
-    others: np.ndarray  # (curves, twins, parameters): the rest that the bounds allow, padded with NaN
+    others: (
+        np.ndarray
+    )  # (curves, twins, parameters): the rest that the bounds allow, any tied one first, padded with NaN
     tied: np.ndarray  # (curves,): whether no rule prefers the chosen form to all the others
 
 
@@ -170,9 +173,12 @@ def _telling_rows(curves: Data, count: int) -> tuple[np.ndarray, ...]:
     last = np.maximum(np.sum(~absent, axis=1, keepdims=True) - 1, 0)
     order = np.argsort(absent, axis=1, kind="stable") if absent.any() else None
     y = curves.y if order is None else np.take_along_axis(curves.y, order, 1)
-    extremes = [np.argmax(np.fmax(side, -np.inf), axis=1)[:, None] + [-1.4, 0, 0.7] for side in (y, -y)]
-    spread = last * ((np.arange(count) + np.arange(count) * 0.618 % 1) / count)
-    position = np.clip(np.concatenate([spread, *extremes], axis=1), 0, last)
+    deviation = np.fmax(np.abs(y - np.nanmean(y, axis=1, keepdims=True)), 0)
+    most = min(count // 2, y.shape[1])
+    extremes = np.argpartition(deviation, -most, axis=1)[:, -most:]
+    fractions = np.arange(count) * _GOLDEN % 1
+    spread = last * ((np.arange(count) + fractions) / count)
+    position = np.clip(np.concatenate([spread, extremes + fractions[:most]], axis=1), 0, last)
     rows = [ends.astype(int) for ends in (position, np.ceil(position))]
     rows = rows if order is None else [np.take_along_axis(order, ends, 1) for ends in rows]
 
@@ -332,7 +338,7 @@ def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
         choice = _agreed(problem, forms, allowed, choice)
     params = forms[np.arange(len(forms)), choice]
     others = allowed & ~_is_rewritten(forms, params[:, None], structure.scales)
-    order = np.argsort(np.where(others, np.arcsinh(forms) @ np.arange(1.0, model.size + 1), np.inf), axis=1)
+    order = np.lexsort((np.arcsinh(forms) @ np.arange(1.0, model.size + 1), ~best, ~others), axis=1)
     listed = np.take_along_axis(np.where(others[..., None], forms, np.nan), order[..., None], 1)
     return Twins(params, listed[:, : others.sum(axis=1).max()], (best & others).any(axis=1) & (best.sum(axis=1) > 1))
 
