@@ -111,6 +111,7 @@ def test_a_control_at_zero_stays_in_view_and_is_named(line, x, log_x, scale):
     render(ax := line.plot(data=x, y=np.arange(6), log_x=log_x, residuals=False))
     assert (ax.get_xscale(), dots(ax)[:, 0].tolist()) == (scale, x)
     assert ax.get_xlim()[0] < 0 == ax.lines[0].get_xdata()[0]
+    assert [text.get_text() for text in ax.texts] == ["//"] * (scale == "symlog")
     assert "0" in [text.get_text() for text in ax.get_xticklabels()]
 
 

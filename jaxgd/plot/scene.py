@@ -204,7 +204,7 @@ def logarithmic(ax: Any, x: np.ndarray) -> None:
 
 def mark_break(ax: Any) -> None:
     """Between zero and the logarithmic part of the axis."""
-    if ax.get_xscale() == "symlog":
+    if ax.get_xscale() == "symlog" and ax.get_xticks()[0] == 0 < ax.dataLim.x1:
         style = {"ha": "center", "va": "center", "bbox": {"facecolor": "white", "linewidth": 0, "pad": 0}}
         mark = next((text for text in ax.texts if text.get_text() == "//"), None) or ax.text(0, 0, "//", **style)
         mark.set(x=ax.xaxis.get_transform().linthresh / 2, transform=ax.get_xaxis_transform())
