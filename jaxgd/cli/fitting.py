@@ -17,6 +17,7 @@ from jaxgd.cli.process import emit, tell
 from jaxgd.data.source import Given, column_named, read
 from jaxgd.errors import FitWarning, InputError, listed
 from jaxgd.inference.compare import comparison
+from jaxgd.inference.doubts import Kind
 from jaxgd.inference.fitted import with_twins
 from jaxgd.io import output, report, saved
 from jaxgd.io.tables import Table, open_table
@@ -141,6 +142,8 @@ def _cell(key: str, value: Any) -> str:
 
 
 def _twins(fits: Any) -> list[str]:
+    if any(Kind.TWIN in text for text in fits.warnings):
+        return []
     twins: Any = with_twins(fits.estimate, fits.subject).twins
     having = np.flatnonzero(np.any(np.isfinite(twins).all(axis=2), axis=1))
     opening = f"There are twins in {len(having):,} of {len(fits):,} groups, as in {fits.by}"
