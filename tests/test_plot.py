@@ -12,7 +12,7 @@ import matplotlib
 import numpy as np
 import optax
 import pytest
-from conftest import BLOG
+from conftest import BLOG, DECAY
 from matplotlib.collections import LineCollection, PathCollection, PolyCollection, QuadMesh
 from matplotlib.contour import ContourSet
 from matplotlib.dates import date2num
@@ -107,8 +107,10 @@ def test_errors_in_x_and_counts_have_bars(blog):
         ([0, 1, 2, 4, 6, 8], None, "linear"),
     ],
 )
-def test_a_control_at_zero_stays_in_view_and_is_named(line, x, log_x, scale):
-    render(ax := line.plot(data=x, y=np.arange(6), log_x=log_x, residuals=False))
+def test_a_control_at_zero_stays_in_view_and_is_named(line, decaying, x, log_x, scale):
+    assert line.plot(data=x, y=x).get_xscale() == "linear"
+    decay = jaxgd.fit(DECAY, *decaying, init={"a": 3, "tau": 2, "c": 1})
+    render(ax := decay.plot(data=x, y=np.arange(6), log_x=log_x, residuals=False))
     assert (ax.get_xscale(), dots(ax)[:, 0].tolist()) == (scale, x)
     assert ax.get_xlim()[0] < 0 == ax.lines[0].get_xdata()[0]
     assert [text.get_text() for text in ax.texts] == ["//"] * (scale == "symlog")

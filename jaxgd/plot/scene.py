@@ -29,6 +29,8 @@ CELLS, SMOOTH = 400, 800
 WIDE_SPAN, CROWDED = 300, 0.05
 # A dilution series has at least this many doses, each about twice the last or more.
 DOSES, DILUTION = 4, 1.7
+# A curve that correlates this well with x is a line, or nearly.
+STRAIGHT = 0.99
 # Doses in this range read better as plain numbers than as powers of ten.
 PLAIN = 1e-3, 1e4
 POINTS = "jaxgd points"
@@ -95,7 +97,7 @@ class Scene:
             self.x, name = rows.columns[self.place].ravel(), list(description.inputs.values())[self.place]
         origin = dict(description.origins).get(name)
         if log_x is None:
-            suits = self.place is not None and not origin and suits_logarithm(self.x)
+            suits = self.place is not None and not origin and suits_logarithm(self.x) and not self._is_calibration()
             log_x = ax.get_xscale() != "linear" or (suits and not ax.has_data())
         if log_x:
             logarithmic(ax, self.x)
@@ -106,6 +108,11 @@ class Scene:
         name += f" (days since {origin})" if origin and log_x else ""
         name_axes(ax, x=name, y=("observed " if self.place is None else "") + description.target)
         self.points = Points(self.x + self.shift, rows.y, self._discounted(fitted), self._bars())
+
+    @np.errstate(all="ignore")
+    def _is_calibration(self) -> bool:
+        """Standards are a dilution series with a blank too, but their line should look like one."""
+        return self.x.min() == 0 and abs(np.corrcoef(self.x, self.predicted)[0, 1]) > STRAIGHT
 
     def _discounted(self, fitted: bool) -> np.ndarray:
         """`Fit.discounted` counts in the data as given, gaps included. They are the rows that lie furthest out."""
