@@ -16,7 +16,7 @@ from jaxgd.data.source import Given, Source, read
 from jaxgd.errors import InputError, counted, listed
 from jaxgd.inference.estimate import Estimate, Method, estimate, gathered, in_units
 from jaxgd.inference.fitted import Part, Subject
-from jaxgd.inference.function_checks import gives_the_same, require_callable, seeded
+from jaxgd.inference.function_checks import gives_the_same, seeded, tried_on_host
 from jaxgd.io.terminal import ProgressBar
 from jaxgd.model.binding import Binding, coefficient
 from jaxgd.model.formula import names_in
@@ -97,7 +97,7 @@ def _fit_all(
 
     problems = list(map(problem_of, pieces))
     if model.numerical and pieces:
-        require_callable(problems[0], settings._replace(init=settings.init_of(pieces[0].numbers[:1])))
+        problems[0] = tried_on_host(problems[0], settings._replace(init=settings.init_of(pieces[0].numbers[:1])))
     if not many:
         found = _fit_piece(method, problems[0], pieces[0], settings)
         if found.doubts and found.status[0] == Status.DIVERGED:

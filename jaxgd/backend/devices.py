@@ -116,13 +116,8 @@ def own_settings() -> Iterator[None]:
 def call(program: Any, *arguments: Any) -> np.ndarray:
     """The result of a compiled program. Entering all of `own_settings` would take as long as a small fit."""
     watched = _config.jax_debug_nans or _config.jax_debug_infs or jax.transfer_guard_host_to_device.value
-    try:
-        with own_settings() if watched else jax.enable_x64(True):
-            return np.asarray(program(*arguments))
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "KeyboardInterrupt" in str(error):  # it came while a function ran on the host
-            raise KeyboardInterrupt from None
-        raise
+    with own_settings() if watched else jax.enable_x64(True):
+        return np.asarray(program(*arguments))
 
 
 def _note_fork() -> None:

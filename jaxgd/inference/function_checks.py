@@ -1,6 +1,7 @@
 """What a fit of a Python function adds: its defaults as a start, its own exceptions, and a test of its translation."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -18,6 +19,8 @@ TRIALS = 48
 # A translation is right if the residuals' size agrees to this part of itself, or to the square of it of y's size.
 AGREEMENT = 1e-6
 CHECKED_CURVES = 3
+# A parameter is linear if, at this many points, the second difference is below this part of the values.
+LINEAR_POINTS, STRAIGHT = 6, 1e-11
 
 
 def seeded(function: Function, problem: Problem, settings: Settings) -> Settings:
@@ -33,19 +36,55 @@ def seeded(function: Function, problem: Problem, settings: Settings) -> Settings
     return settings._replace(init=start if settings.starts == 1 else np.concatenate([start, settings.init], axis=1))
 
 
-def require_callable(problem: Problem, settings: Settings) -> None:
-    """An exception at the user's own start is theirs to see. So is one that comes wherever the function is tried."""
+def tried_on_host(problem: Problem, settings: Settings) -> Problem:
+    """An exception at the user's own start is theirs to see. So is one that comes wherever the function is tried.
 
-    def trials() -> Iterator[list[np.ndarray]]:
-        given, random = settings.init[0, 0], np.random.default_rng(0)
-        for spread in np.linspace(0, 4, TRIALS) if np.isnan(given).any() else [0]:
-            start = problem.filled(
-                np.where(np.isnan(given), 10 ** random.uniform(-spread, spread, len(given)), given), 1
-            )
-            values = completed(problem.model.parameters, start[None], problem.fixed)[0]
-            yield _arguments(problem.model.parameters, values, problem.data.map(lambda array: array[0]))
+    If there is a search to come, the model learns its linear parameters from the points where the function works.
+    """
+    model, random = problem.model, np.random.default_rng(0)
+    rows, errors, points = problem.data.map(lambda array: array[0]), [], []
 
-    problem.model.host.require_callable(trials())
+    def attempt(params: np.ndarray) -> tuple[np.ndarray, Exception | None]:
+        values = completed(model.parameters, params[None], problem.fixed)[0]
+        return model.host.attempt(_arguments(model.parameters, values, rows))
+
+    for trial in range(1 if settings.has_one_start else TRIALS):
+        given = settings.init[0, -1 if trial else 0]
+        size = np.abs(random.choice(rows.columns[0].ravel(), len(given))) if trial % 2 else 1.0
+        drawn = size * 10 ** (4 * trial / TRIALS * random.uniform(-1, 1, len(given)))
+        start = problem.filled(np.where(np.isnan(given), drawn, given), 1.0)
+        values, error = attempt(start)
+        errors.append(error)
+        points += [start] if np.isfinite(values).all() and np.ptp(values) else []
+        if (error and not np.isnan(settings.init).any()) or len(points) == LINEAR_POINTS:
+            break
+    if all(errors):
+        raise errors[0]  # type: ignore[misc]
+    if settings.has_one_start:
+        return problem
+    linear = _linear_places(lambda params: attempt(params)[0], points)
+    return dataclasses.replace(problem, model=dataclasses.replace(model, seen_linear=linear))
+
+
+def _linear_places(function: Callable[[np.ndarray], np.ndarray], points: list[np.ndarray]) -> frozenset[int]:
+    """Those along which, together, the function is straight through zero at all `points`. One is always left over."""
+
+    def is_straight(places: list[int]) -> bool:
+        moves = False
+        for point in points:
+            step = np.isin(np.arange(len(point)), places) * point * np.sqrt(np.arange(2, len(point) + 2))
+            base = np.where(step == 0, point, 0)
+            below, zero, above = (function(base + times * step) for times in (-1, 0, 2))
+            if not np.abs(2 * below - 3 * zero + above).max() <= STRAIGHT * np.abs([below, above]).max():
+                return False
+            moves |= bool(np.any(above != zero))
+        return moves
+
+    chosen: list[int] = []
+    for place in range(len(points[0]) if points else 0):
+        if len(chosen) + 1 < len(points[0]) and is_straight([place]) and is_straight([*chosen, place]):
+            chosen.append(place)
+    return frozenset(chosen)
 
 
 def gives_the_same(function: Function, found: Estimate, parts: list[Part]) -> bool:

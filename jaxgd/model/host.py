@@ -9,12 +9,14 @@ import dataclasses
 import functools
 import itertools
 import math
+import queue
 import threading
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +41,8 @@ LEAP, FACTOR, TRIES = 1e5, 30.0, 5
 REMEMBERED = 64
 # A solver can run for hours at a wild point. A call is given up after this many times the mean, or these CPU seconds.
 PATIENCE, LEAST_SECONDS = 100, 0.2
+# What a search may spend on a curve before it settles for the rounds so far: calls, and CPU seconds in the function.
+SEARCH_CALLS, SEARCH_SECONDS = 100_000, 20.0
 
 
 class _Difference(NamedTuple):
@@ -52,6 +56,12 @@ class _Difference(NamedTuple):
         return self.bend < 0.5 and not self.too_short
 
 
+class _Request(NamedTuple):
+    point: bytes
+    moved: tuple[int, ...]
+    reply: queue.SimpleQueue[Any]
+
+
 class Host:
     """`evaluate` takes the parameters and the columns, and gives a real number for each row. It may raise."""
 
@@ -62,24 +72,37 @@ class Host:
         self._steps: dict[int, tuple[float, float]] = {}  # the last value of each parameter, and the step that suited
         self._value = functools.lru_cache(REMEMBERED)(lambda point: self._values(np.frombuffer(point)))
         self.answer = functools.lru_cache(REMEMBERED)(self._answer)
-        self.calls, self._seconds, self._finished = 0, 0.0, 0
+        self.calls, self._finished, self._seconds, self._lost = 0, 0, 0.0, 0.0
         self._error: Exception | None = None
+        self.requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
 
     def traced(self) -> Traced:
         _HOSTS[handle := float(next(_HANDLES))] = self
         return Traced([np.array(handle)], _program(self._shapes, self._rows))
 
-    def require_callable(self, trials: Iterable[Sequence[np.ndarray]]) -> None:
-        """If the function raises on all these lists of arguments, raise what it did on the first."""
-        errors = []
+    def serve(self, rough: bool, program: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+        """Have another thread wait for compiled code, while this one, which hears Ctrl-C, answers its requests."""
         with _calling():
-            for arguments in trials:
-                self._error = None
-                self._value(np.concatenate([*map(np.ravel, arguments)]).tobytes())
-                if self._error is None:
-                    return
-                errors.append(self._error)
-        raise errors[0]
+            requests = self.requests = queue.SimpleQueue()
+            result = _waiters.submit(program, *arguments)
+            result.add_done_callback(lambda _: requests.put(None))
+            request = None
+            try:
+                while request := requests.get():
+                    request.reply.put(self.answer(request.point, request.moved, rough))
+            except BaseException:  # NaN for all that it still asks, which soon ends it
+                while not result.done():
+                    if request:
+                        request.reply.put(np.nan)
+                    request = requests.get()
+                raise
+        return result.result()
+
+    def attempt(self, arguments: Sequence[np.ndarray]) -> tuple[np.ndarray, Exception | None]:
+        """The values, or NaN and what the function raised."""
+        with _calling():
+            self._error = None
+            return self._value(np.concatenate([*map(np.ravel, arguments)]).tobytes()), self._error
 
     def _values(self, point: np.ndarray) -> np.ndarray:
         """NaN wherever the function fails. It gets copies, since it may change them."""
@@ -94,18 +117,32 @@ class Host:
                 self._seconds, self._finished = self._seconds + time.process_time() - began, self._finished + 1
                 return np.array(values)  # a copy, since the function may use its array again
         except TimedOut:
-            pass
+            self._lost += limit
         except Exception as error:
             self._error = error
         return np.full(self._rows, np.nan)
 
-    def _answer(self, key: bytes, moved: tuple[int, ...]) -> np.ndarray:
+    def _answer(self, key: bytes, moved: tuple[int, ...], rough: bool) -> np.ndarray:
         """The values, and below them their derivative by each entry of the `moved` arguments."""
         point, centre = np.frombuffer(key), self._value(key)
         places = [place for at in moved for place in range(self._parts[at].start, self._parts[at].stop)]
         if not np.isfinite(centre).any():
             return np.tile(centre, (1 + len(places), 1))
-        return np.array([centre, *(self._slope(point, centre, place) for place in places)])
+        slope = self._rough_slope if rough else self._slope
+        return np.array([centre, *(slope(point, centre, place) for place in places)])
+
+    def _rough_slope(self, point: np.ndarray, centre: np.ndarray, place: int) -> np.ndarray:
+        """One call to one side, unless that fails or goes too far. Zero is where a search holds a linear parameter."""
+        moved = point.copy()
+        moved[place] += (step := STEP * abs(point[place]) / 10 or 1.0)
+        change = self._values(moved) - centre
+        if np.isfinite(change).all() and (not point[place] or np.abs(change).max() <= BEND * np.abs(centre).max()):
+            return change / step
+        return self._slope(point, centre, place)
+
+    def has_spent(self, curves: int) -> bool:
+        """Whether a search of so many curves should begin no further round."""
+        return self.calls > SEARCH_CALLS * curves or self._seconds + self._lost > SEARCH_SECONDS * curves
 
     def _slope(self, point: np.ndarray, centre: np.ndarray, place: int) -> np.ndarray:
         """A parameter's size is only a guess at its scale, and none at zero, so the step is fitted to the function."""
@@ -161,6 +198,7 @@ def _usable(difference: Callable[[float], _Difference], step: float) -> _Differe
 
 _HOSTS = weakref.WeakValueDictionary[float, Host]()
 _HANDLES = itertools.count(1)
+_waiters = ThreadPoolExecutor(4, "jaxgd-host")
 # Compiled code such as LSODA keeps its state in globals, so only one thread at a time may be in a user's function.
 _LOCK = threading.RLock()
 
@@ -177,11 +215,14 @@ class _Callback:
     """Floats go both ways as pairs of 32-bit words, since JAX would round them on a thread without 64-bit mode."""
 
     moved: tuple[int, ...]
+    shape: Shape  # of one answer
 
     def __call__(self, words: Array) -> np.ndarray:
         lanes = np.ascontiguousarray(words).view(np.float64).reshape(-1, words.shape[-2])
-        with _calling():
-            answers = np.array([_HOSTS[lane[0]].answer(lane[1:].tobytes(), self.moved) for lane in lanes])
+        answers, reply = np.empty((len(lanes), *self.shape)), queue.SimpleQueue[Any]()
+        for at, lane in enumerate(lanes):
+            _HOSTS[lane[0]].requests.put(_Request(lane[1:].tobytes(), self.moved, reply))
+            answers[at] = reply.get()
         return answers.view(np.uint32).reshape(*words.shape[:-2], *answers.shape[1:], 2)
 
 
@@ -190,7 +231,7 @@ def _program(shapes: tuple[Shape, ...], rows: int) -> Program:
     def jacobians(moved: tuple[int, ...], *inputs: Array) -> tuple[list[Array], list[list[Array]]]:
         ends = np.cumsum([1, *(inputs[at].size for at in moved)])
         words = jax.pure_callback(
-            _Callback(tuple(at - 1 for at in moved)),
+            _Callback(tuple(at - 1 for at in moved), (int(ends[-1]), rows)),
             jax.ShapeDtypeStruct((ends[-1], rows, 2), np.uint32),
             lax.bitcast_convert_type(jnp.concatenate([*map(jnp.ravel, inputs)]), np.uint32),
             vmap_method="broadcast_all",

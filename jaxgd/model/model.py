@@ -41,6 +41,7 @@ class Model:
     parameters: Parameters
     row_wise: bool
     host: Any = None  # the `Host` of a function that cannot be traced
+    seen_linear: frozenset[int] = frozenset()  # the places in which a host function was found to be linear
     translated: bool = False  # whether it was traced from NumPy, and so has an original to be checked against
 
     @property
@@ -89,11 +90,15 @@ class Model:
     @functools.cached_property
     def linear(self) -> np.ndarray:
         """Which free parameters can be solved for exactly, given the others."""
-        return np.isin(np.arange(self.size), list(self.graph.linear))
+        return np.isin(np.arange(self.size), list(self.seen_linear if self.host else self.graph.linear))
 
     @functools.cached_property
     def is_linear(self) -> bool:
         return bool(self.linear.all())
+
+    def call(self, program: Any, *arguments: Any, rough: bool = False) -> np.ndarray:
+        """The result of a compiled program that holds this model."""
+        return self.host.serve(rough, program, *arguments) if self.host else program(*arguments)
 
     def predict(self, params: Array, known: Known, columns: Sequence[Array]) -> Array:
         """A value for each row."""

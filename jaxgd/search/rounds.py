@@ -104,7 +104,7 @@ def search(
         calm[which], lowest[which] = np.where(gained, 0, calm[which] + 1), np.minimum(best, lowest[which])
         if patience is not None:
             which = which[calm[which] < _rounds_to_wait(survey, which, found[which], patience)]
-            if not len(which):
+            if not len(which) or ((host := survey.problem.model.host) and host.has_spent(curves)):
                 break
         if progress and curves == 1:
             progress(number + 1, len(rounds), "search rounds")

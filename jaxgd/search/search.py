@@ -223,6 +223,7 @@ def _distinct(problem: Problem, found: Ends, floor: np.ndarray) -> Candidates:
 def nearest(init: np.ndarray, params: np.ndarray) -> np.ndarray:
     """For each row of `params`, the nearest of its own (starts, parameters) `init`."""
     distances = np.nansum(np.abs(params[:, None] - init) / (np.abs(params[:, None]) + np.abs(init)), axis=2)
+    distances[np.broadcast_to(np.isnan(init).all(axis=2), distances.shape)] = np.inf
     return init[np.arange(len(params)), np.argmin(distances, axis=1)]
 
 

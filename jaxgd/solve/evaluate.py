@@ -49,7 +49,7 @@ def evaluate(
         function = as_one_kernel(function) if one_kernel else function  # type: ignore[assignment]
         recipe = functools.partial(Recipe, function, arguments, place, identity, one_kernel)
         program = compiled((model.key, shapes, factor is None, place), recipe)
-        found[lane : lane + width, row : row + length] = program(*arguments)[: lanes - lane, : rows - row]
+        found[lane : lane + width, row : row + length] = model.call(program, *arguments)[: lanes - lane, : rows - row]
     return found
 
 
@@ -73,7 +73,7 @@ def jacobian_at(problem: Problem, values: np.ndarray) -> np.ndarray:
     arguments = values[: model.size], Known(problem.known, model.arrays), [column[0] for column in problem.data.columns]
     recipe = functools.partial(Recipe, lambda *given: finite(model.linearize(*given)[1]), arguments, place, None)
     shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
-    return compiled((model.key, shapes, "jacobian", place), recipe)(*arguments)
+    return model.call(compiled((model.key, shapes, "jacobian", place), recipe), *arguments)
 
 
 def residuals(problem: Problem, params: np.ndarray, which: np.ndarray) -> np.ndarray:

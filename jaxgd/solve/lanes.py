@@ -59,6 +59,7 @@ class Program(NamedTuple):
     alone: bool = False  # whether its result is too large to have room for many lanes
     always_many: bool = False  # whether a few lanes should share the code for many
     unblocked: bool = False  # whether it needs all the rows of a curve at once
+    rough: bool = False  # whether a few digits of a numerical derivative will do
     then: Callable[..., Array] | None = None  # a second stage, which takes the first one's vector after `totals`
 
 

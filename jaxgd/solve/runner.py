@@ -100,7 +100,7 @@ def _calls(which: np.ndarray, layout: Layout, blocks: int, holds_all: bool) -> I
 
 def _call(problem: Problem, program: Program, layout: Layout, lanes: Lanes, which: np.ndarray) -> np.ndarray:
     code, arguments = _prepared(problem, program, layout, lanes, which)
-    return code(*arguments)[: len(which)]
+    return problem.model.call(code, *arguments, rough=program.rough)[: len(which)]
 
 
 def _prepared(
