@@ -97,6 +97,13 @@ def test_error_slices_moves_against_the_slope_and_shows_two_different_updates(ex
     assert numbers(line("one after the other"))[:2] == pytest.approx([a, later], abs=1e-4)
 
 
+def test_epidemic_finds_the_rates_within_their_errors(experiment):
+    line = experiment("epidemic")
+    for name in ("infection", "recovery", "first"):
+        value, error, true = numbers(line(name))
+        assert abs(value - true) < 3 * error < true
+
+
 def test_optimizers_counts_the_steps_that_a_numpy_loop_takes(experiment, blog):
     line = experiment("optimizers")
     goal = mse(np.polyfit(*blog, 1), *blog) * (1 + 1e-6)

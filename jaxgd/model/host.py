@@ -40,7 +40,8 @@ LEAP, FACTOR, TRIES = 1e5, 30.0, 5
 # The loop asks again for the points where its lanes stand, so this many results are kept.
 REMEMBERED = 64
 # A solver can run for hours at a wild point. A call is given up after this many times the mean, or these CPU seconds.
-PATIENCE, LEAST_SECONDS = 100, 0.2
+# A search, which meets many such points and can spare any one, waits a tenth as long.
+PATIENCE, LEAST_SECONDS = 200, 1.0
 # What a search may spend on a curve before it settles for the rounds so far: calls, and CPU seconds in the function.
 SEARCH_CALLS, SEARCH_SECONDS = 100_000, 20.0
 
@@ -73,6 +74,7 @@ class Host:
         self._value = functools.lru_cache(REMEMBERED)(lambda point: self._values(np.frombuffer(point)))
         self.answer = functools.lru_cache(REMEMBERED)(self._answer)
         self.calls, self._finished, self._seconds, self._lost = 0, 0, 0.0, 0.0
+        self._rough = False
         self._error: Exception | None = None
         self.requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
 
@@ -84,12 +86,16 @@ class Host:
         """Have another thread wait for compiled code, while this one, which hears Ctrl-C, answers its requests."""
         with _calling():
             requests = self.requests = queue.SimpleQueue()
+            if rough != self._rough:
+                self._rough = rough
+                self._value.cache_clear()
+                self.answer.cache_clear()
             result = _waiters.submit(program, *arguments)
             result.add_done_callback(lambda _: requests.put(None))
             request = None
             try:
                 while request := requests.get():
-                    request.reply.put(self.answer(request.point, request.moved, rough))
+                    request.reply.put(self.answer(request.point, request.moved))
             except BaseException:  # NaN for all that it still asks, which soon ends it
                 while not result.done():
                     if request:
@@ -110,6 +116,7 @@ class Host:
             point[part].reshape(shape).copy()[()] for part, shape in zip(self._parts, self._shapes, strict=True)
         ]
         limit = max(LEAST_SECONDS, PATIENCE * self._seconds / self._finished) if self._finished else math.inf
+        limit /= 10 if self._rough else 1
         try:
             if np.isfinite(point).all():
                 self.calls, began = self.calls + 1, time.process_time()
@@ -122,13 +129,13 @@ class Host:
             self._error = error
         return np.full(self._rows, np.nan)
 
-    def _answer(self, key: bytes, moved: tuple[int, ...], rough: bool) -> np.ndarray:
+    def _answer(self, key: bytes, moved: tuple[int, ...]) -> np.ndarray:
         """The values, and below them their derivative by each entry of the `moved` arguments."""
         point, centre = np.frombuffer(key), self._value(key)
         places = [place for at in moved for place in range(self._parts[at].start, self._parts[at].stop)]
         if not np.isfinite(centre).any():
             return np.tile(centre, (1 + len(places), 1))
-        slope = self._rough_slope if rough else self._slope
+        slope = self._rough_slope if self._rough else self._slope
         return np.array([centre, *(slope(point, centre, place) for place in places)])
 
     def _rough_slope(self, point: np.ndarray, centre: np.ndarray, place: int) -> np.ndarray:
