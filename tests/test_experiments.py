@@ -123,3 +123,16 @@ def test_neural_network_learns_the_curve_down_to_the_noise_with_every_rule(exper
     for final, error, _ in found.values():
         assert 0.7 * 0.05**2 < final < 2 * 0.05**2 and error < 0.05
     assert found["default"][2] < found["Adam"][2]
+
+
+def test_enzyme_variants_share_a_k_whose_interval_is_lopsided(experiment):
+    line = experiment("enzyme_variants")
+    x, y = np.loadtxt(ROOT / "experiments" / "data" / "enzymes.csv", delimiter=",", skiprows=1, usecols=(1, 2)).T
+
+    def rss(k):
+        return np.linalg.lstsq((x / (k + x))[:10, None], y.reshape(3, 10).T)[1].sum()
+
+    (k,), (low, high) = numbers(line("K:")), numbers(line("profile:"))
+    assert numbers(line("K shared:"))[:2] == pytest.approx([rss(k), 26], abs=1e-3)
+    assert [rss(low), rss(high)] == pytest.approx([rss(k) * (1 + 2.0555**2 / 26)] * 2, rel=1e-4)
+    assert high - k > 1.3 * (k - low)

@@ -180,6 +180,24 @@ def test_invert_says_when_there_is_no_such_x_or_it_is_extrapolated(fit):
         assert fit.invert(fit.predict(12.0)).high == np.inf
 
 
+def test_invert_reaches_below_doses_that_span_decades():
+    x = np.geomspace(1e-9, 1e-3, 7)
+    fit = jaxgd.fit("a*log(x) + b", x, np.log(x) + 0.1 * np.cos(np.arange(7)))
+    with pytest.warns(FitWarning, match="extrapolated"):
+        assert fit.invert(fit.predict(1e-10)).value == pytest.approx(1e-10, 1e-6, 0)
+
+
+def test_a_format_1_file_inverts_within_a_given_range_and_is_not_compared(fit, tmp_path):
+    fit.save(path := tmp_path / "fit.json")
+    older = {key: value for key, value in json.loads(path.read_text()).items() if key != "rows"}
+    path.write_text(json.dumps(older | {"format_version": 1}))
+    assert (loaded := jaxgd.load(path)).invert(2.0, within=(0, 10)) == fit.invert(2.0)
+    with pytest.raises(InputError, match="within="):
+        loaded.invert(2.0)
+    with pytest.raises(InputError, match="format 1"):
+        jaxgd.compare(fit, loaded)
+
+
 def test_invert_gives_dates_for_dates():
     days = np.datetime64("2024-01-01") + np.arange(5)
     found = jaxgd.fit(LINE, days, [0.1, 0.9, 2.0, 2.9, 4.1]).invert(2.0)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["plain_descent", "one_fit", "many_curves", "start_up", "scale", "reading", "search"]
+NAMES = ["plain_descent", "one_fit", "many_curves", "start_up", "scale", "reading", "search", "intervals"]
 ABOUT = "import jax, os; print(f'jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores')"
 
 subprocess.run([sys.executable, "-c", ABOUT], check=True)

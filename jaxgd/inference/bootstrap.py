@@ -10,7 +10,7 @@ from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.problem import Problem
 
 # The numbers that are drawn at a time, and the part of a standard error that a refit may leave.
-POINTS, WITHIN = 2**20, 0.01
+POINTS, WITHIN = 2**20, 0.03
 
 
 def bootstrap_limits(estimate: Estimate, subject: Subject, level: float, resamples: int, seed: int) -> np.ndarray:
@@ -60,21 +60,25 @@ def _resampled(residuals: np.ndarray, dof: np.ndarray, which: np.ndarray, random
     """
     own, at = residuals[which[0] : which[-1] + 1], which[:, None] - which[0]
     pool, count = np.sort(np.hstack([own, -own]), axis=1), np.sum(~np.isnan(own), axis=1)[at]  # absent rows go last
-    picks = (random.random((len(which), own.shape[1])) * (2 * count)).astype(int)
-    return pool.take(picks + at * pool.shape[1]) * np.sqrt(count / random.chisquare(np.maximum(dof[which, None], 1)))
+    picks = random.integers(2 * count.item(0) if len(own) == 1 else 2 * count, size=(len(which), own.shape[1]))
+    picks += at * pool.shape[1]
+    drawn = pool.take(picks, mode="clip")
+    drawn *= np.sqrt(count / random.chisquare(np.maximum(dof[which, None], 1)))
+    return drawn
 
 
 def _drawn(
     problem: Problem, curve: np.ndarray, which: np.ndarray, noise: np.ndarray, random: np.random.Generator
 ) -> Problem:
     """A data set for each of the curves `which`, from `noise` of weight one."""
-    data, mean, noise = problem.data.curves(which), curve[which], noise.reshape(len(which), -1)
+    data, noise = problem.data.curves(which), noise.reshape(len(which), -1)
+    mean = (curve if len(curve) == 1 else curve[which]) + 0 * data.y  # absent rows stay so
     if problem.loss.known_dispersion:
-        y = random.poisson(np.fmax(mean, 0))
+        y = random.poisson(np.fmax(mean, 0), noise.shape) + 0 * mean
     elif data.correlated:
         y = mean + np.linalg.solve(data.weight[0], noise.T).T
     else:
-        y = mean + (noise if data.weight is None else noise / data.weight)
+        y = np.add(mean, noise if data.weight is None else noise / data.weight, out=noise)
     errors = zip(data.columns, data.sigma_x, strict=False)
-    columns = tuple(x + sigma * random.standard_normal(mean.shape + x.shape[2:]) for x, sigma in errors)
-    return problem.on(data._replace(columns=columns or data.columns, y=y + 0 * data.y))
+    columns = tuple(x + sigma * random.standard_normal(y.shape + x.shape[2:]) for x, sigma in errors)
+    return problem.on(data._replace(columns=columns or data.columns, y=y))

@@ -104,7 +104,7 @@ def _constant(estimate: Estimate, subject: Subject, name: str) -> np.ndarray:
         hint = suggestion(name, [*parameters, *description.inputs])
         raise InputError(f'"{name}" is not a parameter or an input of this fit, which has {listed(parameters)}.{hint}')
     ranges = census(estimate, subject).ranges
-    if ranges.shape[1] != len(description.inputs) or np.any(ranges[:, at, 0] < ranges[:, at, 1]):
+    if np.isnan(ranges[:, at]).all() or np.any(ranges[:, at, 0] < ranges[:, at, 1]):
         raise InputError(f'"{name}" has no one value in the rows that this fit holds. Write a number in its place.')
     return ranges[:, at, 0]
 
@@ -153,8 +153,8 @@ def _propagated(
 
 def _undetermined(estimate: Estimate, subject: Subject, slopes: np.ndarray) -> np.ndarray:
     """The data can fix a*b though they fix neither. Without the data, whatever depends on either is in doubt."""
-    found = np.any((slopes != 0) & estimate.undetermined[:, None], axis=2)
-    for curve in np.flatnonzero(found.any(axis=1) & estimate.factor.any(axis=(1, 2)) & bool(subject.parts)):
+    found: Any = np.any((slopes != 0) & estimate.undetermined[:, None], axis=2)
+    for curve in np.flatnonzero(found.any(axis=1) & estimate.factor.any(axis=(1, 2)) & bool(subject.parts)).tolist():
         refit = next(refits(estimate.of([curve]), subject.of(curve), 1))
         root = measured(refit.problems[0], Lanes(refit.params, scale=refit.scale), np.zeros(1, int)).root[0]
         norms, rank = np.linalg.norm(root, axis=0), np.count_nonzero(estimate.factor[curve].any(axis=1))

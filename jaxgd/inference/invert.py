@@ -14,13 +14,15 @@ from jaxgd.io.tables import as_column_values, to_numbers
 from jaxgd.model.model import Model
 from jaxgd.solve.evaluate import evaluate
 
-# The curve is looked at evenly over the range, and by ratios towards its lower end, for doses that span decades.
-_WITHIN = np.union1d(np.linspace(0, 1, 513), np.geomspace(1e-12, 0.1, 111))
+# The curve is looked at evenly over the range, and by ratios towards its lower end and zero, as doses span decades.
+_RATIOS = np.geomspace(1e-12, 0.8, 120)
+_WITHIN = np.union1d(np.linspace(0, 1, 513), _RATIOS)
 # And this many widths of the range beyond each end. Its band is followed that far, and x is sought up to BEYOND.
 _OUTSIDE, BEYOND = np.geomspace(1e-3, 1e4, 150), 10
 # Each round narrows a crossing 16 times, which ends in the last digits of x.
 SECTIONS, ROUNDS = 16, 12
 LANES = 1024  # pairs of a curve and a y that are worked on at a time
+_CHOOSE = "Choose one with within=(low, high)"
 
 
 class _Band(NamedTuple):
@@ -58,18 +60,23 @@ def _last_where(holds: Callable[[np.ndarray], np.ndarray], inner: np.ndarray, ou
     return inner
 
 
-def _roots(band: _Band, grid: np.ndarray, beyond: bool) -> tuple[np.ndarray, np.ndarray]:
+def _grid(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    spread = low + (high - low) * np.concatenate([-_OUTSIDE, _WITHIN[:-1], 1 + _OUTSIDE])
+    return np.sort(np.hstack([spread, np.minimum(low, low * _RATIOS), high]), axis=1)
+
+
+def _roots(band: _Band, grid: np.ndarray, low: np.ndarray, high: np.ndarray, beyond: float) -> tuple[np.ndarray, ...]:
     """Lanes and their x: those in the range, or else the nearest past each end, unless a pole comes first."""
-    miss, cell = band.miss(grid), np.arange(grid.shape[1] - 1) - len(_OUTSIDE)
-    inside, sought = (cell >= 0) & (cell < len(_WITHIN) - 1), int(np.sum(_OUTSIDE <= BEYOND)) * beyond
-    crossed = (np.sign(miss[:, :-1]) * np.sign(miss[:, 1:]) <= 0) & ((miss[:, 1:] != 0) | (cell == len(_WITHIN) - 2))
-    above = np.cumsum(crossed & (cell >= len(_WITHIN) - 1), axis=1) == 1
-    below = np.cumsum((crossed & (cell < 0))[:, ::-1], axis=1)[:, ::-1] == 1
-    lane, at = np.nonzero(crossed & (inside | above | below) & (cell >= -sought) & (cell < len(_WITHIN) - 1 + sought))
-    own, first = band.of(lane), miss[lane, at]
+    miss, start = band.miss(grid), grid[:, :-1]
+    crossed = (np.sign(miss[:, :-1]) * np.sign(miss[:, 1:]) <= 0) & (miss[:, 1:] != 0)
+    inside, margin = (start >= low) & (start <= high), beyond * (high - low)
+    above = np.cumsum(crossed & (start > high), axis=1) == 1
+    below = np.cumsum((crossed & (start < low))[:, ::-1], axis=1)[:, ::-1] == 1
+    lane, at = np.nonzero(crossed & (inside | above | below) & (start >= low - margin) & (start <= high + margin))
+    own, first, inside = band.of(lane), miss[lane, at], inside[lane, at]
     x = _last_where(lambda x: own.miss(x) * np.sign(first)[:, None] > 0, grid[lane, at], grid[lane, at + 1])
     true = np.abs(own.miss(x[:, None])[:, 0]) <= 1e-6 * np.abs(first - miss[lane, at + 1]) + 1e-12 * np.abs(own.y)
-    kept = true & (inside[at] | ~np.isin(lane, lane[true & inside[at]]))
+    kept = true & (inside | ~np.isin(lane, lane[true & inside]))
     return lane[kept], x[kept]
 
 
@@ -94,9 +101,9 @@ def _quantities(band: _Band, grid: np.ndarray, x: np.ndarray, reach: np.ndarray)
 def _input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
     """The column that is sought, its range for each curve, and the values of the others."""
     description, ranges = estimate.method.description, census(estimate, subject).ranges
-    varies = np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1)
-    if varies.sum() != 1 or description.width:
-        raise InputError("invert needs a model with one input that varies, and one number in each row of it.")
+    varies: Any = np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1)
+    if varies.sum() != 1 or description.width or description.shape:
+        raise InputError("invert needs a curve: one input that varies, and one real number in each row of x and of y.")
     column, span = list(description.inputs.values())[varies.argmax()], ranges[:, varies.argmax()]
     if within is not None:
         span = np.tile(
@@ -120,43 +127,34 @@ def inverted(
     found, counts = np.full((noise.size, 4), np.nan), np.zeros(noise.size, int)
     for lanes in np.array_split(np.arange(noise.size), 1 + noise.size // LANES):
         curve, at = np.divmod(lanes, max(y.size, 1))
-        band = _Band(
-            model, estimate.values[curve], estimate.factor[curve], constants[curve], y.flat[at], noise[curve, at]
-        )
-        low, high = span[curve, :1], span[curve, 1:]
-        grid = low + (high - low) * np.concatenate([-_OUTSIDE[::-1], _WITHIN, 1 + _OUTSIDE])
-        grid[:, -len(_OUTSIDE) - 1] = high[:, 0]
-        owner, roots = _roots(band, grid, within is None)
+        ends = span[curve, :1], span[curve, 1:]
+        parts = estimate.values[curve], estimate.factor[curve], constants[curve], y.flat[at], noise[curve, at]
+        band, grid = _Band(model, *parts), _grid(*ends)
+        owner, roots = _roots(band, grid, *ends, BEYOND if within is None else 0)
         counts[lanes] = np.bincount(owner, minlength=len(lanes))
-        lone = counts[lanes][owner] == 1
-        own = owner[lone]
+        own = owner[lone := counts[lanes][owner] == 1]
         found[lanes[own]] = _quantities(band.of(own), grid[own], roots[lone], reach[curve[own]])
-    origin = dict(estimate.method.description.origins).get(column)
-    if y.ndim == 0 and len(span) == 1 and counts[0] != 1 and not np.isnan(y):
-        ends = " and ".join(_spelled(span[0], origin)) + (
-            ", or well beyond" if within is None and not len(roots) else ""
-        )
-        raise InputError(
-            f"The curve is {y:g} at several values of {column}: {listed(_spelled(roots, origin))}. "
-            "Choose one with within=(low, high)."
-            if len(roots)
-            else f"There is no {column} at which the curve is {y:g}, between {ends}."
-        )
-    value, asked = found[:, 0].reshape(noise.shape), np.outer(~np.isnan(estimate.mse), ~np.isnan(y)).ravel()
-    for number, text in (
-        (np.sum(asked & (counts == 0)), f"there is no such {column}, so the answer is NaN"),
-        (
-            np.sum(counts > 1),
-            f"there are several such {column}, so the answer is NaN. Choose one with within=(low, high)",
-        ),
-        (np.sum((value < span[:, :1]) | (value > span[:, 1:])), f"{column} is extrapolated beyond the fitted range"),
-    ):
-        if number:
-            warn(f"For {f'{number:,} of {noise.size:,} values of y' if noise.size > 1 else 'this y'}, {text}.")
-    x, error, *limits = found.T.reshape(4, len(span), *y.shape)
-    return Quantity(
-        _dated(x, origin), error if origin is None else _duration(error), *(_dated(each, origin) for each in limits)
-    )
+    origin, asked = dict(estimate.method.description.origins).get(column), np.outer(estimate.mse >= 0, ~np.isnan(y))
+    if y.ndim == 0 and len(span) == 1 and asked.all() and counts[0] != 1:
+        if len(roots):
+            several = f"{column}: {listed(_spelled(roots, origin))}"
+            raise InputError(f"The curve is {y:g} at several values of {several}. {_CHOOSE}.")
+        searched = " and ".join(_spelled(span[0], origin)) + ", or well beyond" * (within is None)
+        raise InputError(f"There is no {column} at which the curve is {y:g}, between {searched}.")
+    _warn_of(column, np.where(asked, counts.reshape(asked.shape), 1), found[:, 0].reshape(asked.shape), span)
+    x, error, low, high = found.T.reshape(4, len(span), *y.shape)
+    return Quantity(_dated(x, origin), _duration(error) if origin else error, _dated(low, origin), _dated(high, origin))
+
+
+def _warn_of(column: str, counts: np.ndarray, x: np.ndarray, span: np.ndarray) -> None:
+    doubts = {
+        f"there is no such {column}, so the answer is NaN": counts == 0,
+        f"there are several such {column}, so the answer is NaN. {_CHOOSE}": counts > 1,
+        f"{column} is extrapolated beyond the fitted range": (x < span[:, :1]) | (x > span[:, 1:]),
+    }
+    for text, flags in doubts.items():
+        if flags.any():
+            warn(f"For {f'{flags.sum():,} of {x.size:,} values of y' if x.size > 1 else 'this y'}, {text}.")
 
 
 def _duration(days: np.ndarray) -> np.ndarray:

@@ -158,7 +158,7 @@ def _parameters(fit: Fitted) -> list[tuple[str, ...]]:
         if position > last + 1:
             rows.append((f"… {position - last - 1:,} more", *[""] * (len(rows[0]) - 1)))
         place, last = layout.order[position], position
-        intervals = (_between(*limits[:, place], errors[place]) for _, limits in asked)
+        intervals = (_between(limits[0, place], limits[1, place], errors[place]) for _, limits in asked)
         rows.append((*_parameter(fit, place, float(errors[place])), *intervals))
     return rows
 
