@@ -145,7 +145,8 @@ class Fits(Questions):
         parts = "; ".join(f"{len(curves):,} {kind} ({named(curves)})" for kind, curves in having.items())
         return (
             f"{len(self.estimate.doubts):,} of {counted(len(self), self._noun)} cannot be trusted, and "
-            f"{int(np.sum(~self.converged)):,} did not converge: {parts}. Each {self._noun}'s own message gives its cause."
+            f"{int(np.sum(~self.converged)):,} did not converge: {parts}. "
+            f"Each {self._noun}'s own message gives its cause."
             + "".join(
                 f" For {self._noun} {named([curve])}: {doubt.text}"
                 for curve in having.get(Kind.TWIN, [])[:1]

@@ -198,6 +198,15 @@ def test_a_format_1_file_inverts_within_a_given_range_and_is_not_compared(fit, t
         jaxgd.compare(fit, loaded)
 
 
+def test_invert_takes_a_python_loop_but_not_a_function_that_mixes_its_rows(fit, decaying):
+    def looped(x, a, tau, c):
+        return np.array([a * math.exp(-each / tau) + c for each in x])
+
+    assert jaxgd.fit(looped, *decaying, init=TRUE).invert(2.0) == pytest.approx(fit.invert(2.0), rel=1e-5)
+    with pytest.raises(InputError, match="that row's x alone"):
+        jaxgd.fit(lambda x, a: a * np.cumsum(x), np.arange(5.0), [0, 1.1, 3, 5.9, 10], init={"a": 1}).invert(2.0)
+
+
 def test_invert_gives_dates_for_dates():
     days = np.datetime64("2024-01-01") + np.arange(5)
     found = jaxgd.fit(LINE, days, [0.1, 0.9, 2.0, 2.9, 4.1]).invert(2.0)

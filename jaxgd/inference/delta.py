@@ -143,7 +143,7 @@ def _propagated(
 ) -> np.ndarray:
     follows, flat = estimate.following(), slopes.reshape(len(values), -1, slopes.shape[-1])
     # A fixed parameter adds no error even where the slope by it is infinite.
-    free = np.where(follows.any(axis=1)[:, None], flat, 0) @ follows.swapaxes(1, 2)
+    free = np.where(follows.any(axis=1, keepdims=True), flat, 0) @ follows.swapaxes(1, 2)
     errors = np.hypot.reduce(free @ estimate.factor.swapaxes(1, 2), axis=2)
     errors[_undetermined(estimate, subject, free)] = np.inf
     errors = np.where(np.isnan(values), np.nan, errors.reshape(values.shape))
@@ -153,7 +153,7 @@ def _propagated(
 
 def _undetermined(estimate: Estimate, subject: Subject, slopes: np.ndarray) -> np.ndarray:
     """The data can fix a*b though they fix neither. Without the data, whatever depends on either is in doubt."""
-    found: Any = np.any((slopes != 0) & estimate.undetermined[:, None], axis=2)
+    found = np.asarray(np.any((slopes != 0) & estimate.undetermined[:, None], axis=2))
     for curve in np.flatnonzero(found.any(axis=1) & estimate.factor.any(axis=(1, 2)) & bool(subject.parts)).tolist():
         refit = next(refits(estimate.of([curve]), subject.of(curve), 1))
         root = measured(refit.problems[0], Lanes(refit.params, scale=refit.scale), np.zeros(1, int)).root[0]

@@ -327,11 +327,9 @@ class Fitted:
         description, (columns, shaped) = self.estimate.method.description, self._inputs(data)
         if description.kind != "formula":
             return {description.text: shaped(self.at(columns))}
-        binding, params = (
-            binding_of(description, tuple(self.params)),
-            self.estimate.method.parameters.named(self.estimate.values[0]),
-        )
-        named = {key: np.float64(value) for name, value in params.items() for key in (name, coefficient(name))}
+        binding = binding_of(description, tuple(self.params))
+        params = self.estimate.method.parameters.named(self.estimate.values[0])
+        named: Any = {key: np.float64(value) for name, value in params.items() for key in (name, coefficient(name))}
         named |= dict(zip(binding.inputs, columns, strict=True))
         gaps = 0 * sum(columns)
         return {label: shaped(operations.evaluate(term, named, np) + gaps) for label, term in binding.terms.items()}
@@ -386,4 +384,4 @@ def _counts_between(mean: np.ndarray, error: Any, level: float) -> np.ndarray:
     mean = np.maximum(mean, 1e-9)
     excess = np.maximum(error**2 / mean, 1e-9)
     limits = nbinom.ppf([[(1 - level) / 2], [(1 + level) / 2]], mean / excess, 1 / (1 + excess))
-    return np.where(np.isinf(error), [[0], [np.inf]], limits)
+    return np.where(np.isinf(error), np.array([[0], [np.inf]]), limits)

@@ -40,7 +40,11 @@ class _Band(NamedTuple):
 
     def _at(self, x: np.ndarray, factor: Any = None) -> np.ndarray:
         columns = [np.where(np.isnan(own[:, None]), x, own[:, None]) for own in self.constants.T]
-        return evaluate(self.model, self.values, columns, devices.choose(None, 1), factor)
+        values: Any = self.values
+        if not self.model.row_wise:  # one x to a call, so that an x which the function refuses spoils no other
+            values, factor = (None if each is None else each.repeat(x.shape[1], axis=0) for each in (values, factor))
+            columns = [column.reshape(-1, 1) for column in columns]
+        return evaluate(self.model, values, columns, devices.choose(None, 1), factor).reshape(x.shape)
 
     def miss(self, x: np.ndarray) -> np.ndarray:
         return self._at(x) - self.y[:, None]
@@ -101,7 +105,7 @@ def _quantities(band: _Band, grid: np.ndarray, x: np.ndarray, reach: np.ndarray)
 def _input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
     """The column that is sought, its range for each curve, and the values of the others."""
     description, ranges = estimate.method.description, census(estimate, subject).ranges
-    varies: Any = np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1)
+    varies = np.asarray(np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1))
     if varies.sum() != 1 or description.width or description.shape:
         raise InputError("invert needs a curve: one input that varies, and one real number in each row of x and of y.")
     column, span = list(description.inputs.values())[varies.argmax()], ranges[:, varies.argmax()]
@@ -114,16 +118,26 @@ def _input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str, np.n
     return column, span, np.where(varies, np.nan, ranges[..., 0])
 
 
+def _pointwise(estimate: Estimate, subject: Subject, span: np.ndarray, constants: np.ndarray) -> Model:
+    """The model for one row. A function that takes all its rows at once must give the same for each alone."""
+    curve = int(np.argmax(estimate.mse >= 0))
+    fit, x = Fitted(estimate.of([curve]), subject), np.linspace(span[curve, 0], span[curve, 1], 5)
+    columns = np.where(np.isnan(constants[curve, :, None]), x, constants[curve, :, None])
+    if not (model := fit.model_for(tuple(columns[:, :1]))).row_wise:
+        alone = [fit.at(tuple(row[:, None]))[0] for row in columns.T]
+        if not np.allclose(alone, fit.at(tuple(columns)), rtol=1e-5, atol=0):
+            raise InputError("invert needs a model whose value in each row depends on that row's x alone.")
+    return model
+
+
 def inverted(
     estimate: Estimate, subject: Subject, y: np.ndarray, level: float, kind: str, within: Any, sigma: Any, weights: Any
 ) -> Quantity:
     """Arrays of shape (curves, *y.shape)."""
     (column, span, constants), reach = _input(estimate, subject, within), np.fmax(quantile(estimate, level), 1e-9)
-    model = Fitted(estimate, subject).model_for((np.zeros(2),) * constants.shape[1])
-    if not model.row_wise:
-        raise InputError("invert needs a model whose value in each row depends on that row's x alone.")
+    model = _pointwise(estimate, subject, span, constants)
     noise = new_noise(estimate, kind, y.size, sigma, weights)
-    noise = np.where((estimate.undetermined.any(axis=1) & ~estimate.factor.any(axis=(1, 2)))[:, None], np.inf, noise)
+    noise[estimate.undetermined.any(axis=1) & ~estimate.factor.any(axis=(1, 2))] = np.inf
     found, counts = np.full((noise.size, 4), np.nan), np.zeros(noise.size, int)
     for lanes in np.array_split(np.arange(noise.size), 1 + noise.size // LANES):
         curve, at = np.divmod(lanes, max(y.size, 1))

@@ -274,8 +274,9 @@ def _method(fit: _Fit) -> Method:
         raise ValueError("params does not hold the model's parameters")
     if not model.fixed.issuperset(dict(model.ties)):
         raise ValueError("a tied parameter is not among the fixed ones")
-    words = {name: getattr(model, name) for name in Description._fields} | {"inputs": dict(model.inputs)}
-    signature = fit.signature and Signature(
+    words: Any = {name: getattr(model, name) for name in Description._fields} | {"inputs": dict(model.inputs)}
+    joint: Any = fit.joint and Joint(fit.joint.shared, fit.joint.n, float(fit.joint.rss), float(fit.joint.deviance))
+    signature: Any = fit.signature and Signature(
         fit.signature.rows, fit.signature.ranges, np.array(fit.signature.values, float)
     )
     return Method(
@@ -284,7 +285,7 @@ def _method(fit: _Fit) -> Method:
         *(fit.weighting, fit.loss, fit.rule, fit.device),
         absolute=fit.weighting == "sigma" or LOSSES[fit.loss].known_dispersion,
         signature=signature,
-        joint=fit.joint and Joint(fit.joint.shared, fit.joint.n, float(fit.joint.rss), float(fit.joint.deviance)),
+        joint=joint,
     )
 
 
@@ -313,7 +314,7 @@ def _estimate(fit: _Fit) -> Estimate:
     )
     asked = [(Question(own.method, "", own.level), [vectors(own.low), vectors(own.high)]) for own in fit.intervals]
     asked += [(Question("derived", own.name, own.level), list(msgspec.structs.astuple(own)[2:])) for own in fit.derived]
-    return Estimate(
+    return Estimate(  # type: ignore[call-arg]
         method,
         vectors(fit.params, 1),
         vectors(fit.gradient, 1)[:, :size],
