@@ -12,6 +12,7 @@ import numpy as np
 from jaxgd.model.graph import LikeTerms
 from jaxgd.model.model import Model
 from jaxgd.search.candidates import Draws, lowest_aliases
+from jaxgd.search.conventions import structure_of
 from jaxgd.search.explorer import MSE, PARAMS, best_of, descend_whole
 from jaxgd.search.rounds import GAIN, doubt
 from jaxgd.search.summary import SIGNIFICANT, Survey
@@ -27,6 +28,7 @@ DISTINCT = 1e-3
 PATIENCE = 4
 # The sign that each attempt holds the amplitudes to, in units of the one that did best at first. Zero leaves them free.
 SIGNS = 1, 0, 1, -1, 0, 1, 1, 0, -1, 1
+SHRINKING = 20  # the most by which one descent narrows a width
 FEW_TERMS = 4  # are cheap enough for one more attempt to confirm the best
 NUDGE, RIDGE = 1e-8, 1e-8  # for finite differences, and to keep inner products of unit vectors invertible
 
@@ -150,6 +152,8 @@ class _Builder:
 
     def _descend(self, start: np.ndarray, off: np.ndarray, sign: int, limit: int) -> np.ndarray:
         low, high = self._bounds(off, sign)
+        # A width that reaches a bound of zero may have no slope there to bring it back.
+        low = np.where(structure_of(self.problem.model).scales & (low == 0) & (high > 0), start / SHRINKING, low)
         end = descend_whole(self.problem, self.curve, Lanes(np.clip(start, low, high)[None], low, high, limit))
         if limit == LONG and np.any(
             (lowest := lowest_aliases(self.survey, self.curve, end[None, :, PARAMS:])[0]) != end[:, PARAMS:]
