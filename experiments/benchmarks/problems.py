@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
-from scipy.special import erf
+from scipy.special import erf, j0, voigt_profile
+from scipy.stats import exponnorm
 
 NAMES = {"exp": np.exp, "sin": np.sin, "cos": np.cos, "tanh": np.tanh, "log": np.log, "pi": np.pi, "erf": erf}
-NAMES |= {"where": np.where, "maximum": np.maximum, "sqrt": np.sqrt, "abs": np.abs}
+NAMES |= {"where": np.where, "maximum": np.maximum, "sqrt": np.sqrt, "abs": np.abs, "j0": j0}
+NAMES["voigt"] = lambda x, area, center, sigma, gamma: area * voigt_profile(x - center, abs(sigma), abs(gamma))
+NAMES["emg"] = lambda x, area, center, sigma, rate: area * exponnorm.pdf(x, 1 / abs(sigma * rate), center, abs(sigma))
 
 
 class Problem(NamedTuple):
@@ -168,8 +171,8 @@ FAMILIES = {
 }
 
 
-def generate(family, seed):
-    formula, shifted, spacing, draw = FAMILIES[family]
+def generate(family, seed, families=FAMILIES):
+    formula, shifted, spacing, draw = families[family]
     random = np.random.default_rng([seed, *family.encode()])
     frame = Frame(random, shifted)
     count = int(random.integers(70, 250))
