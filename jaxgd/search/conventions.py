@@ -23,12 +23,15 @@ _ORDERS = "top:bottom top:bot max:min maximum:minimum high:low hi:lo upper:lower
 _ORDERS += " wide:narrow broad:narrow major:minor fast:slow"
 # A phase that has moved by less than this, in radians, is still the nearest to where it started.
 NEAR_PHASE = 0.75
+# What a form's faults weigh, where any other negative value weighs 1. Each outweighs many of the kinds after it.
+OUTSIDE, GIVEN_SIGN, SCALE_SIGN, GIVEN_PHASE, PHASE = 1e12, 1e6, 1e4, 1e2, 1e-1
 
 
 class Structure(NamedTuple):
     """What the graph shows of a model's symmetries. Arrays have an entry for each free parameter."""
 
     scales: np.ndarray  # which are widths, rates or frequencies
+    times: np.ndarray  # which of those divide the data, so that a fast term has a small one
     phases: dict[int, Site]  # those that only shift the argument of a sine, with the path to it
     flips: list[tuple[np.ndarray, np.ndarray]]  # which to negate, and which to move by half a period, together
     terms: list[np.ndarray]  # the places of like terms, with the parameter that orders them first
@@ -49,7 +52,9 @@ def structure_of(model: Model) -> Structure:
 
     terms = [like.places for like in model.graph.like_terms]
     terms = [places[:, np.argsort([min(map(telling, own)) for own in places.T], kind="stable")] for places in terms]
-    return Structure(scales, phases, _flips(model, scales, phases, turns), terms, _stated_orders(model, sites))
+    times = np.array([is_scale and _divides(model.graph, sites[place]) for place, is_scale in enumerate(scales)])
+    flips, orders = _flips(model, scales, phases, turns), _stated_orders(model, scales, times)
+    return Structure(scales, times, phases, flips, terms, orders)
 
 
 def conventional(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarray:
@@ -98,18 +103,13 @@ def periods(problem: Problem, params: np.ndarray) -> np.ndarray:
     return found
 
 
-def is_outside(problem: Problem, params: np.ndarray) -> np.ndarray:
-    return ~np.all((params >= problem.low) & (params <= problem.high), axis=-1)
-
-
 def _signed(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarray:
     """Make each flip that gives a more natural form, with every phase in the period nearest to its `init` or zero."""
     structure, given = structure_of(problem.model), ~np.isnan(init)
     if not structure.flips and not structure.phases:
         return params
     period, aim, phase = periods(problem, params), np.nan_to_num(init), list(structure.phases)
-    # Each kind of fault outweighs any number of the kinds after it.
-    sign_weight = np.where(given & (aim != 0), 1e8, 1) * np.where(structure.scales, 1e4, 1)
+    sign_weight = np.where(given & (aim != 0), GIVEN_SIGN, 1) * np.where(structure.scales, SCALE_SIGN, 1)
     sign_weight[:, phase] = 0
 
     def wrapped(form: np.ndarray) -> np.ndarray:
@@ -121,8 +121,9 @@ def _signed(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarra
 
     def faults(form: np.ndarray) -> np.ndarray:
         signs = np.sum(sign_weight * np.where(aim < 0, form > 0, form < 0), axis=1)
-        turns = np.abs(form - aim)[:, phase] / period[:, phase] * np.where(given[:, phase], 1e2, 1e-2)
-        return np.where(is_outside(problem, form), np.inf, signs + turns.sum(axis=1))
+        turns = np.abs(form - aim)[:, phase] / period[:, phase] * np.where(given[:, phase], GIVEN_PHASE, PHASE)
+        outside = np.sum((form < problem.low) | (form > problem.high), axis=1)
+        return OUTSIDE * outside + signs + turns.sum(axis=1)
 
     params = wrapped(params)
     fewest = faults(params)
@@ -137,12 +138,8 @@ def _signed(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarra
 def _ordered(problem: Problem, places: np.ndarray, params: np.ndarray, init: np.ndarray) -> np.ndarray:
     """Exchange like terms until they are nearest `init`, or else as their names say, or else in rising order."""
     structure, size = structure_of(problem.model), problem.model.size
-
-    def with_fixed(free: np.ndarray) -> np.ndarray:
-        return np.concatenate([free, np.broadcast_to(problem.fixed, (len(free), len(problem.fixed)))], axis=1)
-
-    full, wanted = with_fixed(params), with_fixed(init)
-    low, high = (with_fixed(side[None])[0] for side in (problem.low, problem.high))
+    full, wanted = problem.with_fixed(params).copy(), problem.with_fixed(init)
+    low, high = problem.with_fixed(problem.low), problem.with_fixed(problem.high)
     logarithmic = [any(place < size and structure.scales[place] for place in own) for own in places.T]
 
     def gain(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -265,22 +262,20 @@ def _parity_rules(graph: Graph, size: int, turns: dict[int, list[int]]) -> set[i
     return rules | {parity[graph.output]}
 
 
-def _stated_orders(model: Model, sites: dict[int, Site]) -> list[tuple[int, int]]:
+def _stated_orders(model: Model, scales: np.ndarray, times: np.ndarray) -> list[tuple[int, int]]:
     """Pairs of places whose names differ only in words such as max and min, the larger first."""
     places = {label.lower(): place for place, label in enumerate(model.parameters.labels[: model.size])}
     orders = []
     for (name, place), (larger, smaller) in itertools.product(places.items(), re.findall(r"(\w+):(\w+)", _ORDERS)):
         other = places.get(name.replace(larger, smaller), place)
-        if other != place and larger != "fast":
-            orders.append((place, other))
-        elif other != place and place in sites and sites[place].is_scale:
-            orders.append((place, other) if _is_rate(model.graph, sites[place]) else (other, place))
+        if other != place and (larger != "fast" or scales[place]):
+            orders.append((other, place) if larger == "fast" and times[place] else (place, other))
     return orders
 
 
-def _is_rate(graph: Graph, site: Site) -> bool:
-    """Whether the term that the parameter scales grows with it."""
+def _divides(graph: Graph, site: Site) -> bool:
+    """Whether the term that the parameter scales shrinks as it grows."""
     whole = Site(site.place, site.kind, path=site.chain + site.path[1:])
     with np.errstate(all="ignore"):
         small, large = (np.abs(whole.term(graph, np.float64(value), lambda _: np.float64(2))) for value in (3, 4))
-    return bool(large > small)
+    return bool(large < small)

@@ -39,7 +39,11 @@ class Explorer:
     def __init__(self, problem: Problem, curves: Data) -> None:
         self.problem, linear, first = problem.on(curves), problem.model.linear, curves.columns[0][0]
         bounded = bool(np.isfinite(problem.low[linear]).any() or np.isfinite(problem.high[linear]).any())
-        options = ("kinds", tuple(linear.tolist())), ("bounded", bounded), ("by_qr", bool(np.abs(first).max() > FAR_OFF * np.ptp(first)))
+        options = (
+            ("kinds", tuple(linear.tolist())),
+            ("bounded", bounded),
+            ("by_qr", bool(np.abs(first).max() > FAR_OFF * np.ptp(first))),
+        )
         self.program = Program(explore, options, unblocked=True, always_many=True, rough=True)
 
     def descend(self, which: np.ndarray, starts: np.ndarray, limit: int) -> np.ndarray:
@@ -89,7 +93,9 @@ class _Projected(NamedTuple):
         return Point(params, *self.expansion.measure(self.share, kind), self.extra)
 
 
-def explore(objective: Objective, lane: Lanes, totals: Totals, *, kinds: tuple[bool, ...], bounded: bool, by_qr: bool) -> Array:
+def explore(
+    objective: Objective, lane: Lanes, totals: Totals, *, kinds: tuple[bool, ...], bounded: bool, by_qr: bool
+) -> Array:
     """Descend from the nonlinear part of the start. `kinds` marks the linear ones, and `bounded` a bound on any."""
     misfit, rows = objective.model, objective.x
     linear, nonlinear = (np.flatnonzero(np.array(kinds) == flag) for flag in (True, False))

@@ -167,6 +167,11 @@ def from_neighbours(
     return ends, aliased | noisy | ~(doubt(survey, rest, ends) <= most)
 
 
+def may_miss_a_wave(survey: Survey, ends: np.ndarray) -> np.ndarray:
+    """A wave that is fast for its rows looks like noise, so a fit that leaves most of the variance is in doubt too."""
+    return (doubt(survey, np.arange(len(ends)), ends) > SIGNIFICANT) | (ends[:, MSE] > survey.variance / 2)
+
+
 def by_widening(survey: Survey, whole: Problem, random: np.random.Generator, effort: Round) -> np.ndarray:
     """Ends for a wave whose frequency changes. Its valley is narrow only over many cycles, so a few are fitted first.
 
@@ -194,7 +199,7 @@ def by_widening(survey: Survey, whole: Problem, random: np.random.Generator, eff
             starts = _starts(stretch, every, found, unseeded, random, effort)
             found = joined(found, every, _descend(stretch, explorer, every, starts, effort))
         result = joined(result, every, found)
-        if np.all(doubt(survey, every, result[:, 0]) <= SIGNIFICANT):
+        if not may_miss_a_wave(survey, result[:, 0]).any():
             break
     return result
 

@@ -214,6 +214,12 @@ def modulating(graph: Graph) -> set[int]:
     return found
 
 
+def _rank(site: Site) -> tuple[float, int]:
+    """A value that is scaled or squared before it shifts the data is no centre, and its use as a slope tells more."""
+    is_centre = site.kind != "shift" or not site.is_scale
+    return _PRIORITY.index(site.kind) if is_centre else _PRIORITY.index("slope") + 0.5, len(site.chain)
+
+
 def _needs(graph: Graph, site: Site) -> list[int]:
     """The other parameters whose values the draw of this one reads."""
     beside = [] if site.other is None else [site.other]
@@ -247,7 +253,7 @@ def sites_of(model: Model) -> list[Site]:
     for index, node in enumerate(graph.nodes):
         if node.op == "parameter" and len(node.value) == 1 and (place := node.value[0]) in sites:
             found = [_site_on(graph, place, way, linear) for way in itertools.islice(_paths(graph, index), _MOST_PATHS)]
-            sites[place] = min([*found, sites[place]], key=lambda site: (_PRIORITY.index(site.kind), len(site.chain)))
+            sites[place] = min([*found, sites[place]], key=_rank)
 
     ordered: dict[int, Site] = {}
     visited: set[int] = set()

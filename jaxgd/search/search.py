@@ -11,7 +11,7 @@ from jaxgd.search.conventions import conventional
 from jaxgd.search.explorer import MARK, MSE, PARAMS, STATUS, STEPS, Explorer
 from jaxgd.search.outliers import subset_fits, without_outliers
 from jaxgd.search.scales import modulating
-from jaxgd.search.summary import SIGNIFICANT, Survey, samples
+from jaxgd.search.summary import Survey, samples
 from jaxgd.solve import descent
 from jaxgd.solve.minima import distinct, ranks
 from jaxgd.solve.problem import Data, Problem, Progress, Settings
@@ -194,7 +194,7 @@ def _from_nothing(job: _Job, survey: Survey, known: np.ndarray) -> np.ndarray:
         survey, job.init, job.random, effort, None if job.starts else job.patience, job.progress, known
     )
     if job.starts is None and model.row_wise and modulating(model.graph):
-        doubtful = np.flatnonzero(rounds.doubt(survey, np.arange(len(found)), found[:, 0]) > SIGNIFICANT)
+        doubtful = np.flatnonzero(rounds.may_miss_a_wave(survey, found[:, 0]))
         if len(doubtful):
             part, own = job.part(survey, doubtful)
             source = own.problem if part.problem.distributed else part.problem

@@ -6,12 +6,12 @@ parameters. That is done for one curve. How each twin depends on the parameters 
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.search.conventions import conventional, is_convention, is_outside, periods, structure_of
+from jaxgd.search.conventions import conventional, is_convention, periods, structure_of
 from jaxgd.search.scales import sites_of
 from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.problem import Data, Problem
@@ -260,7 +260,7 @@ def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
     for place in places:
         add(place, 1 / params[place], -1 / params[place], (params[place] + np.pi) % (2 * np.pi) - np.pi)
     quarter = periods(problem, params[None])[0] / 4
-    for pair in map(list, itertools.combinations(places, 2)):
+    for pair in _pairs(problem, itertools.combinations(places, 2)):
         add(pair, *(params[pair] ** power * power[::-1] for power in ([1, -1], [-1, 1])))
         add(pair, -params[pair], params[pair[::-1]], -params[pair[::-1]])
         copies += [copies[-2] + quarter * part for part in (0.5, 1) if quarter.any()]
@@ -276,15 +276,22 @@ def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
     return np.array(copies)
 
 
+def _pairs(problem: Problem, pairs: Iterable[tuple[Any, Any]]) -> list[list[int]]:
+    """Without those that lie in two different like terms, whose exchange is a convention."""
+    terms = (term for places in structure_of(problem.model).terms for term in places.tolist())
+    owner = {place: term for term in terms for place in term}
+    return [[a, b] for a, b in pairs if a not in owner or owner[a] is owner.get(b, owner[a])]
+
+
 def _with_roles_exchanged(problem: Problem, params: np.ndarray) -> list[np.ndarray]:
     """Copies in which two values that meet the data alike change places, however they are made up: k and Cl/V, say."""
-    graph, sites, copies = problem.model.graph, [site for site in sites_of(problem.model) if site.chain], []
+    graph, sites, copies = problem.model.graph, {site.place: site for site in sites_of(problem.model) if site.chain}, []
 
     def value_at(vector: np.ndarray) -> Callable[[int], Any]:
         return lambda index: graph.value(index, vector, {}, np.asarray)
 
     full = problem.with_fixed(params)
-    for one, other in itertools.permutations(sites, 2):
+    for one, other in ((sites[a], sites[b]) for a, b in _pairs(problem, itertools.permutations(sites, 2))):
         if one.kind == other.kind and one.chain[-1] != other.chain[-1] and len(one.chain + other.chain) > 2:
             for sign, power in itertools.product((1, -1), {1, one.degree * other.degree}):
                 copy = full.copy()
@@ -318,7 +325,7 @@ def _carrier(target: _Target, twin: np.ndarray) -> Callable[[np.ndarray], np.nda
 def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
     """By bounds, then init, then names, then the fewest negative values. What follows only makes a tie repeatable."""
     model, structure = problem.model, structure_of(problem.model)
-    allowed = ~is_outside(problem, forms)
+    allowed = np.all((forms >= problem.low) & (forms <= problem.high), axis=2)
     allowed[:, 0] = True
     misordered = sum((forms[..., larger] < forms[..., smaller] for larger, smaller in structure.orders), 0 * allowed)
     negative = forms < 0
@@ -332,8 +339,9 @@ def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
         if node.op == "sub" and not node.has_data and all(model.graph.nodes[part].parameters for part in node.inputs)
     ]
     signs = [negative[..., kind].sum(axis=2) for kind in (structure.scales, model.linear)]
-    rising = np.moveaxis(forms, -1, 0)[np.argsort(model.linear, kind="stable")]
-    choice = _lowest(best, signs[0], sum(differences, 0 * allowed), signs[1], *rising).argmax(axis=1)
+    fast_first = np.moveaxis(np.where(structure.times, forms, -forms), -1, 0)
+    fast_first = fast_first[np.lexsort((model.linear, ~structure.scales))]
+    choice = _lowest(best, signs[0], sum(differences, 0 * allowed), signs[1], *fast_first).argmax(axis=1)
     if len(init) == 1 < len(forms):
         choice = _agreed(problem, forms, allowed, choice)
     params = forms[np.arange(len(forms)), choice]
