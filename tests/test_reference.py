@@ -49,6 +49,7 @@ EXPECTED = {
     "hard_step": "x0 is not determined by the data: any value from 62 to 64",
     "active_bound": "b is on its upper bound",
     "jennrich_sampson": "b1 and b2 cannot be told apart",
+    "theoph_subject1": "cannot choose between lKe = -2.92 and lKa = 0.5752 and its twin",
 }
 
 
@@ -65,6 +66,20 @@ def test_hard_and_real_problems_with_no_guess(case):
 
 @pytest.mark.parametrize("case", reference_cases("grouped"))
 def test_groups_match_and_share_one_form(case):
-    fits = jaxgd.fit_many(case["formula"], case["path"], by=case["by"])
+    with pytest.warns(jaxgd.FitWarning, match="tied with a twin"):
+        fits = jaxgd.fit_many(case["formula"], case["path"], by=case["by"])
     assert fits.rss == pytest.approx([case["groups"][str(group)]["rss"] for group in fits.groups], rel=1e-6)
     assert (fits.params["lKe"] < fits.params["lKa"]).all()
+
+
+@pytest.mark.parametrize("case", reference_cases("harder"))
+def test_harder_problems_come_out_in_their_natural_form(case):
+    if case["name"] == "sinc2_zero_row":
+        with pytest.raises(jaxgd.InputError, match="line 42"):
+            jaxgd.fit(case["formula"], case["path"])
+        return
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jaxgd.FitWarning)
+        fit = jaxgd.fit(case["formula"], case["path"])
+    assert fit.params == pytest.approx(case["params"], rel=1e-4)
+    assert len(fit.twins) == (case["name"] != "chirp_fast") and len(fit.warnings) == (case["name"] == "fano")

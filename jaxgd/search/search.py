@@ -11,7 +11,7 @@ from jaxgd.search.conventions import conventional
 from jaxgd.search.explorer import MARK, MSE, PARAMS, STATUS, STEPS, Explorer
 from jaxgd.search.outliers import subset_fits, without_outliers
 from jaxgd.search.scales import modulating
-from jaxgd.search.summary import Survey, samples
+from jaxgd.search.summary import SIGNIFICANT, Survey, samples
 from jaxgd.solve import descent
 from jaxgd.solve.minima import distinct, ranks
 from jaxgd.solve.problem import Data, Problem, Progress, Settings
