@@ -21,8 +21,8 @@ WORK_PER_CALL = 2e8
 RECORDED_PER_CALL = 2**15
 # A descent that gains less χ² than this in a whole stage is crawling along a valley, and is looked at before it goes on.
 STALL = 1e-3
-# Finite differences are good to about ten digits, and each step beyond that would only call the function again.
-NUMERICAL_TOLERANCE = 1e-13
+# For finite differences. The last step is then 1e-4 of a standard error, and more would drown in a solver's noise.
+NUMERICAL_TOLERANCE = 1e-10
 # A long curve takes its first steps on this many rows, which leaves only two or three to take on all of them.
 WARM_UP_ROWS, WARM_UP_STEPS, ROUGHLY = 2**15, 200, 1e-8
 # The sample is trusted if the model lowers its χ² by this much. A feature that it barely sees may lead it astray.
