@@ -33,15 +33,16 @@ class Options(NamedTuple):
     fixed: Mapping[str, Any]
     loss: Loss
     loss_scale: Any
-    starts: Any
-    learning_rate: Any
-    optimizer: Any
-    gtol: Any
-    max_steps: Any
-    record: Any
-    seed: Any
-    device: Any
+    starts: Any = None
+    learning_rate: Any = None
+    optimizer: Any = None
+    gtol: Any = None
+    max_steps: Any = None
+    record: Any = False
+    seed: Any = 0
+    device: Any = None
     shared: Any = None
+    relative_sigma: bool = False  # as in `curve_fit`: it gives the shape of the noise, and not its size
 
     @classmethod
     def of(cls, init: Any, bounds: Any, fixed: Any, loss: Any, *rest: Any) -> "Options":
@@ -106,7 +107,7 @@ class Options(NamedTuple):
             low, high = self._box(layout, source)
             self._require_inside(layout, np.concatenate([low[: layout.size], fixed]), low, high, "fixed value")
             low, high = low[: layout.size], high[: layout.size]
-        absolute = source.weighting == "sigma" or loss.known_dispersion
+        absolute = (source.weighting == "sigma" and not self.relative_sigma) or loss.known_dispersion
         place = devices.choose(self.device, points)
         return Problem(model, data, fixed, low, high, place, loss, scale, absolute, distributed)
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.api import fit
-from jaxgd.data.source import AsGiven
-from jaxgd.errors import InputError, counted, listed
+from jaxgd.core.status import Status
+from jaxgd.data.source import AsGiven, Given
+from jaxgd.errors import InputError, counted, listed, warn
 from jaxgd.io.tables import as_numbers
 from jaxgd.model.function import arguments_of
+from jaxgd.options import Options
+from jaxgd.pipeline import run
 from jaxgd.result import Fit
 from jaxgd.solve.evaluate import jacobian_at
 
@@ -62,19 +64,15 @@ def curve_fit(
     p0 = None if p0 is None else as_numbers(p0, "p0").ravel().tolist()
     function, names = _with_parameters(f, None if p0 is None else len(p0))
     x, y, sigma = _data(xdata, ydata, sigma, nan_policy, check_finite)
-    found = fit(
-        function,
-        x if isinstance(x, np.ndarray) and y.ndim == 1 and x.shape[:1] == y.shape else AsGiven(x),
-        y,
-        init=p0 and dict(zip(names, p0, strict=True)),
-        bounds=_bounds(bounds, names),
-        sigma=sigma if absolute_sigma or np.ndim(sigma) > y.ndim else None,
-        weights=None if absolute_sigma or sigma is None or sigma.ndim > y.ndim else sigma**-2.0,
-        loss="squared" if loss == "linear" else loss,
-        loss_scale=None if loss == "linear" else f_scale,
-        max_steps=maxfev or max_nfev or None,
-    )
-    if not found.converged and (found.status.name != "STUCK" or not found.estimate.undetermined.any()):
+    x = x if isinstance(x, np.ndarray) and y.ndim == 1 and x.shape[:1] == y.shape else AsGiven(x)
+    init, scale = p0 and dict(zip(names, p0, strict=True)), None if loss == "linear" else f_scale
+    options = Options.of(init, _bounds(bounds, names), None, "squared" if loss == "linear" else loss, scale)
+    options = options._replace(max_steps=maxfev or max_nfev or None, relative_sigma=not absolute_sigma)
+    outcome = run(function, Given(x, y, sigma), options)
+    found = Fit(outcome.estimate, outcome.subject)
+    for text in found.warnings:
+        warn(text)
+    if not found.converged and (found.status != Status.STUCK or not found.estimate.undetermined.any()):
         raise RuntimeError(f"Optimal parameters not found: {found.message}")
     popt, pcov = np.array([found.params[name] for name in names]), _covariance(found, loss, f_scale, absolute_sigma)
     if not full_output:

@@ -34,7 +34,7 @@ def assert_same(*arguments, **options):
         {"sigma": SIGMA},
         {"sigma": 0.1, "absolute_sigma": True},
         {"absolute_sigma": True},
-        {"sigma": COVARIANCE},
+        {"sigma": COVARIANCE / 100},
         {"sigma": COVARIANCE, "absolute_sigma": True},
         {"bounds": (0, [5, 5, np.inf]), "method": "dogbox", "x_scale": "jac", "max_nfev": 1000},
         {"bounds": optimize.Bounds([0] * 3, [10] * 3), "loss": "soft_l1", "f_scale": 0.05},

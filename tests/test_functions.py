@@ -111,7 +111,9 @@ def test_any_other_function_runs_on_the_host(function, true, searched):
     init = None if searched else dict(zip(Function.of(function, ()).names, 1.2 * np.array(true), strict=True))
     fit = jaxgd.fit(function, X, y, init=init)
     assert_as_scipy(fit, whole, X, y, true)
-    assert "numerical" in repr(fit) and fit.predict(X[:7]) == pytest.approx(whole(X[:7], *fit.params.values()))
+    assert "numerical" in fit.estimate.method.rule and fit.predict(X[:7]) == pytest.approx(
+        whole(X[:7], *fit.params.values())
+    )
 
 
 def on_host(function):
@@ -148,6 +150,8 @@ def test_an_exception_or_a_hang_rejects_a_wild_point_but_the_users_start_shows_i
     assert_as_scipy(jaxgd.fit(choosy, X, Y), decay, X, Y, [3, 2, 1])
     with pytest.raises(ZeroDivisionError, match="not that tau"):
         jaxgd.fit(choosy, X, Y, init=START | {"tau": 50})
+    with pytest.raises(ValueError, match="t_eval"):
+        jaxgd.fit(logistic, X, logistic(X, 1, 4, 0.1) + NOISE, init={"rate": 1, "top": 4, "first": 0.1}).predict(X + 1)
     with pytest.raises(NameError, match="misspelt"):
         jaxgd.fit(lambda x, a: a * misspelt(x), X, Y)  # noqa: F821
 
@@ -175,6 +179,7 @@ def test_a_host_function_may_change_its_input_reuse_its_output_and_change_betwee
         return buffer
 
     first = jaxgd.fit(untidy, x, Y, init=START)
+    assert "numerical derivatives" in repr(first)
     assert_as_scipy(first, decay, X, Y, [3, 2, 1])
     shift[0] = 0.25
     assert jaxgd.fit(untidy, x, Y, init=START).params["c"] == pytest.approx(first.params["c"] - 0.25)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -339,11 +340,9 @@ def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> So
         form, inputs = _form_of(function, table, others)
     else:
         y = _observations(y, None, True)
-        form, arrays = arrays_in(x, first, y.shape[given.many :])
-        inputs, reader = (
-            {name: name for name in arrays},
-            _Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays}),
-        )
+        form, arrays = _arrays_in(x, first, y.shape[given.many :])
+        inputs = {name: name for name in arrays}
+        reader = _Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays})
     columns, wanted = function_columns(form, [*map(reader, inputs.values())]), reader.wanted(given.where, y.shape)
 
     name = getattr(model, "__name__", "f").replace("<lambda>", "f")
@@ -354,41 +353,27 @@ def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> So
     return source if is_plain and not isinstance(x, AsGiven) else _flattened(source, function, given)
 
 
-def arrays_in(x: Any, first: str, shape: Shape) -> tuple[str, dict[str, np.ndarray]]:
+def _arrays_in(x: Any, first: str, shape: Shape) -> tuple[str, dict[str, np.ndarray]]:
     """The form of an x that is no table, and the arrays in it by name. `shape` is that of one curve's y."""
-    if isinstance(x, AsGiven) and not (isinstance(x.x, np.ndarray) and x.x.dtype == float):
+    if isinstance(x, AsGiven) and not isinstance(x.x, np.ndarray):
         found = _numbers_in(x.x, first)
         return "object" if not found else "array" if first in found else "mapping", found or {first: np.zeros(1)}
-    if (
-        type(x) is tuple
-        and x
-        and all(isinstance(item, np.ndarray | jax.Array) or len(x) != shape[0] for item in x)
-        and all(map(np.ndim, x))
-    ):
+    if type(x) is tuple and x and np.ndim(x[0]) and (hasattr(x[0], "shape") or (len(x),) != shape[:1]):
         return "tuple", {f"x{at + 1}": as_column_values(item, "x") for at, item in enumerate(x)}
     array = x.x if isinstance(x, AsGiven) else as_column_values(x, "x")
-    if (
-        array.ndim > 2 - isinstance(x, AsGiven)
-        and array.shape[: len(shape)] != shape
-        and (array.shape[1:] == shape[: array.ndim - 1] or shape == (array[0].size,))
-    ):
-        return "stack", {f"x{at + 1}": item for at, item in enumerate(array)}
+    if array.ndim > 1 and array.shape[: len(shape)] != shape:
+        on_a_grid = array.ndim > 2 and array.shape[1:] == shape[: array.ndim - 1]
+        if on_a_grid or (isinstance(x, AsGiven) and shape == (math.prod(array.shape[1:]),)):
+            return "stack", {f"x{at + 1}": item for at, item in enumerate(array)}
     return "array", {first: array}
 
 
 def _numbers_in(x: Any, first: str) -> dict[str, np.ndarray]:
     """The finite arrays of floats or integers that `x` is, or holds under names."""
-    parts = (
-        {name: x[name] for name in x if isinstance(name, str)}
-        if isinstance(x, Mapping) or hasattr(x, "iloc") and x.ndim == 2
-        else {first: x}
-    )
-    arrays = {name: np.asarray(part) for name, part in parts.items() if hasattr(part, "__array__")}
-    return {
-        name: array.astype(float)
-        for name, array in arrays.items()
-        if array.size and array.dtype.kind in "fiu" and np.isfinite(array).all()
-    }
+    parts = dict(x.items()) if isinstance(x, Mapping) or (hasattr(x, "iloc") and x.ndim == 2) else {first: x}
+    arrays = {name: np.asarray(part) for name, part in parts.items() if type(name) is str and hasattr(part, "dtype")}
+    numeric = {name: array.astype(float) for name, array in arrays.items() if array.dtype.kind in "fiu" and array.size}
+    return {name: array for name, array in numeric.items() if np.isfinite(array).all()}
 
 
 def _flattened(source: Source, function: Function, given: Given) -> Source:

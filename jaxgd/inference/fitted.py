@@ -314,7 +314,10 @@ class Fitted:
     def predict(self, data: Any = None) -> np.ndarray:
         """The model at new inputs, given as to `fit`, or at the fitted rows. A row with a gap gives NaN."""
         columns, shaped = self._inputs(data)
-        return shaped(self.at(columns))
+        values, function = self.at(columns), self.subject.model
+        if np.isnan(values).all() and isinstance(function, Function) and not self.estimate.method.description.shape:
+            function.values(*map(np.array, (*self.params.values(), *columns)))  # to raise what it raised on the host
+        return shaped(values)
 
     @property
     def residuals(self) -> np.ndarray:

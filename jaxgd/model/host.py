@@ -40,8 +40,9 @@ LEAP, FACTOR, TRIES = 1e5, 30.0, 5
 # The loop asks again for the points where its lanes stand, so this many results are kept.
 REMEMBERED = 64
 # A solver can run for hours at a wild point. A call is given up after this many times the mean, or these CPU seconds.
-# A search, which meets many such points and can spare any one, waits a tenth as long.
 PATIENCE, LEAST_SECONDS = 200, 1.0
+# A search meets many such points and can spare any one, so it waits this many times less.
+HURRY = 20
 # What a search may spend on a curve before it settles for the rounds so far: calls, and CPU seconds in the function.
 SEARCH_CALLS, SEARCH_SECONDS = 100_000, 20.0
 
@@ -70,6 +71,7 @@ class Host:
         self._evaluate, self._shapes, self._rows = evaluate, (*shapes, *columns), columns[0][0]
         ends = [0, *itertools.accumulate(map(math.prod, self._shapes))]
         self._parts = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self._size = ends[len(shapes)]
         self._steps: dict[int, tuple[float, float]] = {}  # the last value of each parameter, and the step that suited
         self._value = functools.lru_cache(REMEMBERED)(lambda point: self._values(np.frombuffer(point)))
         self.answer = functools.lru_cache(REMEMBERED)(self._answer)
@@ -116,9 +118,9 @@ class Host:
             point[part].reshape(shape).copy()[()] for part, shape in zip(self._parts, self._shapes, strict=True)
         ]
         limit = max(LEAST_SECONDS, PATIENCE * self._seconds / self._finished) if self._finished else math.inf
-        limit /= 10 if self._rough else 1
+        limit /= HURRY if self._rough else 1
         try:
-            if np.isfinite(point).all():
+            if np.isfinite(point[: self._size]).all():
                 self.calls, began = self.calls + 1, time.process_time()
                 values = call_within(limit, self._evaluate, *arguments)
                 self._seconds, self._finished = self._seconds + time.process_time() - began, self._finished + 1

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 # Seconds between looks at the clock.
-TICK = 0.02
+TICK = 0.01
 
 _deadlines: dict[int, float] = {}  # by thread
 _lock, _wanted = threading.Lock(), threading.Event()

@@ -193,7 +193,7 @@ def _compiled_values(problem: Problem, params: np.ndarray, columns: tuple[np.nda
     """The model's values where NumPy cannot compute them."""
     flat = problem.with_fixed(params.reshape(-1, params.shape[-1]))
     columns = tuple(x if len(x) == 1 else x[np.arange(len(flat)) % len(x)] for x in columns)
-    return evaluate(problem.model, flat, columns, problem.devices).reshape(*params.shape[:-1], -1)
+    return evaluate(problem.model, flat, columns, problem.devices, rough=True).reshape(*params.shape[:-1], -1)
 
 
 def _all_forms(problem: Problem, curves: Data, params: np.ndarray, usable: np.ndarray, ends: Any) -> np.ndarray:

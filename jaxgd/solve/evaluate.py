@@ -21,7 +21,12 @@ from jaxgd.solve.problem import Problem
 
 
 def evaluate(
-    model: Model, values: np.ndarray, columns: Sequence[np.ndarray], place: devices.Devices, factor: Any = None
+    model: Model,
+    values: np.ndarray,
+    columns: Sequence[np.ndarray],
+    place: devices.Devices,
+    factor: Any = None,
+    rough: bool = False,
 ) -> np.ndarray:
     """(lanes, rows), from a row of `values` for each lane and columns of shape (lanes or 1, rows, ...).
 
@@ -49,7 +54,8 @@ def evaluate(
         function = as_one_kernel(function) if one_kernel else function  # type: ignore[assignment]
         recipe = functools.partial(Recipe, function, arguments, place, identity, one_kernel)
         program = compiled((model.key, shapes, factor is None, place), recipe)
-        found[lane : lane + width, row : row + length] = model.call(program, *arguments)[: lanes - lane, : rows - row]
+        part = model.call(program, *arguments, rough=rough)
+        found[lane : lane + width, row : row + length] = part[: lanes - lane, : rows - row]
     return found
 
 
