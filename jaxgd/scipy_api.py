@@ -10,7 +10,7 @@ from jaxgd.core.status import Status
 from jaxgd.data.source import AsGiven, Given
 from jaxgd.errors import InputError, counted, listed, warn
 from jaxgd.io.tables import as_numbers
-from jaxgd.model.function import arguments_of
+from jaxgd.model.function import Function, arguments_of
 from jaxgd.options import Options
 from jaxgd.pipeline import run
 from jaxgd.result import Fit
@@ -20,6 +20,8 @@ from jaxgd.solve.evaluate import jacobian_at
 IGNORED = (
     "ftol xtol gtol epsfcn factor diag col_deriv x_scale diff_step tr_solver tr_options jac_sparsity verbose workers"
 )
+# An infinite sigma leaves its row in the count, so it is taken as this many times the largest other.
+ENDLESS = 1e12
 # For each robust loss, SciPy's weight on a row's curvature, ρ'(z) + 2zρ''(z), where z is its squared scaled residual.
 _CURVATURE: dict[str, Callable[[np.ndarray], Any]] = {
     "soft_l1": lambda z: (1 + z) ** -1.5,
@@ -70,10 +72,10 @@ def curve_fit(
     options = options._replace(max_steps=maxfev or max_nfev or None, relative_sigma=not absolute_sigma)
     outcome = run(function, Given(x, y, sigma), options)
     found = Fit(outcome.estimate, outcome.subject)
-    for text in found.warnings:
-        warn(text)
     if not found.converged and (found.status != Status.STUCK or not found.estimate.undetermined.any()):
         raise RuntimeError(f"Optimal parameters not found: {found.message}")
+    for text in found.warnings:
+        warn(text)
     popt, pcov = np.array([found.params[name] for name in names]), _covariance(found, loss, f_scale, absolute_sigma)
     if not full_output:
         return popt, pcov
@@ -90,13 +92,11 @@ def _with_parameters(f: Callable[..., Any], count: int | None) -> tuple[Callable
     """The function, with its arguments beyond the first `count` held at their defaults, and the names of those."""
     arguments = arguments_of(f)[1]
     positional = [item for item in arguments if item.kind < item.VAR_POSITIONAL]
-    names, star = (
-        [item.name for item in positional],
-        [item.name for item in arguments if item.kind == item.VAR_POSITIONAL],
-    )
+    star = [item.name for item in arguments if item.kind == item.VAR_POSITIONAL]
+    names = [item.name for item in positional]
     if count is None and not names:
         raise InputError("Unable to determine number of fit parameters. Name them, as f(x, a, b), or give p0.")
-    count = len(names) if count is None else count
+    count = len(set(Function.of(f, ()).names) & set(names)) if count is None else count
     if (count > len(names) and not star) or any(item.default is item.empty for item in positional[count:]):
         raise InputError(f"p0 has {counted(count, 'value')}, but the function's parameters are {listed(names)}.")
     held = {item.name: item.default for item in positional[count:]}
@@ -108,12 +108,12 @@ def _data(x: Any, y: Any, sigma: Any, nan_policy: str | None, check_finite: bool
     """Arrays of floats, but for an x of another kind. The last axis of x runs along y."""
     if nan_policy not in (None, "raise", "omit"):
         raise InputError(f'nan_policy must be None, "raise" or "omit", not {nan_policy!r}.')
-    is_array = isinstance(x, list | tuple | np.ndarray) or (
-        hasattr(x, "dtype") and (nan_policy or not hasattr(x, "iloc"))
-    )
+    stays_a_series = hasattr(x, "iloc") and not nan_policy
+    is_array = isinstance(x, list | tuple) or (hasattr(x, "dtype") and not stays_a_series)
     x, y = as_numbers(x, "xdata") if is_array else x, as_numbers(y, "ydata")
-    sigma = None if sigma is None else as_numbers(sigma, "sigma")
-    sigma = sigma if sigma is None or sigma.size > 1 else sigma.reshape(())
+    if sigma is not None and (sigma := as_numbers(sigma, "sigma").squeeze()).ndim <= y.ndim:
+        sigma = np.abs(sigma)
+        sigma = np.minimum(sigma, ENDLESS * sigma.max(initial=0, where=np.isfinite(sigma)))
     if not (np.isnan(y).any() or (is_array and np.isnan(x).any())):
         return x, y, sigma
     if nan_policy != "omit" or check_finite or y.ndim != 1 or not is_array or x.shape[-1:] != y.shape:
@@ -148,16 +148,13 @@ def _covariance(found: Fit, loss: str, f_scale: float, absolute: bool) -> np.nda
     if estimate.undetermined.any() or variance == np.inf:
         return np.full((size, size), np.inf)
     problem: Any = found.problem
-    if (
-        loss == "linear"
-        and problem.absolute == absolute
-        and np.all((problem.low < estimate.values) & (estimate.values < problem.high))
-    ):
+    on_a_bound = np.any((estimate.values <= problem.low) | (estimate.values >= problem.high))
+    if loss == "linear" and problem.absolute == absolute and not on_a_bound:
         return found.covariance
     jacobian = _weighted(found, jacobian_at(problem, estimate.values[0]))
     if loss != "linear":
         z = (_weighted(found, found.residuals.ravel()) / f_scale) ** 2
         jacobian = jacobian * np.sqrt(np.maximum(_CURVATURE[loss](z), np.finfo(float).eps))
-    unit = np.linalg.norm(jacobian, axis=1, keepdims=True)
-    inverse = np.linalg.pinv(jacobian / np.where(unit > 0, unit, 1)) / np.where(unit > 0, unit, 1).T
+    unit = np.maximum(np.linalg.norm(jacobian, axis=1), np.finfo(float).tiny)
+    inverse = np.linalg.pinv(jacobian / unit[:, None]) / unit
     return variance * inverse.T @ inverse

@@ -32,6 +32,7 @@ def assert_same(*arguments, **options):
     [
         {"p0": None},
         {"sigma": SIGMA},
+        {"sigma": np.where(X > 9, np.inf, -SIGMA)},
         {"sigma": 0.1, "absolute_sigma": True},
         {"absolute_sigma": True},
         {"sigma": COVARIANCE / 100},

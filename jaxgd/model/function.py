@@ -69,7 +69,7 @@ class Function:
         return {item.name: item.default for item in self.arguments if _has_numeric_default(item)}
 
     def call(self, x: Any, params: Iterable[Any], through: Callable[..., Any] = operator.call) -> Any:
-        named, positional = dict(zip(self.names, params, strict=True)), []
+        named, positional = dict(zip(self.names, params, strict=True)), list[Any]()
         for item in self.arguments:
             if item.kind == item.VAR_POSITIONAL:
                 positional += map(named.pop, _numbered(item.name, self.names))

@@ -76,7 +76,8 @@ def _lanes(model: Model, own: tuple[Array, Array | None], columns: list[Array], 
 def jacobian_at(problem: Problem, values: np.ndarray) -> np.ndarray:
     """(free parameters, rows), of the first curve's predictions."""
     model, place = problem.model, problem.devices.first
-    arguments = values[: model.size], Known(problem.known, model.arrays), [column[0] for column in problem.data.columns]
+    known: Any = problem.known, model.arrays
+    arguments = values[: model.size], Known(*known), [column[0] for column in problem.data.columns]
     recipe = functools.partial(Recipe, lambda *given: finite(model.linearize(*given)[1]), arguments, place, None)
     shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
     return model.call(compiled((model.key, shapes, "jacobian", place), recipe), *arguments)
