@@ -1,5 +1,6 @@
 """`curve_fit`, with SciPy's signature, meanings and results, as a thin layer over `fit`."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -65,6 +66,8 @@ def curve_fit(
         raise InputError(f"loss must be one of {listed(map(repr, ['linear', *_CURVATURE]))}, not {loss!r}.")
     p0 = None if p0 is None else as_numbers(p0, "p0").ravel().tolist()
     function, names = _with_parameters(f, None if p0 is None else len(p0))
+    if hasattr(xdata, "iloc") and xdata.ndim == 1 and (nan_policy or _takes_an_array(function, xdata, p0, len(names))):
+        xdata = np.asarray(xdata)
     x, y, sigma = _data(xdata, ydata, sigma, nan_policy, check_finite)
     x = x if isinstance(x, np.ndarray) and y.ndim == 1 and x.shape[:1] == y.shape else AsGiven(x)
     init, scale = p0 and dict(zip(names, p0, strict=True)), None if loss == "linear" else f_scale
@@ -104,12 +107,20 @@ def _with_parameters(f: Callable[..., Any], count: int | None) -> tuple[Callable
     return functools.partial(f, **held) if held else f, names
 
 
+def _takes_an_array(function: Callable[..., Any], series: Any, p0: list[float] | None, count: int) -> bool:
+    """Whether it gives for a Series' values what it gives for the Series. Only then can it be traced whole."""
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        params = np.array(p0 or np.abs(series).median() * np.linspace(1, 2, count))
+        on_values = function(np.array(series, float), *params)
+        return np.allclose(on_values, function(series.copy(), *params), rtol=1e-12, atol=0, equal_nan=True)
+    return False
+
+
 def _data(x: Any, y: Any, sigma: Any, nan_policy: str | None, check_finite: bool | None) -> tuple[Any, Any, Any]:
     """Arrays of floats, but for an x of another kind. The last axis of x runs along y."""
     if nan_policy not in (None, "raise", "omit"):
         raise InputError(f'nan_policy must be None, "raise" or "omit", not {nan_policy!r}.')
-    stays_a_series = hasattr(x, "iloc") and not nan_policy
-    is_array = isinstance(x, list | tuple) or (hasattr(x, "dtype") and not stays_a_series)
+    is_array = isinstance(x, list | tuple) or (hasattr(x, "dtype") and not hasattr(x, "iloc"))
     x, y = as_numbers(x, "xdata") if is_array else x, as_numbers(y, "ydata")
     if sigma is not None and (sigma := as_numbers(sigma, "sigma").squeeze()).ndim <= y.ndim:
         sigma = np.abs(sigma)

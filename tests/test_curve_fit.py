@@ -32,7 +32,7 @@ def assert_same(*arguments, **options):
     [
         {"p0": None},
         {"sigma": SIGMA},
-        {"sigma": np.where(X > 9, np.inf, -SIGMA)},
+        {"sigma": np.where(X > 9, np.inf, SIGMA)},
         {"sigma": 0.1, "absolute_sigma": True},
         {"absolute_sigma": True},
         {"sigma": COVARIANCE / 100},
@@ -68,9 +68,17 @@ def test_any_function_and_any_xdata(function, xdata):
     assert_same(function, xdata, Y, P0)
 
 
+@pytest.mark.parametrize(
+    ("function", "xdata"),
+    [(decay, pandas.Series(X)), (lambda x, a, tau, c: decay(x[0], a, tau, c * x[1]), (X, np.ones(50)))],
+)
+def test_a_series_and_stacked_columns_are_compiled_row_by_row(function, xdata):
+    assert jaxgd.curve_fit(function, xdata, Y, P0, full_output=True)[2]["fit"].problem.model.row_wise
+
+
 def test_nan_is_refused_unless_omitted():
     y = np.where(np.arange(50) == 3, np.nan, Y)
-    assert_same(decay, X, y, P0, SIGMA, nan_policy="omit")
+    assert_same(decay, X, y, P0, -SIGMA, nan_policy="omit")
     with pytest.raises(ValueError, match="nan_policy"):
         jaxgd.curve_fit(decay, X, y, P0)
 

@@ -296,7 +296,7 @@ def test_complex_y_comes_back_complex_and_is_saved(random, tmp_path):
     fit = jaxgd.fit(impedance, X, z, sigma=0.02 * X)
     stacked, sigma = (lambda x, *p: parts(impedance(x, *p))), np.tile(0.02 * X, 2)
     assert_as_scipy(fit, stacked, X, parts(z), [3, 2, 1], sigma=sigma, absolute_sigma=True)
-    assert fit.residuals == pytest.approx(z - impedance(X, **fit.params))
+    assert fit.problem.model.row_wise and fit.residuals == pytest.approx(z - impedance(X, **fit.params))
     low, high = fit.interval([1.0, 2.0])
     assert (low + high) / 2 == pytest.approx(impedance(np.array([1.0, 2.0]), **fit.params)) and all(
         parts(high - low) > 0
@@ -320,7 +320,7 @@ def test_an_image_is_fitted_with_no_guess_from_a_tuple_of_grids(random):
     fit = jaxgd.fit(spot, grid, image)
     assert_as_scipy(fit, lambda _, *p: spot(grid, *p).ravel(), None, image.ravel(), [3, 6, 2, 0.8])
     assert fit.predict() == pytest.approx(spot(grid, **fit.params))
-    assert fit.predict(np.meshgrid(X[:3], X[:2])).shape == (2, 3)
+    assert fit.predict(np.meshgrid(X[:3], X[:2])).shape == (2, 3) and fit.problem.model.row_wise
 
 
 @pytest.mark.parametrize("axis", [0, 1])

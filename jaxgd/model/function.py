@@ -114,7 +114,7 @@ class Function:
         result = checked(result, (*picks.shape, *flattening.outputs), flattening.is_complex, jnp)
         result = result.reshape(*picks.shape, math.prod(flattening.outputs))
         result = jnp.concatenate([result.real, result.imag], axis=1) if flattening.is_complex else result
-        parts = [result[:, at] for at in range(result.shape[1])]
+        parts = [jax.lax.index_in_dim(result, at, 1, keepdims=False) for at in range(result.shape[1])]
         return functools.reduce(
             lambda chosen, at: jnp.where(picks == at, parts[at], chosen), range(1, len(parts)), parts[0]
         )

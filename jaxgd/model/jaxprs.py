@@ -139,6 +139,8 @@ def works_row_by_row(jaxpr: Any) -> bool:
         if name == "reshape":  # only adding or removing axes of length one
             before, after = ([n for n in atom.aval.shape if n != 1] for atom in (inputs[0], eqn.outvars[0]))
             return before == after and eqn.params["dimensions"] is None
+        if name == "gather":  # as in x[:, 0], where the rows are taken whole
+            return not row_axes(eqn.invars[1])
         if name == "dot_general":
             summed = eqn.params["dimension_numbers"][0]
             return not any(set(row_axes(atom)) & set(axes) for atom, axes in zip(eqn.invars, summed, strict=True))
