@@ -116,3 +116,29 @@ def test_a_fast_wave_in_large_data_is_found(random):
     assert jaxgd.fit(WAVE, x, np.sin(4321 * x) + random.normal(size=len(x))).params["w"] == pytest.approx(
         4321, abs=0.02
     )
+
+
+def test_many_overlapping_peaks_are_found_in_order_with_one_program(random, compilations):
+    x, centres, widths = np.linspace(0, 100, 400), np.array([12, 30, 38, 61, 70, 88]), np.array([3, 3, 4, 2, 5, 3])
+    formula = " + ".join(f"a{k}*exp(-(x - m{k})**2/(2*s{k}**2))" for k in range(6)) + " + c"
+    for heights in ([3, 2, 4, 1, 2, 5], [-3, -2, -4, -1, -2, -5], [3, -2, -4, 1, 2, -5]):
+        compilations.clear()
+        y = sum(map(peak, [x] * 6, heights, centres, widths, [0.1] * 6)) + 0.02 * random.normal(size=400)
+        fit = jaxgd.fit(formula, x, y)
+        found = np.array([[fit.params[f"{name}{k}"] for k in range(6)] for name in "ams"])
+        assert found == pytest.approx(np.array([heights, centres, widths]), rel=0.03) and fit.twins == []
+    assert not compilations
+
+
+def test_a_swept_wave_of_hundreds_of_cycles_is_found(random):
+    x = np.linspace(3, 5, 2000)
+    y = np.sin(2 * np.pi * (40 * (x - 3) + 30 * (x - 3) ** 2)) + 0.3 * random.normal(size=2000)
+    fit = jaxgd.fit("a*sin(2*pi*(f*x + k*x**2) + phi)", x, y)
+    assert (fit.params["f"], fit.params["k"]) in (pytest.approx(pair, abs=0.2) for pair in [(-140, 30), (140, -30)])
+
+
+def test_a_curve_unlike_its_neighbours_is_still_found(random):
+    centres = random.uniform(4.5, 5.5, 600)
+    centres[[7, 300, 599]] = 0.8, 9.1, 2
+    y = peak(X, 3, centres[:, None], 0.4, 1) + 0.1 * random.normal(size=(600, 60))
+    assert jaxgd.fit_many(PEAK, X, y).params["m"] == pytest.approx(centres, abs=0.06)

@@ -18,6 +18,10 @@ from jaxgd.solve.problem import Data, Problem
 
 # Two curves are the same within this part of their range. Compiled code may hold a solver with a tolerance of its own.
 EXACT, ROUGH = 1e-10, 1e-6
+# Powers of that precision: a finite difference's step, the least effect of a determined parameter, and one form's size.
+NUDGE, DETERMINED, ONE_FORM = 0.7, 0.6, 0.35
+ROUNDING = 1e-13  # of a curve's values, after some hundred operations
+ALIKE = 1e-4  # values of two forms that are this close are the same
 # Rows that are compared, besides two for each parameter: far more than could agree by chance.
 ROWS = 8
 _GOLDEN = 0.618  # spreads numbers so that no two are in a simple ratio
@@ -32,8 +36,9 @@ MOST_REFITTED = 16
 MOST_FORMS = 16  # n like terms with a twin each have 2ⁿ forms
 MOST_VALUES = 2**22  # in one array, which bounds the memory and the work on a model that needs all of its rows
 PROBES = 5  # curves of a batch, of which the best determined one is searched
+NEARLY_ALL = 0.99  # of a batch's curves, whose forms a sign must tell apart to be voted on
 BLOCK = 2048  # curves that are carried at a time, to stay in the processor's cache
-LANES = 64  # of the compiled model
+LANES = 64  # about as many starts as one search for twins has, and the most ends that it takes
 
 
 class Twins(NamedTuple):
@@ -49,7 +54,7 @@ def choose_twins(
 ) -> Twins:
     """`init` is (curves or 1, parameters), and `ends` (curves, descents, parameters). Both may hold NaN."""
     params = conventional(problem, params, init)
-    init = np.broadcast_to(init, params.shape) if len(init) > 1 else init
+    init = init[:1] if np.array_equal(init[1:], init[:-1], equal_nan=True) else init
     usable = np.flatnonzero(np.isfinite(params).all(axis=1))
     forms = params[:, None]
     with np.errstate(all="ignore"):
@@ -73,7 +78,7 @@ class _Target:
         values = self._values(params, slice(None))
         self.finite = np.isfinite(values)
         self.values = np.where(self.finite, values, 0)
-        self.tolerance = self.precision * np.ptp(self.values, axis=1) + 1e-3 * EXACT * np.abs(self.values).max(axis=1)
+        self.tolerance = self.precision * np.ptp(self.values, axis=1) + ROUNDING * np.abs(self.values).max(axis=1)
 
     def _values(self, params: np.ndarray, lanes: Any) -> np.ndarray:
         model, at = self.problem.model, functools.partial(_of, lanes=lanes)
@@ -97,7 +102,7 @@ class _Target:
     @functools.cached_property
     def units(self) -> np.ndarray:
         """The change in each parameter that would move the curve by about its range."""
-        nudges = np.where(self.params == 0, 1, np.abs(self.params)) * self.precision**0.75
+        nudges = np.where(self.params == 0, 1, np.abs(self.params)) * self.precision**NUDGE
         for _ in range(4):  # a value of nearly zero says nothing of its scale
             sizes = np.abs(self.slopes(self.params, slice(None), slice(None), nudges)[1]).max(axis=2)
             if not (unseen := sizes * nudges < 0.01).any():
@@ -112,7 +117,7 @@ class _Target:
 
     def nudges(self, params: np.ndarray, lanes: Any) -> np.ndarray:
         units = _of(self.units, lanes)
-        return np.clip(np.abs(params), 1e-2 * units, units) * self.precision**0.7 + 1e-14 * np.abs(params)
+        return np.clip(np.abs(params), 1e-2 * units, units) * self.precision**NUDGE + ROUNDING * np.abs(params)
 
     def matched(self, starts: np.ndarray, steps: int) -> np.ndarray:
         """From each start, parameters that give the target, or NaN. Damped Gauss–Newton with variable projection."""
@@ -162,7 +167,7 @@ def _least_squares(slopes: np.ndarray, misfit: np.ndarray, damping: Any) -> np.n
     gram = slopes @ np.swapaxes(slopes, 1, 2)
     scale = np.einsum("lii->li", gram) ** -0.5
     gram = np.nan_to_num(gram * scale[:, None] * scale[..., None], posinf=0, neginf=0)
-    np.einsum("lii->li", gram)[:] += damping + 1e-13
+    np.einsum("lii->li", gram)[:] += damping + ROUNDING
     scale = np.where(np.isfinite(scale), scale, 0)
     return np.linalg.solve(gram, slopes @ misfit[..., None] * scale[..., None])[..., 0] * scale
 
@@ -196,29 +201,36 @@ def _compiled_values(problem: Problem, params: np.ndarray, columns: tuple[np.nda
     return evaluate(problem.model, flat, columns, problem.devices, rough=True).reshape(*params.shape[:-1], -1)
 
 
-def _all_forms(problem: Problem, curves: Data, params: np.ndarray, usable: np.ndarray, ends: Any) -> np.ndarray:
+def _all_forms(problem: Problem, curves: Data, params: np.ndarray, pending: np.ndarray, ends: Any) -> np.ndarray:
     """(curves, forms, parameters), with `params` first and NaN where a form was not reached."""
-    values = params.shape[1] * (2 * params.shape[1] if problem.model.row_wise else curves.y.shape[1])
-    if values * LANES > MOST_VALUES:
-        return params[:, None]
-    probes = usable[np.unique(np.linspace(0, len(usable) - 1, PROBES).astype(int))]
-    target = _Target(problem, curves.curves(probes), params[probes])
-    slopes = np.nan_to_num(target.jacobian(target.params), posinf=0, neginf=0) * target.units[..., None]
-    weakest = np.linalg.svd(slopes * target.precision, compute_uv=False)[:, -1]
-    # Where some change of the parameters has no effect, any number of sets give the curve, and none is a twin.
-    if not weakest.max() > target.precision**0.6 or slopes.shape[2] <= slopes.shape[1]:
-        return params[:, None]
-    probe = probes[np.argmax(weakest)]
-    target = target if len(probes) == 1 else _Target(problem, curves.curves([probe]), params[[probe]])
-    twins = _forms_of(target, np.zeros((0, params.shape[1])) if ends is None else ends[probe])[1:]
-    forms = np.full((len(params), 1 + len(twins), params.shape[1]), np.nan)
-    forms[:, 0], forms[probe, 1:] = params, twins
-    maps, rest = [_carrier(target, twin) for twin in twins], usable[usable != probe]
-    for block in np.split(rest, range(BLOCK, len(rest), BLOCK)) if len(rest) and maps else ():
-        others = _Target(problem, curves.curves(block), params[block])
-        for at, carry in enumerate(maps, 1):
-            forms[block, at] = others.matched(carry(params[block]), STEPS)
+    forms, size = params[:, None].copy(), params.shape[1]
+    if size * (2 * size if problem.model.row_wise else curves.y.shape[1]) * LANES > MOST_VALUES:
+        return forms
+    for _ in range(PROBES):  # the curves that a probe's twins could not be carried to get a probe of their own
+        if not len(pending) or (probe := _best_determined(problem, curves, params, pending)) is None:
+            break
+        target = _Target(problem, curves.curves([probe]), params[[probe]])
+        twins = _forms_of(target, np.zeros((0, size)) if ends is None else ends[probe])[1:]
+        if len(twins) < max(1, forms.shape[1] - 1):
+            break
+        forms = np.pad(forms, ((0, 0), (0, 1 + len(twins) - forms.shape[1]), (0, 0)), constant_values=np.nan)
+        forms[probe, 1:], pending = twins, pending[pending != probe]
+        maps = [_carrier(target, twin) for twin in twins if len(pending)]
+        for block in (pending[first : first + BLOCK] for first in range(0, len(pending), BLOCK)):
+            others = _Target(problem, curves.curves(block), params[block])
+            forms[block, 1:] = np.stack([others.matched(carry(params[block]), STEPS) for carry in maps], axis=1)
+        pending = pending[np.isnan(forms[pending]).any(axis=(1, 2))]
     return forms
+
+
+def _best_determined(problem: Problem, curves: Data, params: np.ndarray, among: np.ndarray) -> int | None:
+    """One of a few curves. Where a change of the parameters has no effect, endless sets fit and none is a twin."""
+    probes = among[np.unique(np.linspace(0, len(among) - 1, PROBES).astype(int))]
+    target = _Target(problem, curves.curves(probes), params[probes])
+    slopes = np.nan_to_num(target.jacobian(target.params) * target.units[..., None], posinf=0, neginf=0)
+    weakest = np.linalg.svd(slopes * target.precision, compute_uv=False)[:, -1]
+    is_determined = weakest.max() > target.precision**DETERMINED and slopes.shape[2] > slopes.shape[1]
+    return int(probes[np.argmax(weakest)]) if is_determined else None
 
 
 def _forms_of(target: _Target, ends: np.ndarray) -> np.ndarray:
@@ -239,7 +251,7 @@ def _forms_of(target: _Target, ends: np.ndarray) -> np.ndarray:
 
 
 def _is_close(target: _Target, found: np.ndarray, known: np.ndarray) -> np.ndarray:
-    return np.all(np.abs(found - known) <= target.units * target.precision**0.35, axis=1)
+    return np.all(np.abs(found - known) <= target.units * target.precision**ONE_FORM, axis=1)
 
 
 def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
@@ -355,7 +367,7 @@ def _lowest(among: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     """Which forms have the least first key, of those the least second one, and so on."""
     for key in keys:
         least = np.where(among, key, np.inf).min(axis=1, keepdims=True)
-        among = among & ~(key > least + 1e-6 * np.abs(least))
+        among = among & ~(key > least + ROUGH * np.abs(least))
     return among
 
 
@@ -369,12 +381,14 @@ def _distance(forms: np.ndarray, init: np.ndarray) -> np.ndarray:
 
 def _is_rewritten(forms: np.ndarray, params: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Whether a form differs from `params` only by a convention that the graph did not show, or not at all."""
-    same, opposite = (np.abs(forms - side) <= 1e-4 * np.abs(params) for side in (params, -params))
+    same, opposite = (np.abs(forms - side) <= ALIKE * np.abs(params) for side in (params, -params))
     turns = [np.abs(forms - side) / np.pi for side in (params, -params)]
-    turned = np.any([(part > 0.5) & (np.abs(part - np.rint(part)) < 1e-5) for part in turns], axis=0)
+    turned = np.any([(part > 0.5) & (np.abs(part - np.rint(part)) < ALIKE) for part in turns], axis=0)
     signed = (same | opposite | turned).all(axis=2) & (is_convention(opposite & ~same, scales) | turned.any(axis=2))
     # Two values that change places are twins, as two rates can be. Two pairs of values that do are like terms.
-    shuffled = np.isclose(np.sort(forms), np.sort(params), rtol=1e-4, atol=0).all(axis=2) & (np.sum(~same, axis=2) >= 4)
+    shuffled = np.isclose(np.sort(forms), np.sort(params), rtol=ALIKE, atol=0).all(axis=2) & (
+        np.sum(~same, axis=2) >= 4
+    )
     return signed | shuffled
 
 
@@ -386,7 +400,7 @@ def _agreed(problem: Problem, forms: np.ndarray, allowed: np.ndarray, choice: np
     own, open_ = (np.arange(len(forms)), choice), allowed.sum(axis=1) > 1
     votes = []
     for trait in traits:
-        if open_.any() and np.mean(((trait != trait[own][:, None]) & allowed).any(axis=1)[open_]) > 0.99:
+        if open_.any() and np.mean(((trait != trait[own][:, None]) & allowed).any(axis=1)[open_]) > NEARLY_ALL:
             share = trait[own].mean()
             votes.append((min(share, 1 - share), trait != (share >= 0.5)))
     if not votes:
