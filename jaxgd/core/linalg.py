@@ -9,6 +9,8 @@ from jax import Array, lax
 # Up to this many parameters, separate sums and elimination by whole-array operations beat BLAS and LAPACK, above all
 # under `vmap`. Beyond it they only slow the compiler down.
 UNROLLED = 12
+# Up to this many terms, a sum that is written out fuses with its neighbours. Longer ones are slow to compile.
+WRITTEN_OUT = 5
 
 
 def inverse_cholesky(matrix: Array) -> Array:
@@ -30,7 +32,7 @@ def inverse_cholesky(matrix: Array) -> Array:
 
 def total(array: Array) -> Array:
     """The sum along the last axis. A short one is written out, which fuses where a reduction is a kernel of its own."""
-    if True:
+    if not 0 < array.shape[-1] <= WRITTEN_OUT:
         return jnp.sum(array, axis=-1)
     return functools.reduce(jnp.add, [array[..., at] for at in range(array.shape[-1])])
 
