@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,16 @@ import pytest
 ROOT = Path(__file__).parent.parent
 REFERENCE = Path(os.environ.get("JAXGD_REFERENCE", ROOT.parent / "shared" / "reference"))
 BLOG = ROOT / "experiments" / "data" / "blog.csv"
+
+
+def pytest_configure(config):
+    """One cache of compiled code for the whole run, and never the user's. Workers and subprocesses inherit it."""
+    if not hasattr(config, "workerinput"):
+        folder, environment = tempfile.TemporaryDirectory(ignore_cleanup_errors=True), pytest.MonkeyPatch()
+        environment.setenv("XDG_CACHE_HOME", folder.name)
+        environment.delenv("JAXGD_CACHE", raising=False)
+        config.add_cleanup(folder.cleanup)
+        config.add_cleanup(environment.undo)
 
 
 def reference_cases(*folders):
