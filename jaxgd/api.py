@@ -61,7 +61,7 @@ def fit(
         sigma_x: the standard deviations of x, by name if there are several inputs.
         weights: relative weights on the squared residuals.
         where: the rows to fit, as a test such as ``"(x > 900) & (x < 1200)"``, or a flag for each.
-        loss: ``"squared"``; ``"poisson"`` for counts; or ``"huber"``, ``"soft_l1"`` or ``"cauchy"`` to discount outliers.
+        loss: ``"squared"``; ``"poisson"`` for counts; or, against outliers, ``"huber"``, ``"soft_l1"`` or ``"cauchy"``.
         loss_scale: the residual at which a robust loss begins to discount. It is estimated if left out.
         record: keep every step in `Fit.path`.
         seed: of the search.

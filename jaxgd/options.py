@@ -4,7 +4,7 @@ import fnmatch
 import graphlib
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +102,7 @@ class Options(NamedTuple):
             raise InputError("The function mixes rows, so its rows cannot be split among processes. Fit it in one.")
         fixed, (low, high) = _NOTHING, layout.unbounded
         if self.fixed:
-            fixed = _vector(layout, self.fixed | dict.fromkeys(dict(layout.ties), 0.0), "fixed")[layout.size :]
+            fixed = _vector(layout, {**self.fixed, **dict.fromkeys(dict(layout.ties), 0.0)}, "fixed")[layout.size :]
         if self.bounds or (source.binding and source.binding.natural_bounds):
             low, high = self._box(layout, source)
             self._require_inside(layout, np.concatenate([low[: layout.size], fixed]), low, high, "fixed value")
@@ -114,7 +114,9 @@ class Options(NamedTuple):
     def _box(self, layout: Parameters, source: Source) -> tuple[np.ndarray, np.ndarray]:
         """A pattern stands for each name that it matches, unless that name has bounds of its own."""
         natural = source.binding.natural_bounds if source.binding else {}
-        pairs = {name: pair for name, pair in natural.items() if name not in layout.fixed}
+        pairs: dict[str, Sequence[float | None]] = {
+            name: pair for name, pair in natural.items() if name not in layout.fixed
+        }
         for key, pair in sorted(self.bounds.items(), key=lambda item: item[0] in layout.names):
             if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
                 raise InputError(f'The bounds of "{key}" must be a pair (low, high), with None for an open side.')

@@ -61,7 +61,7 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
             found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
-    return Outcome(found, Subject(source.model, parts, source.table and source.table.path), groups)
+    return Outcome(found, Subject(source.model, parts, source.table.path if source.table else None), groups)
 
 
 def _fit_all(
@@ -155,8 +155,8 @@ def _refuse_impossible_rows(source: Source, problem: Problem, piece: Piece) -> N
     inputs = listed(f"{name} = {column[0, row]}" for name, column in zip(names, problem.data.columns, strict=False))
     raise InputError(
         f"{source.place(row if piece.origin is None else int(piece.origin[0, row]))}: the model is not finite where "
-        f"{inputs}, whatever the parameters ({counted(int(broken.sum()), 'row')} in all). Remove such rows, or if it is "
-        "0/0 there, give its limit with where(x == 0, limit, ...) or sinc."
+        f"{inputs}, whatever the parameters ({counted(int(broken.sum()), 'row')} in all). Remove such rows, or if it "
+        "is 0/0 there, give its limit with where(x == 0, limit, ...) or sinc."
     )
 
 
@@ -200,6 +200,7 @@ def _captured_parameters(binding: Binding, found: Estimate, part: Part) -> Itera
             and chi2 > CLEARLY_BETTER * (1 + CLEARLY_BETTER / freedom)
         ):
             yield (
-                f'"{name}" is taken from the column "{binding.columns[name]}", which is {value:g} in every row, but the fit is '
-                f"clearly better with {name} = {ends.params[0, -1]:.4g}. If it is meant as a parameter, name {name} in init."
+                f'"{name}" is taken from the column "{binding.columns[name]}", which is {value:g} in every row, '
+                f"but the fit is clearly better with {name} = {ends.params[0, -1]:.4g}. "
+                f"If it is meant as a parameter, name {name} in init."
             )

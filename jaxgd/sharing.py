@@ -206,7 +206,7 @@ def _inverse_root(matrices: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray
 
 
 def _whitener(ends: Solution, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each curve, W with WᵀW its block of the inverse of the joint JᵀJ, and the parameters that are undetermined."""
+    """For each curve, W with WᵀW its block of the inverse of the joint JᵀJ, and the undetermined parameters."""
     reduced, count = Reduced.of(ends, shared), shared.sum()
     squares = np.einsum("l,lii->li", ends.count, ends.gram)
     of_shared, open_ = _inverse_root(
@@ -268,7 +268,7 @@ def _estimates(
     """The noise is one for all the curves, and so are the degrees of freedom."""
     (run, verdict, _), first = joined, parts[0][1]
     ends, (whitener, undetermined) = run.ends, _whitener(run.ends, shared)
-    ranks = whitener.any(axis=2)
+    ranks = np.count_nonzero(whitener, axis=2) > 0
     rows, rss = int(ends.count.sum()), float(ends.mse @ ends.count)
     dof = rows - int(ranks[0, : shared.sum()].sum() + ranks[:, shared.sum() :].sum())
     common = _shared_doubts(first, run, shared, undetermined)

@@ -1,4 +1,4 @@
-"""The one policy: where descents start, when to search, and which minimum is the answer. It serves one curve or many."""
+"""The one policy: where descents start, when to search, and which minimum is the answer. For one curve or many."""
 
 import numpy as np
 
@@ -55,7 +55,8 @@ def solve(problem: Problem, settings: Settings) -> Findings:
 
 def _from_starts(problem: Problem, settings: Settings, starts: np.ndarray, which: np.ndarray, how: How) -> Findings:
     """One descent for each curve, to the last digit that is wanted, and the verdict on it."""
-    lanes, steps = Lanes(starts), 0
+    lanes = Lanes(starts)
+    steps: np.ndarray | int = 0
     if problem.estimates_scale:
         closely = SCALE_CLOSELY if settings.tolerance <= POLISHED else SCALE_FAIRLY
         lanes, steps = with_scale(

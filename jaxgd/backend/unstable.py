@@ -44,7 +44,7 @@ def cpu_options(one_kernel: bool) -> dict[str, Any]:
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which gives one array, as one native function on a CPU, loops and all.
 
-    That is only for plain arithmetic on few rows, where launching each operation costs several times more than doing it.
+    That is only for plain arithmetic on few rows, where launching an operation costs several times more than doing it.
     """
     if not ENABLED:
         return function

@@ -6,7 +6,7 @@ D holds the largest effect that each parameter has had on the residuals so far, 
 units. λ is the least damping that keeps ‖D·step‖ within a trust radius, and the radius follows how well the last step's
 gain was predicted. See J. J. Moré, "The Levenberg–Marquardt algorithm: implementation and theory" (1978).
 
-JᵀJ leaves out a part of the Hessian that grows with the residuals, so on noisy data each step would gain only a digit or
+JᵀJ leaves out a part of the Hessian that grows with the residuals, so on noisy data a step would gain only a digit or
 less. Near a minimum the last step measures that part along itself, and a BFGS update puts it in. See R. Fletcher and
 C. Xu, "Hybrid methods for nonlinear least squares" (1987).
 """
@@ -93,7 +93,7 @@ def scale_by_inverse_curvature(
 
 
 def _updated(curvature: Curvature, state: Trust) -> Curvature:
-    """With the curvature along the last step as it was measured. A descent by QR is too ill-conditioned to measure it."""
+    """With the curvature that was measured along the last step. A descent by QR is too ill-conditioned for that."""
     if not isinstance(curvature, Gram):
         return curvature
     modelled = times(curvature.matrix, state.last)

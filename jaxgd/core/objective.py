@@ -129,7 +129,7 @@ class Objective:
 
         on = jax.jit(on)  # so that finding the shapes and building the loop share one trace
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(on, self.blocks[0]))
-        sums = lax.fori_loop(*self.blocks, add_block, zeros)
+        sums = lax.fori_loop(self.blocks[0], self.blocks[1], add_block, zeros)
         if self.axis is None:
             return sums
         return jax.tree.map(self._across_devices, sums, is_leaf=_is_curvature)

@@ -53,9 +53,8 @@ def one_curve(source: Source) -> Curves:
         return Curves(_weighted(source, data), None, np.array(data.y.shape[1:]), {}, (), True)
     data, gaps, wrong = _screened(source, data)
     for cause, rows in wrong.items():
-        raise InputError(
-            f"{source.place(int(np.argmax(rows)))}: {cause} ({counted(int(rows.sum()), 'row')} in all). {_remedy(cause)}"
-        )
+        first, many = source.place(int(np.argmax(rows))), counted(int(rows.sum()), "row")
+        raise InputError(f"{first}: {cause} ({many} in all). {_remedy(cause)}")
     return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False)
 
 
@@ -87,7 +86,7 @@ def rows_of_y(source: Source) -> Curves:
     if _is_ordinary(source, data):
         return Curves(_weighted(source, data), None, np.full(len(y), y.shape[1]), {}, (), True)
     data, _, wrong = _screened(source, data)
-    faults = {}
+    faults: dict[int, str] = {}
     for cause, cells in wrong.items():
         if len(y) > 1 and cells.all(axis=0).any():
             raise InputError(f"Point {int(np.argmax(cells.all(axis=0)))} of every curve: {cause}. {_remedy(cause)}")
@@ -105,7 +104,8 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
     if data.correlated:
         raise InputError("With by, sigma holds a value for each row. Fit each group with its own covariance matrix.")
     labels = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
-    codes, groups = pandas.factorize(labels if source.wanted is None else np.where(source.wanted, labels, None))
+    kept = labels if source.wanted is None else np.where(source.wanted, labels, np.array(None))
+    codes, groups = pandas.factorize(kept)
     data, gaps, wrong = _screened(source, data)
     unlabelled = (codes < 0) & (source.wanted is None or source.wanted)
     gaps |= {by if isinstance(by, str) else "by": unlabelled[None]} if unlabelled.any() else {}
@@ -271,17 +271,15 @@ def _dropped(source: Source, gaps: dict[str, np.ndarray]) -> tuple[str, ...]:
     if not gaps:
         return ()
     rows = np.any(list(gaps.values()), axis=0)
-    first = source.place(int(np.argmax(rows)))
-    return (
-        f"Dropped {counted(int(rows.sum()), 'row')} of {rows.size:,} with a missing value in {listed(gaps)}. The first is {first}.",
-    )
+    first, many = source.place(int(np.argmax(rows))), counted(int(rows.sum()), "row")
+    return (f"Dropped {many} of {rows.size:,} with a missing value in {listed(gaps)}. The first is {first}.",)
 
 
 _FIRST = np.zeros(1, int)
 
 
 def pieces(curves: Curves, usable: np.ndarray | None, keeps_gaps: bool, paddable: bool) -> Iterator[Piece]:
-    """The `usable` curves. Unless it `keeps_gaps` a curve loses its absent rows, and unless `paddable` it gains none."""
+    """The `usable` curves. A curve keeps absent rows only if it `keeps_gaps`, and gains some only if `paddable`."""
     count = len(curves.counts)
     if curves.whole and count == 1 and usable is None:
         yield Piece(_FIRST, curves.data, None)

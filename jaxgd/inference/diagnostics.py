@@ -88,12 +88,12 @@ def _closer_look(probes: Probes, starts: np.ndarray) -> Verdict:
     pairs = np.nonzero(_first_few(idle))
     ranges = np.zeros((*idle.shape, 2))
     ranges[pairs] = probes.flat_ranges(*pairs)
-    plateau = _on_plateau(probes, idle, pairs, np.isinf(ranges).all(axis=2))
+    plateau = _on_plateau(probes, idle, pairs, np.isinf(ranges[..., 0]) & np.isinf(ranges[..., 1]))
 
-    stuck, out_of_steps = plateau.any(axis=1), ends.status == Status.OUT_OF_STEPS
+    stuck, out_of_steps = np.asarray(plateau.any(axis=1)), ends.status == Status.OUT_OF_STEPS
     cut_short = out_of_steps & (ends.steps < TOO_SHORT)
     escapes = probes.escapes(_first_few(suspects) & ~(stuck | cut_short)[:, None])
-    running_off = escapes.growing.any(axis=1)
+    running_off = np.asarray(escapes.growing.any(axis=1))
     lowest = probes.lowest_nearby(np.flatnonzero(~(stuck | running_off)))
     stopped = np.where(out_of_steps & ~stuck, Status.OUT_OF_STEPS, Status.STUCK)
     status = np.where(stuck | lowest.is_lower | escapes.is_lower, stopped, Status.CONVERGED)

@@ -74,8 +74,9 @@ def _r2(end: Solution) -> str:
 
 def on_bound(problem: Problem, end: Solution) -> Doubt:
     labels, params = problem.model.parameters.labels, end.params[0]
+    sides, values = np.where(params <= problem.low, "lower", "upper"), params * problem.units
     parts = [
-        f"{labels[at]} is on its {'lower' if params[at] <= problem.low[at] else 'upper'} bound ({(params * problem.units)[at]:.6g})"
+        f"{labels[at]} is on its {sides[at]} bound ({values[at]:.6g})"
         for at in np.flatnonzero((params <= problem.low) | (params >= problem.high))
     ]
     text = f"{listed(parts)}, so the best fit may lie beyond, and the standard errors hold only roughly."

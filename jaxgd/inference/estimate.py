@@ -172,7 +172,10 @@ class Estimate(NamedTuple):
     def of(self, curves: Any) -> "Estimate":
         census = self.census and Census(*(part[curves] for part in self.census))
         asked = tuple((question, answer[curves]) for question, answer in self.asked)
-        return Estimate(self.method, *(_taken(part, curves) for part in self[1:-3]), self.path, census, asked)
+        whole = {"method": self.method, "path": self.path, "census": census, "asked": asked}
+        return Estimate._make(
+            whole[name] if name in whole else _taken(part, curves) for name, part in self._asdict().items()
+        )
 
     @property
     def errors(self) -> np.ndarray:
@@ -211,7 +214,7 @@ class Estimate(NamedTuple):
         return (np.clip(found, -1, 1) if scaled else found)[:, order[:, None], order]
 
     def criterion(self, name: str) -> np.ndarray:
-        """The AIC or the BIC: for each curve of a joint fit, that of the whole. Parameters count as they do in `dof`."""
+        """The AIC or the BIC: for each curve of a joint fit, that of the whole. Parameters count as in `dof`."""
         whole = self.method.joint or self
         return whole.deviance + (2 if name == "aic" else np.log(np.maximum(whole.n, 1))) * (whole.n - self.dof)
 
@@ -300,7 +303,7 @@ def estimate(
 
 
 def in_units(found: Estimate, units: Units, fixed: np.ndarray) -> Estimate:
-    """The estimate of a rescaled problem, in the user's own units. A square that is not finite there is 0 or infinite."""
+    """The estimate of a rescaled problem, in the user's own units. A square may overflow or underflow there."""
     parameters, square = found.method.parameters, units.residual * units.residual
 
     def natural(values: np.ndarray) -> np.ndarray:
@@ -356,7 +359,7 @@ def gathered(
     """One estimate from `parts`, each with the numbers of its curves. `faults` says why the others have none."""
     count, size = len(counts), method.parameters.size
     twins: list[tuple[np.ndarray, Any]] = []
-    arrays = {
+    arrays: dict[str, Any] = {
         "values": np.empty((count, method.parameters.total)),
         "gradient": np.empty((count, size)),
         "factor": np.zeros((count, size, size)),

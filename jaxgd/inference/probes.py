@@ -90,7 +90,7 @@ class Probes:
         return np.linalg.svd(self.root * (self.units * ~self.idle)[:, None])[1:]
 
     def determined_part(self) -> tuple[np.ndarray, np.ndarray]:
-        """The whitener with zeros for the directions that the data leave open, and the parameters that those involve."""
+        """The whitener with zeros for the directions that the data leave open, and the parameters in those."""
         ends, (strengths, directions) = self.ends, self._axes
         open_ = strengths < 16 * flat_below(np.float64)
         whitener = directions * self.units[:, None] / np.maximum(strengths, 1e-16)[:, :, None]
@@ -101,7 +101,9 @@ class Probes:
             rises = np.maximum(self.mse_at(every, steps), self.mse_at(every, -steps)) - ends.mse[:, None]
             open_ |= rises - np.abs(np.einsum("lij,lj->li", steps, ends.gradient)) > WILD * rise
         involved = np.linalg.norm(directions * open_[:, :, None], axis=1) > INVOLVED
-        return np.where(open_.any(axis=1)[:, None, None], whitener * ~open_[:, :, None], ends.whitener), involved
+        return np.where(
+            open_[..., None].any(axis=1, keepdims=True), whitener * ~open_[:, :, None], ends.whitener
+        ), involved
 
     def lowest_nearby(self, rows: np.ndarray) -> Lowest:
         """For these ends, the best of many trial steps: undamped, damped, and where the MSE may curve downward."""
@@ -151,11 +153,11 @@ class Probes:
         """How far down and up each of these parameters alone can go before the MSE changes."""
         values, found, each = self.ends.params[rows, places], [], np.arange(len(rows))
         for sign in (-1, 1):
-            offsets, endless = sign * np.pad(self._offsets(rows, places), ((0, 0), (1, 0))), None
-            for _ in range(4):  # each narrows the edge down to a fifteenth, which leaves four digits
+            offsets, endless = sign * np.pad(self._offsets(rows, places), ((0, 0), (1, 0))), np.ones(len(rows), bool)
+            for narrowed in range(4):  # each narrows the edge down to a fifteenth, which leaves four digits
                 rises = self.mse_at(rows, self._along(places, offsets)) - self.ends.mse[rows, None]
                 flat = np.abs(rises) <= self.margin[rows, None]
-                endless = flat.all(axis=1) if endless is None else endless
+                endless = endless if narrowed else np.asarray(flat.all(axis=1))
                 edge = np.where(flat.all(axis=1), flat.shape[1] - 1, np.maximum(flat.argmin(axis=1), 1))
                 offsets = np.linspace(offsets[each, edge - 1], offsets[each, edge], 16, axis=1)
             found.append(np.where(endless, sign * np.inf, values + offsets[:, 0]))
@@ -163,7 +165,7 @@ class Probes:
 
     def escapes(self, suspects: np.ndarray) -> Escapes:
         """Each end's suspects are tried in turn, those with the largest terms first, until one leads to infinity."""
-        found = Escapes(*np.zeros((2, *suspects.shape), bool), np.zeros(len(suspects), bool))
+        found = Escapes(np.zeros_like(suspects), np.zeros_like(suspects), np.zeros(len(suspects), bool))
         order = np.argsort(np.where(suspects, -self.norms * np.abs(self.ends.params), np.inf), axis=1)
         for places in order.T:
             open_ = suspects[np.arange(len(places)), places] & ~found.growing.any(axis=1)

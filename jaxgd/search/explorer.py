@@ -124,7 +124,7 @@ def explore(
             both = jnp.concatenate([residuals[None], jacobian])
             both -= jnp.sum(jnp.sum(both[:, None] * basis, axis=-1)[:, :, None] * basis, axis=1)
             residuals, jacobian = both[0], both[1:]
-        extra = jnp.concatenate([mark(residuals, totals.count)[None], amounts])
+        extra = jnp.concatenate([mark(residuals, totals.rows)[None], amounts])
         return _Projected(Expansion(residuals, jacobian), objective.share, extra), rule_for(size)
 
     start = begin(rule_for(0), pick(lane.start, nonlinear))

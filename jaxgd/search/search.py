@@ -156,7 +156,7 @@ def _ends(job: _Job, survey: Survey) -> Ends:
 
 
 def _briefly_first(job: _Job, survey: Survey, local: np.ndarray) -> Ends:
-    """In a large batch, a curve whose `local` fit leaves only noise gets one small round, and more only if that gains."""
+    """In a large batch, a curve whose `local` fit leaves only noise gets one small round, and more if that gains."""
     every = np.arange(len(local))
     own = Explorer(survey.problem, survey.curves).descend(every, local[:, None], 0)[:, 0]
     quiet = np.flatnonzero(survey.pattern(every, own[:, PARAMS:], own[:, MSE]) <= SIGNIFICANT)

@@ -19,7 +19,7 @@ from jaxgd.solve.solution import ILL, Sign, Solution
 WORK_PER_CALL = 2e8
 # The numbers of a path that one call holds.
 RECORDED_PER_CALL = 2**15
-# A descent that gains less χ² than this in a whole stage is crawling along a valley, and is looked at before it goes on.
+# A descent that gains less χ² than this in a whole stage is crawling along a valley, and is examined before it goes on.
 STALL = 1e-3
 # For finite differences. The last step is then 1e-4 of a standard error, and more would drown in a solver's noise.
 NUMERICAL_TOLERANCE = 1e-10

@@ -108,7 +108,7 @@ def descend_jointly(
         limits = [np.where(shared, points, side[running]).reshape(-1, size) for side in (low, high)]
         ends = _own_descents(
             parts,
-            Lanes(points.reshape(-1, size), *limits, OWN_STEPS, OWN_TOLERANCE, scale=scale),
+            Lanes(points.reshape(-1, size), limits[0], limits[1], OWN_STEPS, OWN_TOLERANCE, scale=scale),
             which[running].ravel(),
         )
         reduced = Reduced.of(ends, shared, (ends.params <= limits[0]) | (ends.params >= limits[1]))

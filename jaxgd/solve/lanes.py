@@ -43,7 +43,7 @@ class Lanes(NamedTuple):
 class Totals(NamedTuple):
     """Of a curve's rows, whatever the parameters are."""
 
-    count: Array
+    rows: Array
     mean: Array
     level: Array  # the weighted mean
     absolute: Array  # whether the size of the noise is known
@@ -108,8 +108,8 @@ def _one_lane(
 ) -> Array:
     numbers, *earlier = own
     limit, tolerance, gtol, scale, absolute, first, stop, _ = jnp.unstack(numbers[: len(SCALARS)])
-    known = model.parameters.total - model.size + len(model.numbers)
-    start, low, high, known, state = jnp.split(numbers[len(SCALARS) :], np.cumsum([*[model.size] * 3, known]))
+    constants = model.parameters.total - model.size + len(model.numbers)
+    start, low, high, known, state = jnp.split(numbers[len(SCALARS) :], np.cumsum([*[model.size] * 3, constants]))
     blocks = (first.astype(int), stop.astype(int)) if layout.looped else None
     rows = rows if layout.looped else rows.map(lambda array: array[first.astype(int)])
 

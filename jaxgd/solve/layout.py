@@ -48,7 +48,7 @@ def is_long(rows: int, devices: Devices) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def layout_for(rows: int, lanes: int, curves: int, size: int, traits: tuple[bool, ...], devices: Devices) -> Layout:
-    """`traits`: whether rows can be padded, the model is plain arithmetic, lanes must go in turn, and rows unblocked."""
+    """`traits`: whether rows can be padded, the model is plain arithmetic, lanes go in turn, and rows unblocked."""
     row_wise, simple, in_turn, unblocked = traits
     count, simple = len(devices.members), simple and devices.on_cpu and rows <= ROOM
     if in_turn or lanes <= 1 or (devices.on_cpu and (lanes <= FEW or (simple and count == 1))):

@@ -49,14 +49,14 @@ class Misfit:
     def _at_nearest_points(self, params: Array, rows: Data) -> Data:
         """Rows with errors in x, as ordinary ones that have the same squared residuals and the same derivatives.
 
-        Each row's x is moved by u of its errors, to where r² + u² is least. With g the slope of r in u, that least value
-        is (r − g·u)²/(1 + g²). This is orthogonal distance regression, with the shifts solved for row by row.
+        Each row's x is moved by u of its errors, to where r² + u² is least. With g the slope of r in u, that least
+        value is (r − g·u)²/(1 + g²). This is orthogonal distance regression, with the shifts solved for row by row.
         """
         if not rows.sigma_x:
             return rows
 
         def by_row(parts: Any) -> Array:
-            return sum(part.reshape(len(rows.y), -1).sum(axis=1) for part in parts)
+            return functools.reduce(jnp.add, [part.reshape(len(rows.y), -1).sum(axis=1) for part in parts])
 
         def times(factor: Array, part: Array) -> Array:
             return (factor * part.T).T

@@ -52,7 +52,8 @@ def _traced(problem: Problem, optimizer: Any, layout: Layout) -> Any:
         rows = rows._replace(weight=rows.y)
     rows = rows.map(lambda array: placeholder((*[layout.room] * layout.looped, layout.block, *array.shape[2:])))
     count = len(problem.split.devices.members) if layout.split else 1
-    misfit = Misfit(Known(problem.known, model.arrays), number, model, problem.loss)
+    known = Known._make([problem.known, model.arrays])
+    misfit = Misfit(known, number, model, problem.loss)
     blocks = (np.int64(0), np.int64(0)) if layout.looped else None
     objective = Objective(misfit, rows, 0.0, number, number, blocks, AXIS if count > 1 else None)
     with own_settings():

@@ -78,7 +78,8 @@ class Problem:
 
     def on(self, data: Data, **changes: Any) -> "Problem":
         """The same on other curves, which this process holds whole."""
-        return dataclasses.replace(self, **{"data": data, "distributed": False, "room": None} | changes)
+        whole: dict[str, Any] = {"data": data, "distributed": False, "room": None}
+        return dataclasses.replace(self, **whole | changes)
 
     def as_least_squares(self, which: np.ndarray) -> "Problem":
         """The curves `which`, as a problem of plain least squares whose minimum is near this one's."""

@@ -1,6 +1,6 @@
 """What gets compiled for one lane: the core's loop, and then what the verdict and the error bars need."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jaxgd.data.arrays import Data
 from jaxgd.solve import signs
 from jaxgd.solve.lanes import Lanes, Totals
 from jaxgd.solve.loss import weighted
+from jaxgd.solve.misfit import Misfit
 from jaxgd.solve.solution import HAND_OVER, packed
 
 # Residuals within this many times their rounding error are an exact fit.
@@ -36,8 +37,8 @@ _GOLDEN = 0.618  # spreads numbers so that no two are in a simple ratio
 def _descended(objective: Objective, rule: Rule, start: State, lane: Lanes, gtol: bool, record: int) -> Any:
     """The last state, and the path as a table of parameters and MSE."""
     log = Log.open(start.point, record) if record else None
-    box, gtol = Box(lane.low, lane.high), lane.gtol if gtol else None
-    end, log = advance(lambda _: (objective, rule), start, lane.limit, gtol=gtol, box=box, log=log)
+    box, enough = Box(lane.low, lane.high), lane.gtol if gtol else None
+    end, log = advance(lambda _: (objective, rule), start, lane.limit, gtol=enough, box=box, log=log)
     return end, jnp.column_stack(log.close(end.point, start.steps < 0)) if log else jnp.zeros(0)
 
 
@@ -78,7 +79,7 @@ def measurements(
     of_residual, of_mse = rounding(point, objective.size)
     bend = jnp.diag(jnp.where(jnp.any(within != 0, axis=1), 1.0, 0))
     if not quadratic:
-        nudge = jnp.maximum(NUDGE * jnp.sqrt(point.mse / totals.count), of_residual / NUDGE) + 1e-150
+        nudge = jnp.maximum(NUDGE * jnp.sqrt(point.mse / totals.rows), of_residual / NUDGE) + 1e-150
         bend = _bend(objective, point, within, bend, nudge, glance=not by_qr)
     bend += jnp.diag(jnp.where(held, 1.0, 0))
 
@@ -86,7 +87,7 @@ def measurements(
         "mse": point.mse,
         "steps": steps,
         "status": status,
-        "count": totals.count,
+        "count": totals.rows,
         "rounding": of_mse + (EXACT * of_residual) ** 2,
         "remaining": total(times(within, point.grad / 2) ** 2),
         "condition": point.curvature.condition(whitener),
@@ -94,9 +95,8 @@ def measurements(
         "scale": lane.scale,
     }
     on_bound = jnp.any(free & ((point.params <= lane.low) | (point.params >= lane.high)))
-    columns["signs"] = signs.of_end(
-        columns, bend, jnp.sum(free), on_bound, totals.absolute, objective.model.model.is_linear
-    )
+    linear = cast(Misfit, objective.model).model.is_linear
+    columns["signs"] = signs.of_end(columns, bend, jnp.sum(free), on_bound, totals.absolute, linear)
     return packed(columns, point.params, point.grad, whitener, bend, matrix, rest)
 
 
@@ -133,14 +133,14 @@ def _unflattened(vector: Array, like: State) -> State:
 
 
 def _whiteners(curvature: Any, free: Array, held: Array) -> tuple[Array, Array]:
-    """Over the `free` parameters, and over those that no bound holds. A loop, so that the second is seldom worked out."""
+    """Over the `free` parameters, and over those that no bound holds. The loop mostly skips the second."""
 
     def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         found = curvature.whitener(free=jnp.where(carry[2] == 0, free, ~held))
         return jnp.where(carry[2] == 0, found, carry[0]), found, carry[2] + 1
 
     empty, rounds = jnp.zeros_like(curvature.matrix), 1 + any_lane(jnp.any(held & free))
-    return lax.while_loop(lambda carry: carry[2] < rounds, again, (empty, empty, 0))[:2]
+    return lax.while_loop(lambda carry: carry[2] < rounds, again, (empty, empty, jnp.array(0)))[:2]
 
 
 def _bend(objective: Objective, point: Point, whitener: Array, regular: Array, nudge: Array, glance: bool) -> Array:
@@ -174,11 +174,11 @@ def _statistics(objective: Objective, point: Point, totals: Totals) -> dict[str,
         found = {
             "raw_rss": jnp.sum(jnp.where(present, prediction - rows.y, 0) ** 2),
             "tss": jnp.sum(jnp.where(present, totals.mean - rows.y, 0) ** 2),
-            "mark": signs.mark(weighted(rows, prediction - rows.y), totals.count),
+            "mark": signs.mark(weighted(rows, prediction - rows.y), totals.rows),
         }
         found |= misfit.loss.sums(prediction, totals.level, rows, misfit.scale)
         return found | (signs.neighbour_sums(rows) if misfit.loss.quadratic else {})
 
     found = objective.total(sums)
-    found["inlier_rss"], found["dispersion"] = misfit.loss.summary(found, point.mse, totals.count)
+    found["inlier_rss"], found["dispersion"] = misfit.loss.summary(found, point.mse, totals.rows)
     return found | {"roughness": found["bends"] / found["per_variance"] if "bends" in found else jnp.inf}

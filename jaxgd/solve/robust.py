@@ -40,4 +40,5 @@ def with_scale(problem: Problem, starts: np.ndarray, which: np.ndarray, closely:
 
 
 def is_outlier(problem: Problem, weighted_residuals: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    assert problem.loss.tuning is not None
     return np.abs(weighted_residuals) > DISCOUNTED_FROM / problem.loss.tuning * scales[:, None]

@@ -45,7 +45,7 @@ def of_end(end: dict[str, Any], bend: Array, size: Array, on_bound: Array, absol
     return jnp.sum(jnp.where(jnp.stack(list(found.values())), np.array(list(found), float), 0))
 
 
-def explains_nothing(misfit: Any, flat_misfit: Any, rows: Any, parameters: int) -> Any:
+def explains_nothing(misfit: Any, flat_misfit: Any, rows: Any, parameters: Array | int) -> Any:
     """Whether a model beats a constant by less than its extra parameters would on pure noise, by the BIC."""
     return (misfit * rows ** ((parameters - 1) / rows) >= flat_misfit * (1 - 1e-9)) & (flat_misfit > 0)
 
