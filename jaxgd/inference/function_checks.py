@@ -46,7 +46,7 @@ def tried_on_host(problem: Problem, settings: Settings) -> Problem:
 
     def attempt(params: np.ndarray) -> tuple[np.ndarray, Exception | None]:
         values = completed(model.parameters, params[None], problem.fixed)[0]
-        return model.host.attempt(_arguments(model.parameters, values, rows))
+        return model.host.attempt(not settings.has_one_start, _arguments(model.parameters, values, rows))
 
     for trial in range(1 if settings.has_one_start else TRIALS):
         given = settings.init[0, -1 if trial else 0]

@@ -88,10 +88,7 @@ class Host:
         """Have another thread wait for compiled code, while this one, which hears Ctrl-C, answers its requests."""
         with _calling():
             requests = self.requests = queue.SimpleQueue()
-            if rough != self._rough:
-                self._rough = rough
-                self._value.cache_clear()
-                self.answer.cache_clear()
+            self._set(rough)
             result = _waiters.submit(program, *arguments)
             result.add_done_callback(lambda _: requests.put(None))
             request = None
@@ -106,9 +103,16 @@ class Host:
                 raise
         return result.result()
 
-    def attempt(self, arguments: Sequence[np.ndarray]) -> tuple[np.ndarray, Exception | None]:
+    def _set(self, rough: bool) -> None:
+        if rough != self._rough:
+            self._rough = rough
+            self._value.cache_clear()
+            self.answer.cache_clear()
+
+    def attempt(self, rough: bool, arguments: Sequence[np.ndarray]) -> tuple[np.ndarray, Exception | None]:
         """The values, or NaN and what the function raised."""
         with _calling():
+            self._set(rough)
             self._error = None
             return self._value(np.concatenate([*map(np.ravel, arguments)]).tobytes()), self._error
 

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-# Seconds between looks at the clock.
-TICK = 0.01
+# Seconds between looks at the clock, and before another try if a bare `except` or a finalizer swallowed the exception.
+TICK, AGAIN = 0.01, 0.5
 
 _deadlines: dict[int, float] = {}  # by thread
 _lock, _wanted = threading.Lock(), threading.Event()
@@ -25,12 +25,19 @@ def call_within(seconds: float, function: Callable[..., Any], *arguments: Any) -
         return function(*arguments)
     _start()
     try:
-        _deadlines[threading.get_ident()] = time.process_time() + seconds
-        _wanted.set()
-        return function(*arguments)
-    finally:
-        with _lock:  # so that the exception comes here or not at all
-            _deadlines.pop(threading.get_ident(), None)
+        try:
+            _deadlines[threading.get_ident()] = time.process_time() + seconds
+            _wanted.set()
+            return function(*arguments)
+        finally:
+            _stop()
+    finally:  # again, since the exception may have come in the first
+        _stop()
+
+
+def _stop() -> None:
+    with _lock:  # so that the exception comes by now or not at all
+        _deadlines.pop(threading.get_ident(), None)
 
 
 @functools.cache
@@ -45,5 +52,5 @@ def _watch() -> None:
         with _lock:
             for thread, deadline in _deadlines.copy().items():
                 if time.process_time() > deadline:
-                    del _deadlines[thread]
+                    _deadlines[thread] = time.process_time() + AGAIN
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(TimedOut))

@@ -58,7 +58,7 @@ class Explorer:
         if not self.problem.model.sequential or self.problem.model.linear.any():
             return self.descend(which, starts, 0)
         found = np.concatenate([np.zeros((*starts.shape[:2], PARAMS)), starts], axis=2)
-        mse = mse_at(self.problem, starts.reshape(-1, starts.shape[2]), which.repeat(starts.shape[1]))
+        mse = mse_at(self.problem, starts.reshape(-1, starts.shape[2]), which.repeat(starts.shape[1]), rough=True)
         found[..., MSE], found[..., STATUS] = mse.reshape(starts.shape[:2]), Status.OUT_OF_STEPS
         return found
 

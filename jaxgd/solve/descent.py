@@ -148,11 +148,13 @@ def least_squares(problem: Problem, starts: np.ndarray, which: np.ndarray) -> np
     return advance(problem, None, Lanes(starts, limit=LONG_DESCENT, tolerance=ROUGHLY), which).params
 
 
-def mse_at(problem: Problem, points: np.ndarray, which: np.ndarray, scale: Any = None) -> np.ndarray:
+def mse_at(
+    problem: Problem, points: np.ndarray, which: np.ndarray, scale: Any = None, rough: bool = False
+) -> np.ndarray:
     """Infinite where the model is not finite."""
     if not len(which):
         return np.zeros(0)
-    found = run(problem, Program(program.value), Lanes(points, scale=scale), which)[:, 0]
+    found = run(problem, Program(program.value, rough=rough), Lanes(points, scale=scale), which)[:, 0]
     return np.where(np.isnan(found), np.inf, found)
 
 
