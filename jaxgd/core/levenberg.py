@@ -28,12 +28,10 @@ from jaxgd.core.rules import Rule, Transformation
 SLACK = 1.2
 # Newton's method for λ converges from below, and rarely needs more than four rounds.
 DAMPING_ROUNDS = 8
-# A step that gains less than this part of the MSE is near a minimum with large residuals.
+# An undamped step that gains less than this part of the MSE is near a minimum with large residuals.
 NEARLY_THERE = 0.05
 # The measured curvature is believed within this factor of the modelled one, and over this many rounding errors.
 BELIEVED, ABOVE_ROUNDING = 20.0, 1e4
-# The first step changes the residuals by at most this many times their size. A longer one can throw peaks together.
-FIRST_REACH = 1.0
 # Ratios of a step's gain to the predicted one: to be kept, to keep the radius, to double it, and the error to leap.
 ACCEPTED, FAIR, GOOD, EXACT_WITHIN = 1e-4, 0.25, 0.75, 0.01
 
@@ -49,7 +47,8 @@ class Trust(NamedTuple):
 
 def levenberg_marquardt(kind: type[Curvature], size: Any, **options: Any) -> Rule:
     """The default rule, for a vector of parameters. `size` is the objective's, and `options` the transformation's."""
-    return Rule(scale_by_inverse_curvature(**options), lambda state: state.settled, partial(_judge, size), kind)
+    transformation = scale_by_inverse_curvature(size=size, **options)
+    return Rule(transformation, lambda state: state.settled, partial(_judge, size), kind)
 
 
 def scale_by_inverse_curvature(
@@ -58,12 +57,14 @@ def scale_by_inverse_curvature(
     radius: Any = -1.0,
     scale: Any = 0.0,
     worst_condition: float | None = None,
+    size: Any = 0.0,
 ) -> Transformation:
     """An optax transformation whose update takes the MSE as `value`, and the `curvature`.
 
     It settles once the undamped step would lower the MSE by under `tolerance` of itself, or when steps are lost in
     rounding. It also settles past `worst_condition`, for a caller that will go on with a better factorisation.
     `radius` and `scale` resume an earlier descent. A linear model can start with an infinite radius.
+    A start with residuals below `size`, that of the observations, takes a cautious first step.
     """
 
     def init(params: Array) -> Trust:
@@ -76,7 +77,10 @@ def scale_by_inverse_curvature(
         eps = jnp.finfo(params.dtype).eps
         scale = jnp.maximum(state.scale, jnp.sqrt(curvature.squared_norms()))
         # At first the parameters may change by their own size, or by a little if they are all zero.
-        first = jnp.clip(norm(scale * params), jnp.sqrt(value) / 100, FIRST_REACH * jnp.sqrt(value))
+        misfit = jnp.sqrt(value)
+        first = jnp.maximum(norm(scale * params), misfit / 100)
+        # A curve that is already near the data moves by its misfit at most. A longer step can throw peaks together.
+        first = jnp.where(misfit < size, jnp.minimum(first, misfit), first)
         radius = jnp.where(state.radius < 0, first, state.radius)
         found = _step_within(radius, scale, Point(params, value, grad, _updated(curvature, state)), box)
         arrived = found.remaining <= (eps**1.5 / 4 if tolerance is None else tolerance) * value
@@ -173,7 +177,8 @@ def _judge(size: Any, state: Trust, kept: Point, trial: Point) -> tuple[Trust, A
     lost = (change <= residual_noise**2) & ((state.undamped & (predicted < noise)) | ~accepted)
     state = state._replace(radius=radius, settled=lost)
     if isinstance(kept.curvature, Gram):
-        telling = accepted & (gained < NEARLY_THERE * kept.mse) & (change > (ABOVE_ROUNDING * residual_noise) ** 2)
+        near = accepted & state.undamped & (gained < NEARLY_THERE * kept.mse)
+        telling = near & (change > (ABOVE_ROUNDING * residual_noise) ** 2)
         missing = (trial.grad - kept.grad - times(kept.curvature.matrix + trial.curvature.matrix, step)) / 2
         state = state._replace(last=jnp.where(telling, step, 0), missing=jnp.where(telling, missing, 0))
     return state, accepted
