@@ -12,7 +12,7 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.data.reuse import restored_model
 from jaxgd.errors import InputError, counted, listed
-from jaxgd.inference.doubts import Kind
+from jaxgd.inference.doubts import Kind, after_count
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted, Subject, self_contained
 from jaxgd.inference.questions import Questions
@@ -142,7 +142,7 @@ class Fits(Questions):
         for curve in sorted(self.estimate.doubts):
             for kind in self._kinds(curve):
                 having[kind].append(curve)
-        parts = "; ".join(f"{len(curves):,} {kind} ({named(curves)})" for kind, curves in having.items())
+        parts = "; ".join(f"{len(curves):,} {after_count(kind)} ({named(curves)})" for kind, curves in having.items())
         return (
             f"{len(self.estimate.doubts):,} of {counted(len(self), self._noun)} cannot be trusted, and "
             f"{int(np.sum(~self.converged)):,} did not converge: {parts}. "

@@ -68,8 +68,8 @@ def fit_jointly(
     if joined is None or (
         how == How.LOCAL and settings.starts is None and settings.max_steps is None and _is_poor(joined, shared)
     ):
-        values = _best_start(parts, settings, shared)
-        searched = _from(parts, settings, shared, _with_own(parts, settings, shared, values))
+        values, steps = _best_start(parts, settings, shared)
+        searched = _from(parts, settings, shared, _with_own(parts, settings, shared, values), steps)
         if joined is None or searched.run.rss[0] < joined.run.rss[0] * (1 - GAIN):
             joined, how = searched, How.RESCUE if joined else how
     return list(_estimates(method, pieces, parts, joined, shared, how, names))
@@ -107,11 +107,14 @@ def _with_own(parts: Parts, settings: Settings, shared: np.ndarray, values: np.n
     return starts
 
 
-def _best_start(parts: Parts, settings: Settings, shared: np.ndarray) -> np.ndarray:
-    """The shared values that do best on a few curves, from init, the curves fitted apart, and their rows pooled."""
+def _best_start(parts: Parts, settings: Settings, shared: np.ndarray) -> tuple[np.ndarray, int]:
+    """The shared values that do best on a few curves, and the steps that led there.
+
+    The starts come from init, from the curves fitted apart, and from their rows pooled.
+    """
     numbers, problem = max(parts, key=lambda part: part[1].data.y.size)
     if problem.has_one_minimum:
-        return problem.filled(settings.init[0, 0], 0.0)[shared]
+        return problem.filled(settings.init[0, 0], 0.0)[shared], 0
     chosen = np.unique(np.linspace(0, len(numbers) - 1, SAMPLED).astype(int))
     few, settings = (
         problem.on(problem.data.curves(chosen)),
@@ -134,14 +137,16 @@ def _best_start(parts: Parts, settings: Settings, shared: np.ndarray) -> np.ndar
     # Of twins, the one nearest the curves' own values, which are in their natural form.
     ends, best = found.ends.params[:: len(chosen), shared], found.rss <= found.rss.min() * (1 + GAIN)
     distances = np.nansum(np.abs(ends - starts[0][shared]) / (np.abs(ends) + np.abs(starts[0][shared])), axis=1)
-    return ends[np.argmin(np.where(best, distances, np.inf))]
+    nearest = np.argmin(np.where(best, distances, np.inf))
+    return ends[nearest], int(found.steps[nearest])
 
 
-def _from(parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray) -> _Joined:
+def _from(parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray, steps: int = 0) -> _Joined:
     """Descend jointly, let each curve in doubt look for a better minimum of its own, and descend again if any did."""
     starts = np.where(shared, np.median(starts, axis=0), starts)
     for _ in range(ROUNDS):
-        run, scale = _descended(parts, settings, shared, starts)
+        run, scale = _descended(parts, settings, shared, starts, steps)
+        steps = int(run.steps[0])
         verdict, starts = _own_verdicts(parts, settings, shared, run.ends, scale)
         if starts is run.ends.params or np.array_equal(starts, run.ends.params):
             break
@@ -149,7 +154,7 @@ def _from(parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarr
 
 
 def _descended(
-    parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray
+    parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray, steps: int
 ) -> tuple[JointEnds, float | None]:
     """Under a robust loss the curves have one scale, which is found in turn with the fit."""
     first, every, scale = parts[0][1], np.arange(len(starts)), parts[0][1].loss_scale
@@ -164,8 +169,8 @@ def _descended(
             if abs(scale - old) <= strategy.SCALE_FAIRLY * scale:
                 break
         run = descend_jointly(parts, shared, starts[None], every, scale=scale, limit=limit)
-        starts = run.ends.params
-    return run, scale
+        starts, steps = run.ends.params, steps + int(run.steps[0])
+    return run._replace(steps=np.array([steps])), scale
 
 
 def _own_verdicts(

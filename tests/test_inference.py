@@ -211,6 +211,13 @@ def test_invert_gives_dates_for_dates():
     days = np.datetime64("2024-01-01") + np.arange(5)
     found = jaxgd.fit(LINE, days, [0.1, 0.9, 2.0, 2.9, 4.1]).invert(2.0)
     assert found.low < found.value == np.datetime64("2024-01-03") < found.high
+    assert found.low.dtype == "M8[s]" and found.stderr.dtype == "m8[s]"
+
+
+def test_a_joint_fit_counts_the_steps_of_its_search(random):
+    x = np.linspace(0, 10, 50)
+    Y = decay(x, np.array([[2.0], [3.0], [4.0]]), 2, 1) + random.normal(0, 0.05, (3, 50))
+    assert jaxgd.fit_many(DECAY, x, Y, shared=["tau"]).steps.min() > 0
 
 
 def test_compare_gives_the_f_test_and_criteria_that_count_the_variance(fit, decaying):

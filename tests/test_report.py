@@ -60,7 +60,10 @@ def test_it_gives_the_names_the_method_and_the_quality():
     text = report.text(record_with(fixed=["a"], weighting="sigma"))
     for words in "Columns: y against x", "Parameters: a and b", "7 steps of Levenberg-Marquardt, on CPU", "(fixed)":
         assert words in text
-    assert f"n = 10   R² = 0.9   RMSE = 2   reduced χ² = 4.444   AIC = 42   BIC = {40 + math.log(10):.4f}" in text
+    assert (
+        f"n = 10   R² = 0.9   RMSE = 2   χ² = 40   reduced χ² = 4.444   AIC = 42   BIC = {40 + math.log(10):.4f}"
+        in text
+    )
     assert "χ²" not in report.text(record_with())
 
 

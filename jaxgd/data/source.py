@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxgd.data.columns import Reader, missing_column
 from jaxgd.data.description import Description
-from jaxgd.errors import InputError, counted, listed
-from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, require_same_order, to_numbers
+from jaxgd.errors import InputError, listed
+from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, require_same_order
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import Formula, names_in, parse
 from jaxgd.model.function import Function
 from jaxgd.model.model import Model, formula_model
-from jaxgd.model.operations import CONSTANTS, evaluate
+from jaxgd.model.operations import evaluate
 from jaxgd.model.parameters import Shape
 
 # The model, given the parameters' shapes, the fixed ones, the number of rows and the shape of a row of each column.
@@ -46,7 +47,7 @@ class Given(NamedTuple):
 
     @property
     def hints(self) -> tuple[str, ...]:
-        return (*self.named, *(parse(self.where).names if isinstance(self.where, str) else ()))
+        return (*self.named, *(parse(self.where, with_text=True).names if isinstance(self.where, str) else ()))
 
 
 class AsGiven(NamedTuple):
@@ -121,7 +122,11 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
         if weighting == "none"
         else numbers_of(getattr(given, weighting), weighting, source.table, source.flattening)
     )
-    return source._replace(weighting=weighting, noise=noise, sigma_x=_errors_in_x(source, given), are_counts=are_counts)
+    source = source._replace(weighting=weighting, noise=noise, are_counts=are_counts)
+    if given.sigma_x is None:
+        return source
+    notes = *source.description.notes, "Errors in x are given by sigma_x: this is orthogonal distance regression."
+    return source._replace(description=source.description._replace(notes=notes), sigma_x=_errors_in_x(source, given))
 
 
 def numbers_of(values: Any, what: str, table: Table | None, flattening: Flattening | None = None) -> np.ndarray:
@@ -138,8 +143,6 @@ def numbers_of(values: Any, what: str, table: Table | None, flattening: Flatteni
 
 def _errors_in_x(source: Source, given: Given) -> tuple[np.ndarray, ...]:
     """One array for each input. With several inputs, `sigma_x` goes by name, or is shaped as the matrix x."""
-    if given.sigma_x is None:
-        return ()
     if given.sigma is None:
         raise InputError(
             "sigma_x needs sigma too, since the fit depends on their ratio. Give both, in their own units."
@@ -158,59 +161,6 @@ def _errors_in_x(source: Source, given: Given) -> tuple[np.ndarray, ...]:
         numbers_of(errors.get(name, errors.get(column, 0.0)), "sigma_x", source.table)
         for name, column in inputs.items()
     )
-
-
-class _Reader:
-    """Columns by name as numbers, from a table or from arrays, with a note of how dates and durations were taken."""
-
-    def __init__(self, table: Table | None, arrays: dict[str, np.ndarray]) -> None:
-        self.table, self.arrays, self.origins = table, arrays, dict[str, str]()
-        self.notes = dict.fromkeys([table.note]) if table and table.note else {}
-
-    def __call__(self, name: str) -> np.ndarray:
-        column = self.arrays[name] if self.table is None else self.table.column(name)
-        if column.dtype.kind == "f":
-            return column
-        if column.dtype.kind == "c":
-            raise InputError(f"{name} is complex, and formulas are real. Use a function.")
-        numbers, origin = to_numbers(column)
-        self.origins |= {name: origin} if origin else {}
-        self.notes[f"{name} is in {f'days since {origin}' if origin else 'seconds'}."] = None
-        return numbers
-
-    def wanted(self, where: Any, shape: Shape) -> np.ndarray | None:
-        """The rows for which `where` holds. It is a formula of columns, or a flag for each row."""
-        if where is None:
-            return None
-        flags = self._tested(parse(where)) if isinstance(where, str) else np.asarray(where)
-        if flags.dtype != bool or flags.shape not in (shape, shape[-1:], shape[:1]):
-            raise InputError(
-                'where must be a test of columns, such as "(x > 1) & (x < 5)", or True or False for each row.'
-            )
-        if not flags.any():
-            raise InputError(f"where leaves none of the {counted(flags.size, 'row')} to fit.")
-        text = f" where {where}" if isinstance(where, str) else ""
-        self.notes[f"Fitted {int(flags.sum()):,} of {counted(flags.size, 'row')}{text}."] = None
-        return flags
-
-    def _tested(self, test: Formula) -> np.ndarray:
-        names, columns = tuple(self.arrays) if self.table is None else self.table.names, {}
-        if test.target:
-            raise InputError(f'where cannot read "{test.text}". To test for equality, write ==.')
-        for name in test.names:
-            if (found := match_column(name, names)) is not None:
-                columns[name] = self(found)
-            elif name not in CONSTANTS:
-                raise _missing(MissingColumn(name), self.table, list(names))
-        values = np.asarray(evaluate(test.body, columns, np))
-        return values == 1 if np.isin(values, (0, 1)).all() else values
-
-    def described(self, description: Description) -> Description:
-        return (
-            description._replace(origins=tuple(self.origins.items()), notes=tuple(self.notes))
-            if self.notes
-            else description
-        )
 
 
 def array_columns(x: np.ndarray, many: bool = False) -> dict[str, np.ndarray]:
@@ -265,8 +215,8 @@ def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) 
     try:
         binding = bind(formula, tuple(arrays) if table is None else table.names, declared, named)
     except MissingColumn as error:
-        raise _missing(error, table, list(arrays)) from None
-    reader = _Reader(table, {"y": y, **arrays})
+        raise missing_column(error, table, list(arrays)) from None
+    reader = Reader(table, {"y": y, **arrays})
     columns = tuple([reader(binding.columns[name]) for name in binding.inputs])
     if not formula.target:
         wanted = reader.wanted(given.where, y.shape)
@@ -287,16 +237,6 @@ def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) 
     return Source(
         reader.described(description), binding.parameters, columns, y, table, formula_maker(binding), binding, wanted
     )
-
-
-def _missing(error: MissingColumn, table: Table | None, names: list[str]) -> InputError:
-    opening = "The formula uses no column. " if len(error.args) > 1 else ""
-    if table is None:
-        inputs = listed(name for name in names if name.startswith("x"))
-        return InputError(
-            f'{opening}With arrays the input is called {inputs}, and there is no "{error.args[0]}".{error.advice}'
-        )
-    return InputError(f"{opening}{table.missing(error.args[0])}{error.advice}")
 
 
 def _require_finite(text: str, y: np.ndarray, parts: dict[str, np.ndarray], wanted: Any, table: Table | None) -> None:
@@ -336,13 +276,13 @@ def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> So
         table = open_table(x, (*([target] if y is None or y is target else []), first, *given.hints))
         y = match_column("y", table.names) if y is None else y
         others = {match_column(name, table.names) for name in (*given.named, y) if isinstance(name, str)}
-        y, reader = _observations(y, table, True), _Reader(table, {})
+        y, reader = _observations(y, table, True), Reader(table, {})
         form, inputs = _form_of(function, table, others)
     else:
         y = _observations(y, None, True)
         form, arrays = _arrays_in(x, first, y.shape[given.many :])
         inputs = {name: name for name in arrays}
-        reader = _Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays})
+        reader = Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays})
     columns, wanted = function_columns(form, [*map(reader, inputs.values())]), reader.wanted(given.where, y.shape)
 
     name = getattr(model, "__name__", "f").replace("<lambda>", "f")

@@ -34,10 +34,19 @@ class Kind(enum.StrEnum):
     EXPLAINS_NOTHING = "explains nothing"
     CHI2_TOO_LARGE = "χ² too large"
     PATTERN = "misses a pattern"
-    NOT_THE_BEST = "not the best minimum"
-    RIVAL = "has a rival"
+    NOT_THE_BEST = "not in the best minimum"
+    RIVAL = "with a rival"
     SELDOM_REACHED = "seldom reached"
     TWIN = "tied with a twin"
+
+
+_LINKS = dict.fromkeys([Kind.NO_FREEDOM, Kind.CHI2_TOO_LARGE], "with ")
+_LINKS |= dict.fromkeys([Kind.EXPLAINS_NOTHING, Kind.PATTERN], "whose model ")
+
+
+def after_count(kind: str) -> str:
+    """The kind as it reads after a number of curves."""
+    return _LINKS.get(Kind(kind), "") + kind
 
 
 class Doubt(NamedTuple):

@@ -22,6 +22,8 @@ _OUTSIDE, BEYOND = np.geomspace(1e-3, 1e4, 150), 10
 # Each round narrows a crossing 16 times, which ends in the last digits of x.
 SECTIONS, ROUNDS = 16, 12
 LANES = 1024  # pairs of a curve and a y that are worked on at a time
+# Dates come back in whole seconds, unless an error is below this many days, which is half a minute.
+FINE_ERROR = 30 / 86_400
 _CHOOSE = "Choose one with within=(low, high)"
 
 
@@ -157,7 +159,11 @@ def inverted(
         raise InputError(f"There is no {column} at which the curve is {y:g}, between {searched}.")
     _warn_of(column, np.where(asked, counts.reshape(asked.shape), 1), found[:, 0].reshape(asked.shape), span)
     x, error, low, high = found.T.reshape(4, len(span), *y.shape)
-    return Quantity(_dated(x, origin), _duration(error) if origin else error, _dated(low, origin), _dated(high, origin))
+    if origin is None:
+        return Quantity(x, error, low, high)
+    unit = "us" if np.any(error < FINE_ERROR) else "s"
+    x, low, high = (_dated(days, origin, unit) for days in (x, low, high))
+    return Quantity(x, _duration(error, unit), low, high)
 
 
 def _warn_of(column: str, counts: np.ndarray, x: np.ndarray, span: np.ndarray) -> None:
@@ -171,13 +177,14 @@ def _warn_of(column: str, counts: np.ndarray, x: np.ndarray, span: np.ndarray) -
             warn(f"For {f'{flags.sum():,} of {x.size:,} values of y' if x.size > 1 else 'this y'}, {text}.")
 
 
-def _duration(days: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(days), np.rint(days * 864e8), np.nan).astype("m8[us]")
+def _duration(days: np.ndarray, unit: str) -> np.ndarray:
+    ticks = np.rint(days * (np.timedelta64(1, "D") / np.ones((), f"m8[{unit}]")))
+    return np.where(np.isfinite(days), ticks, np.nan).astype(f"m8[{unit}]")
 
 
-def _dated(x: np.ndarray, origin: str | None) -> np.ndarray:
-    return x if origin is None else np.datetime64(origin, "us") + _duration(x)
+def _dated(days: np.ndarray, origin: str, unit: str) -> np.ndarray:
+    return np.array(origin, f"M8[{unit}]") + _duration(days, unit)
 
 
 def _spelled(x: np.ndarray, origin: str | None) -> list[str]:
-    return [f"{each:.6g}" if origin is None else str(each.astype("M8[s]")) for each in _dated(x, origin)]
+    return [f"{each:.6g}" for each in x] if origin is None else [str(each) for each in _dated(x, origin, "s")]

@@ -27,6 +27,7 @@ _ENDINGS = {
     Status.DIVERGED: "Not converged: diverged after {}",
     Status.STUCK: "Not converged: stopped after {}",
 }
+_SUMS = {"none": "RSS", "weights": "weighted RSS", "sigma": "χ²"}
 _SIDES = "<><><"
 _RULES = {"learning rate": "plain gradient descent", "optimizer": "the given optimizer"}
 
@@ -114,6 +115,8 @@ def _origin(fit: Fitted) -> list[str]:
     if how == How.LOCAL:
         nearest = "This is a local minimum, the one nearest init. A search from many starts may find a better one."
         return [nearest if fit.converged else "This was one local descent from init."]
+    if how == How.SEARCH and starts == 1:
+        return ["This was one descent, from a start that was estimated from the data."]
     opening = "The descent from init failed, so the search took over" if how == How.RESCUE else "Search"
     tried = counted(starts, "start")
     parts = [f"{fit.minima[0].count:,} of {tried} reached the best minimum" if fit.converged else f"{tried} tried"]
@@ -213,7 +216,10 @@ def _quality(fit: Fitted) -> str:
     # Two digits of what is left unexplained, so that 0.99999 does not read as 1.
     decimals = min(max(4, 1 - math.floor(math.log10(1 - fit.r2))), 12) if 0 < fit.r2 < 1 else 4
     figures = {"n": f"{fit.n:,}", "R²": f"{fit.r2:.{decimals}g}", "RMSE": f"{fit.rmse:.4g}"}
-    if fit.estimate.method.weighting == "sigma":
+    weighting = fit.estimate.method.weighting
+    if fit.estimate.method.loss == "squared":
+        figures[_SUMS[weighting]] = f"{fit.rss:.7g}"
+    if weighting == "sigma":
         figures["reduced χ²"] = f"{fit.reduced_chi2:.4g}"
     figures |= {"AIC": f"{fit.aic:.6g}", "BIC": f"{fit.bic:.6g}"}
     return "   ".join(f"{name} = {figure.replace('nan', 'undefined')}" for name, figure in figures.items())

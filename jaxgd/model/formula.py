@@ -39,6 +39,7 @@ SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "÷": "/",
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
       | `(?P<quoted>[^`]+)`
+      | (?P<text>'[^']*'|"[^"]*")
       | (?P<symbol>\*\*|[<>=!]=|[-+*/^(),<>~=&|−–×·÷≤≥～])
       | (?P<name>(?:[\w.]|[^\x00-\x7f\s−–×·÷≤≥～])+)
       | (?P<other>\S)""",
@@ -47,7 +48,7 @@ _TOKEN = re.compile(
 
 
 class Instruction(NamedTuple):
-    kind: str  # "number", "name" or "apply"
+    kind: str  # "number", "name", "apply", or in a test of rows "text"
     value: Any  # the number, the name, or the operator or function
     operands: int
     start: int  # where the whole subexpression stands in the text
@@ -114,11 +115,11 @@ def signed_terms(expression: Expression) -> list[tuple[int, Expression]]:
 
 
 @functools.lru_cache(maxsize=256)
-def parse(text: str) -> Formula:
-    """Parse ``target ~ expression``, or an expression alone."""
+def parse(text: str, with_text: bool = False) -> Formula:
+    """Parse ``target ~ expression``, or an expression alone. `with_text` allows operands in quotes."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. Use a function.")
-    parser = _Parser(text)
+    parser = _Parser(text, with_text)
     target: Expression = ()
     body = parser.side()
     if parser.take("~"):
@@ -165,8 +166,8 @@ def _tokens(text: str) -> Iterator[_Token]:
 class _Parser:
     """Precedence climbing. Only nesting recurses, so a sum can be as long as the text."""
 
-    def __init__(self, text: str) -> None:
-        self.text, self.tokens, self.end = text, _tokens(text), 0
+    def __init__(self, text: str, with_text: bool) -> None:
+        self.text, self.tokens, self.end, self.with_text = text, _tokens(text), 0, with_text
         self.token = _Token("start", "", 0, 0)
         self.code: list[Instruction] = []
         self.quoted: set[str] = set()
@@ -182,8 +183,8 @@ class _Parser:
         token, self.token, self.end = self.token, next(self.tokens), self.token.end
         if self.token.value == ":" and self.token.kind == "other":
             self.fail("for R's interaction a:b, write I(a*b). A column with such a name goes in backticks")
-        if self.token.kind == "other":
-            self.fail(f"{self.token.value!r} is not arithmetic. A column with such a name goes in backticks")
+        if self.token.kind == "other" or (self.token.kind == "text" and not self.with_text):
+            self.fail(f"{self.token.value[0]!r} is not arithmetic. A column with such a name goes in backticks")
         return token
 
     def take(self, symbol: str) -> bool:
@@ -226,6 +227,8 @@ class _Parser:
             self.close()
         elif self.token.kind == "number":
             self.emit("number", float(self.next().value), 0, start)
+        elif self.token.kind == "text":
+            self.emit("text", self.next().value[1:-1], 0, start)
         elif self.token.kind in ("name", "quoted"):
             token = self.next()
             if token.kind == "name" and self.take("("):

@@ -45,8 +45,8 @@ _ARITHMETIC: dict[str, Any] = {
     "/": operator.truediv,
     "negative": operator.neg,
 }
-_TESTS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "==": "equal", "!=": "not_equal"}
-_TESTS |= {"&": "logical_and", "|": "logical_or"}
+COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "==": "equal", "!=": "not_equal"}
+_TESTS = COMPARISONS | {"&": "logical_and", "|": "logical_or"}
 
 
 def evaluate(expression: Iterable[Any], values: Mapping[str, Any], xp: Any) -> Any:
