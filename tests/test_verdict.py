@@ -62,6 +62,16 @@ def test_a_start_where_the_model_is_not_finite_diverges_and_is_rescued(decaying)
     assert jaxgd.fit(DECAY, *decaying, init=start).params["tau"] == pytest.approx(2, rel=0.1)
 
 
+def test_a_straight_valley_to_infinity_is_told_in_every_curve():
+    x = np.linspace(0.1, 2, 12)
+    y = 3 * x / (10 + x) + np.random.default_rng(0).normal(0, 0.03, (400, 12))
+    with pytest.warns(jaxgd.FitWarning):
+        fits = jaxgd.fit_many("Vm*x/(K + x)", x, y, init={"Vm": 3, "K": 10})
+    far = np.flatnonzero(fits.params["K"] > 1e5)
+    assert len(far) > 20
+    assert all("running off" in fits[at].warnings[0] for at in far)
+
+
 def test_a_decay_fitted_to_a_line_runs_off():
     assert np.isinf(doubted("running off to infinity", DECAY, X, 2 * X + 1).stderr["tau"])
 

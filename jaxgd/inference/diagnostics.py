@@ -92,7 +92,7 @@ def _closer_look(probes: Probes, starts: np.ndarray) -> Verdict:
 
     stuck, out_of_steps = np.asarray(plateau.any(axis=1)), ends.status == Status.OUT_OF_STEPS
     cut_short = out_of_steps & (ends.steps < TOO_SHORT)
-    escapes = probes.escapes(_first_few(suspects) & ~(stuck | cut_short)[:, None])
+    escapes = probes.escapes(_first_few(suspects | probes.loose()) & ~(stuck | cut_short)[:, None])
     running_off = np.asarray(escapes.growing.any(axis=1))
     lowest = probes.lowest_nearby(np.flatnonzero(~(stuck | running_off)))
     stopped = np.where(out_of_steps & ~stuck, Status.OUT_OF_STEPS, Status.STUCK)

@@ -21,6 +21,8 @@ REACH, WILD = 1e-4, 1e4
 INVOLVED = 1e-3
 # A parameter is slight if doubling it would change the MSE by under this part, going by its derivative.
 SLIGHT = 1e-14
+# A parameter is loose if its standard error is this many times its size.
+LOOSE = 100.0
 # The whitener reaches no direction whose singular value is below this.
 UNREACHED = 1e-5
 # How far out a parameter is pushed to see whether its valley leads to infinity, and how far in, how many times.
@@ -104,6 +106,12 @@ class Probes:
         return np.where(
             open_[..., None].any(axis=1, keepdims=True), whitener * ~open_[:, :, None], ends.whitener
         ), involved
+
+    def loose(self) -> np.ndarray:
+        """The nonlinear parameters that their errors dwarf. A straight valley to infinity shows in nothing else."""
+        ends = self.ends
+        errors = np.linalg.norm(ends.whitener, axis=1) * np.sqrt(ends.mse / ends.count)[:, None]
+        return ~self.problem.model.linear & (errors > LOOSE * np.abs(ends.params))
 
     def lowest_nearby(self, rows: np.ndarray) -> Lowest:
         """For these ends, the best of many trial steps: undamped, damped, and where the MSE may curve downward."""
