@@ -84,6 +84,20 @@ def test_other_minima_outliers_and_infinite_errors_survive(tmp_path):
     assert_same(jaxgd.load(path), fit, X)
 
 
+def test_a_robust_fit_of_the_first_format_keeps_its_minima_and_outliers():
+    path = SAMPLE.with_name("format-1-robust.json")
+    fit, document = jaxgd.load(path), strict(path.read_text())
+    assert [each._asdict() for each in fit.minima] == document["minima"] and len(fit.minima) == 2
+    assert (fit.discounted.tolist(), fit.loss_scale) == ([5, 22], document["loss_scale"])
+    assert fit.predict(X) == pytest.approx(document["params"]["a"] * np.sin(document["params"]["w"] * X))
+
+
+def test_a_function_of_the_first_format_keeps_its_arrays_and_its_sigma():
+    fit, design = jaxgd.load(SAMPLE.with_name("format-1-function.json"), plane), MATRIX / (X / 10)[:, None]
+    assert fit.predict(MATRIX) == pytest.approx(3 + MATRIX @ np.linalg.lstsq(design, (Y - 3) / (X / 10))[0])
+    assert fit.stderr["w"] == pytest.approx(np.sqrt(np.diag(np.linalg.inv(design.T @ design)))) and not fit.stderr["b"]
+
+
 def test_the_first_format_still_opens(blog):
     fit = jaxgd.load(SAMPLE)
     line, covariance = np.polyfit(*blog, 1, cov=True)

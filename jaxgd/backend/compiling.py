@@ -110,7 +110,7 @@ def _build() -> str:
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
         first = lines.read(8192).partition("\n\n")[0].splitlines()
         processor = [line for line in first if line.startswith(("model", "flags", "Features", "CPU "))] or processor
-    versions = sys.version, jax.__version__, jax.lib.__version__
+    versions = sys.version, jax.__version__, unstable.JAXLIB
     return repr((source.hexdigest(), versions, os.environ.get("XLA_FLAGS"), processor))
 
 

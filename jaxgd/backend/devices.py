@@ -116,7 +116,7 @@ def own_settings() -> Iterator[None]:
 def call(program: Any, *arguments: Any) -> np.ndarray:
     """The result of a compiled program. Entering all of `own_settings` would take as long as a small fit."""
     watched = _config.jax_debug_nans or _config.jax_debug_infs or jax.transfer_guard_host_to_device.value
-    with own_settings() if watched else jax.enable_x64(True):
+    with own_settings() if watched or _config.jax_disable_jit else jax.enable_x64(True):
         return np.asarray(program(*arguments))
 
 

@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 
 TESTED = ("0.10.", "0.11.", "0.12.")
-ENABLED = jax.lib.__version__.startswith(TESTED) and os.environ.get("JAXGD_PLAIN_JAX", "0") == "0"
+JAXLIB = jax.lib.__version__
+ENABLED = JAXLIB.startswith(TESTED) and os.environ.get("JAXGD_PLAIN_JAX", "0") == "0"
 
 
 @functools.cache

@@ -1,0 +1,81 @@
+"""Imports point down, and JAX's unstable interfaces stay in one file that a fit can do without."""
+
+import ast
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+PACKAGE = ROOT / "jaxgd"
+LAYERS = (
+    "errors backend core model io.tables data solve search inference strategy io sharing options pipeline plot result "
+    "api scipy_api cli __main__"
+).split()
+UNSTABLE = "jax._src", "jax.experimental", "jax.lib", "jaxlib"
+SCRIPT = """
+import json, numpy as np, jaxgd
+from jaxgd.backend import unstable
+x, model, init = np.linspace(0, 10, 50), "a*exp(-x/tau) + c", {"a": 2, "tau": 1, "c": 0}
+Y = 3 * np.exp(-x / 2) + 1 + 0.05 * np.random.default_rng(0).normal(size=(100, 50))
+fits = jaxgd.fit(model, x, Y[0], init=init), jaxgd.fit(model, x, Y[1]), jaxgd.fit_many(model, x, Y, init=init)
+numbers = np.hstack([each[name] for fit in fits for each in (fit.params, fit.stderr) for name in init])
+print(json.dumps([unstable.ENABLED, numbers.tolist()]))
+"""
+
+
+def modules():
+    """Each module's name within the package, and all its nodes. The package's own __init__ gathers every layer."""
+    for path in sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}):
+        yield ".".join(path.relative_to(PACKAGE).with_suffix("").parts), list(ast.walk(ast.parse(path.read_bytes())))
+
+
+def imported(nodes):
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def within(name, package):
+    return f"{name}.".startswith(f"{package}.")
+
+
+def layer(name):
+    return next(height for height, each in enumerate(LAYERS) if within(name, each))
+
+
+def test_imports_point_down():
+    upward = [
+        (module, name)
+        for module, nodes in modules()
+        for name in imported(nodes)
+        if name.startswith("jaxgd.") and name != "jaxgd.__version__"
+        if layer(name.removeprefix("jaxgd.")) > layer(module)
+    ]
+    assert not upward
+
+
+def test_unstable_interfaces_are_in_one_file():
+    def is_unstable(name):
+        return name.startswith("xla_") or any(within(name, each) for each in UNSTABLE)
+
+    def names(nodes):
+        yield from imported(nodes)
+        yield from (ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute))
+        yield from (node.value for node in nodes if isinstance(node, ast.Constant) and str(node.value)[:4] == "xla_")
+
+    assert {module for module, nodes in modules() if any(map(is_unstable, names(nodes)))} == {"backend.unstable"}
+
+
+def test_a_fit_a_search_and_a_batch_agree_without_those_interfaces():
+    def run(plain):
+        environment = os.environ | {"JAXGD_PLAIN_JAX": plain}
+        return json.loads(subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment, timeout=300))
+
+    (_, usual), (enabled, plain) = run("0"), run("1")
+    assert not enabled and plain == pytest.approx(usual, rel=1e-6)
