@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxgd.errors import FitWarning, InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `jaxgd --help` does not wait for JAX.
 _HOMES = {

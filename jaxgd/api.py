@@ -51,7 +51,7 @@ def fit(
             from there, and searches only if that fails. A value may be an array, if the model is a function.
         starts: how many descents, those from `init` included. One is never rescued.
         learning_rate: plain gradient descent, with one rate or one for each name. Values missing from `init` are 1.
-        optimizer: any optax optimizer, in place of the default rule.
+        optimizer: an optax optimizer, in place of the default rule.
         gtol: stop once the largest absolute gradient entry is below this.
         max_steps: the most steps: 5,000 for the default rule and 100,000 otherwise.
         bounds: ``{name: (low, high)}``, with None for an open side. A name may be a pattern, as ``"area*"``.
