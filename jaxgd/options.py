@@ -12,7 +12,7 @@ import numpy as np
 from jaxgd.backend import devices
 from jaxgd.core.descend import OPTIMIZER_STEPS
 from jaxgd.data.arrays import Data
-from jaxgd.data.source import Source
+from jaxgd.data.source import ModelMaker, Source
 from jaxgd.errors import InputError, listed, require_memory, suggestion
 from jaxgd.io.tables import as_numbers
 from jaxgd.model.formula import parse
@@ -23,7 +23,7 @@ from jaxgd.search.search import AT_ONCE
 from jaxgd.solve.loss import LOSSES, Loss
 from jaxgd.solve.problem import Problem, Progress, Settings
 
-_PLAIN = (float, int, np.float64)
+PLAIN = (float, int, np.float64)
 _NOTHING = np.zeros(0)
 
 
@@ -78,16 +78,16 @@ class Options(NamedTuple):
         shapes: dict[str, Shape] = {}
         for given in (*self.init, self.fixed):
             for name, value in given.items():
-                if type(value) not in _PLAIN and not (given is self.fixed and isinstance(value, str)):
+                if type(value) not in PLAIN and not (given is self.fixed and isinstance(value, str)):
                     shape = as_numbers(value, f'the value of "{name}"').shape
                     shapes.setdefault(name, shape[1:] if shape[:1] == (curves,) and given is not self.fixed else shape)
                     if 0 in shape:
                         raise InputError(f'The value of "{name}" is an empty array.')
         return tuple([shapes.get(name, ()) for name in parameters])
 
-    def model(self, source: Source, shapes: tuple[Shape, ...], rows: int, widths: tuple[Shape, ...]) -> Model:
-        model = source.model(shapes, frozenset(self.fixed), rows, widths)
-        ties = self.fixed and _ties(self.fixed, source.parameters)
+    def model(self, maker: ModelMaker, shapes: tuple[Shape, ...], rows: int, widths: tuple[Shape, ...]) -> Model:
+        model = maker(shapes, frozenset(self.fixed), rows, widths)
+        ties = self.fixed and _ties(self.fixed, model.parameters.names)
         return tied(model, tuple(ties)) if ties else model
 
     def problem(self, source: Source, model: Model, data: Data, points: int, distributed: bool) -> Problem:
@@ -261,7 +261,7 @@ def _vector(
 ) -> np.ndarray:
     """All parameters in the layout's order. With `curves`, a value may have a leading axis, and then so has this."""
     values = [given.get(name, default) for name in layout.places]
-    if layout.total == len(values) and all(type(value) in _PLAIN and math.isfinite(value) for value in given.values()):
+    if layout.total == len(values) and all(type(value) in PLAIN and math.isfinite(value) for value in given.values()):
         return np.array(values, float)
     parts = []
     for (name, places), value in zip(layout.places.items(), values, strict=True):

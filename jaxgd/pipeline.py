@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd import strategy
+from jaxgd import repeat, strategy
 from jaxgd.backend import devices
 from jaxgd.core.status import Status
 from jaxgd.data import prepare
@@ -47,6 +47,9 @@ class Outcome(NamedTuple):
 
 
 def run(model: Any, given: Given, options: Options) -> Outcome:
+    key = repeat.key_of(model, given, options)
+    if again := repeat.repeated(key, given, options):
+        return Outcome(*again, None)
     with ProgressBar() as progress, np.errstate(all="ignore"):  # wild trial points are part of the work
         source = read(model, given, options.declared, options.loss.known_dispersion)
         if given.by is not None:
@@ -61,7 +64,10 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
             found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
-    return Outcome(found, Subject(source.model, parts, source.table.path if source.table else None), groups)
+    subject = Subject(source.model, parts, source.table.path if source.table else None)
+    if key is not None:
+        repeat.remember(key, options, found, subject)
+    return Outcome(found, subject, groups)
 
 
 def _fit_all(
@@ -76,7 +82,7 @@ def _fit_all(
     # An init value as long as a row of x is a vector of weights on that row, even if there are as many curves.
     each = None if count == 1 or (count,) in widths else count
     shapes = options.shapes(source.parameters, each)
-    model = options.model(source, shapes, longest, widths)
+    model = options.model(source.model, shapes, longest, widths)
     whole = options.problem(source, model, data, data.y.size, distributed)
     tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), GAIN / 50) if many else POLISHED
     settings = options.settings(whole, tolerance, progress, each)
@@ -92,7 +98,7 @@ def _fit_all(
 
     def problem_of(piece: Piece) -> Problem:
         rows = piece.data.y.shape[1]
-        own = model if model.row_wise or rows == longest else options.model(source, shapes, rows, widths)
+        own = model if model.row_wise or rows == longest else options.model(source.model, shapes, rows, widths)
         return whole if piece.data is data else dataclasses.replace(whole, model=own, data=piece.data)
 
     problems = list(map(problem_of, pieces))
