@@ -25,6 +25,7 @@ from jaxgd.solve.problem import Problem, Progress, Settings
 
 PLAIN = (float, int, np.float64)
 _NOTHING = np.zeros(0)
+MOST_STEPS = 2 * 10**9  # the loop counts them in 32 bits
 
 
 class Options(NamedTuple):
@@ -124,16 +125,10 @@ class Options(NamedTuple):
                 raise InputError(f"{key} is tied to other parameters, so it has no bounds of its own. Bound those.")
             names = _matching(key, "bounds", layout.names)
             for name in (name for name in names if name == key or name not in layout.fixed):
-                pairs[name] = [
-                    own if own is not None else usual
-                    for own, usual in zip(pair, natural.get(name, (None, None)), strict=True)
-                ]
-        low, high = (
-            _vector(
-                layout, {name: pair[side] for name, pair in pairs.items() if pair[side] is not None}, "bounds", open_
-            )
-            for side, open_ in enumerate((-np.inf, np.inf))
-        )
+                usual = natural.get(name, (None, None))
+                pairs[name] = [usual[side] if own is None else own for side, own in enumerate(pair)]
+        lows, highs = ({name: pair[side] for name, pair in pairs.items() if pair[side] is not None} for side in (0, 1))
+        low, high = _vector(layout, lows, "bounds", -np.inf), _vector(layout, highs, "bounds", np.inf)
         if len(wrong := np.flatnonzero(low >= high)):
             name, at = layout.labels[wrong[0]], wrong[0]
             remedy = f"To hold it still, use fixed={{{name!r}: {low[at]:g}}}." if low[at] == high[at] else "Swap them."
@@ -169,7 +164,7 @@ class Options(NamedTuple):
             None if self.learning_rate is None else self._rates(layout),
             self.optimizer,
             None if self.gtol is None else _positive(self.gtol, "gtol", or_zero=True),
-            None if self.max_steps is None else _whole(self.max_steps, "max_steps", 0, 2 * 10**9),
+            None if self.max_steps is None else _whole(self.max_steps, "max_steps", 0, MOST_STEPS),
             bool(self.record),
             _whole(self.seed, "seed", 0),
             progress,

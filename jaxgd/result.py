@@ -39,11 +39,8 @@ class Fit(Fitted, Questions):
     def restored(cls, estimate: Estimate, function: Any = None) -> "Fit":
         """With no data. A fit of a Python function needs that `function` again to predict."""
         fit, method = cls(estimate, _without_data(estimate, function)), estimate.method
-        if (
-            function is not None
-            and method.signature
-            and not method.signature.matches(fit.curve, method.description.width)
-        ):
+        signature = None if function is None else method.signature
+        if signature and not signature.matches(fit.curve, method.description.width):
             raise InputError(
                 f"This is not the function that was fitted: with the saved parameters, {method.description.text} gave "
                 "other values. Pass the function as it was, or fit again."
@@ -131,29 +128,26 @@ class Fits(Questions):
     def _kinds(self, curve: int) -> list[str]:
         return [*dict.fromkeys(str(doubt.kind) for doubt in self.estimate.doubts[curve])]
 
-    def _summary(self) -> str:
-        def named(curves: list[int]) -> str:
-            first, more = curves[:NAMED_IN_SUMMARY], len(curves) - NAMED_IN_SUMMARY
-            return listed(
-                [*(first if self.groups is None else self.groups[first].tolist()), *[f"{more:,} more"] * (more > 0)]
-            )
+    def _named(self, curves: list[int]) -> str:
+        first, more = curves[:NAMED_IN_SUMMARY], len(curves) - NAMED_IN_SUMMARY
+        names = first if self.groups is None else self.groups[first].tolist()
+        return listed([*names, f"{more:,} more"] if more > 0 else names)
 
-        having = defaultdict(list)
-        for curve in sorted(self.estimate.doubts):
+    def _summary(self) -> str:
+        doubts, having = self.estimate.doubts, defaultdict(list)
+        for curve in sorted(doubts):
             for kind in self._kinds(curve):
                 having[kind].append(curve)
-        parts = "; ".join(f"{len(curves):,} {after_count(kind)} ({named(curves)})" for kind, curves in having.items())
-        return (
-            f"{len(self.estimate.doubts):,} of {counted(len(self), self._noun)} cannot be trusted, and "
+        parts = "; ".join(f"{len(own):,} {after_count(kind)} ({self._named(own)})" for kind, own in having.items())
+        text = (
+            f"{len(doubts):,} of {counted(len(self), self._noun)} cannot be trusted, and "
             f"{int(np.sum(~self.converged)):,} did not converge: {parts}. "
             f"Each {self._noun}'s own message gives its cause."
-            + "".join(
-                f" For {self._noun} {named([curve])}: {doubt.text}"
-                for curve in having.get(Kind.TWIN, [])[:1]
-                for doubt in self.estimate.doubts[curve]
-                if doubt.kind == Kind.TWIN
-            )
         )
+        if tied := having.get(Kind.TWIN):
+            twin = next(doubt for doubt in doubts[tied[0]] if doubt.kind == Kind.TWIN)
+            text += f" For {self._noun} {self._named(tied[:1])}: {twin.text}"
+        return text
 
     def __len__(self) -> int:
         return len(self.n)
@@ -206,6 +200,5 @@ class Fits(Questions):
     def __repr__(self) -> str:
         converged = f"{int(self.converged.sum()):,} of {counted(len(self), self._noun)} converged"
         head = [f"{self.estimate.method.description.text}: {converged}", *self.estimate.method.description.notes]
-        return "\n".join(
-            map(printable, [*head, *self.to_frame().to_string(max_rows=SHOWN_ROWS).split("\n"), *self.warnings])
-        )
+        table = self.to_frame().to_string(max_rows=SHOWN_ROWS).split("\n")
+        return "\n".join(map(printable, [*head, *table, *self.warnings]))

@@ -18,9 +18,8 @@ from jaxgd.inference import doubts
 from jaxgd.inference.diagnostics import Verdict
 from jaxgd.inference.doubts import Doubt, Kind
 from jaxgd.inference.estimate import Estimate, Findings, How, Joint, Method, estimate
+from jaxgd.inference.fitted import twins_of
 from jaxgd.model.model import Model
-from jaxgd.search.summary import samples
-from jaxgd.search.twins import choose_twins
 from jaxgd.solve.evaluate import residuals
 from jaxgd.solve.joint import SHARED_STEPS, JointEnds, Reduced, descend_jointly
 from jaxgd.solve.loss import spread
@@ -36,6 +35,9 @@ ROUNDS = 3
 MOSTLY_DOUBTED = 0.25
 # A direction of the shared parameters is undetermined if the own ones make up for all but this part of its curvature.
 LEFT_OVER = 1e-11
+# A parameter takes part in such a direction if its share of the unit vector is over this, which is far above rounding.
+INVOLVED = LEFT_OVER**0.25
+LEAST_SCALE = 1e-100  # of a robust loss, which an exact fit would make zero
 
 Parts = list[tuple[np.ndarray, Problem]]
 
@@ -56,18 +58,14 @@ def fit_jointly(
         raise InputError("A joint fit takes the default rule, so leave out learning_rate, optimizer and gtol.")
     if any(piece.extreme for piece in pieces):
         raise InputError("A joint fit needs numbers from about 1e-60 to 1e60. Change the units of the data.")
-    parameters, edges = method.parameters, np.cumsum([0, *(problem.curves for problem in problems)])
-    shared = np.isin(np.arange(parameters.size), [place for name in names for place in parameters.places[name]])
-    parts = [
-        (np.arange(start, start + problem.curves), problem) for start, problem in zip(edges, problems, strict=False)
-    ]
+    shared, edges = method.parameters.flags(names), np.cumsum([0, *(problem.curves for problem in problems)])
+    parts = [(np.arange(edges[at], edges[at + 1]), problem) for at, problem in enumerate(problems)]
     settings = settings._replace(init=settings.init_of(np.concatenate([piece.numbers for piece in pieces])))
 
     joined = _from(parts, settings, shared, settings.init[:, 0]) if settings.has_one_start else None
     how = How.LINEAR if problems[0].has_one_minimum else How.LOCAL if joined else How.SEARCH
-    if joined is None or (
-        how == How.LOCAL and settings.starts is None and settings.max_steps is None and _is_poor(joined, shared)
-    ):
+    may_search = how == How.LOCAL and settings.starts is None and settings.max_steps is None
+    if joined is None or (may_search and _is_poor(joined, shared)):
         values, steps = _best_start(parts, settings, shared)
         searched = _from(parts, settings, shared, _with_own(parts, settings, shared, values), steps)
         if joined is None or searched.run.rss[0] < joined.run.rss[0] * (1 - GAIN):
@@ -77,9 +75,8 @@ def fit_jointly(
 
 @functools.lru_cache(maxsize=16)
 def _holding(model: Model, names: frozenset[str]) -> Model:
-    return dataclasses.replace(
-        model, parameters=dataclasses.replace(model.parameters, fixed=model.parameters.fixed | names)
-    )
+    parameters = dataclasses.replace(model.parameters, fixed=model.parameters.fixed | names)
+    return dataclasses.replace(model, parameters=parameters)
 
 
 def _own_fits(
@@ -88,9 +85,8 @@ def _own_fits(
     """Of ordinary curves, with the shared parameters fixed at `values`."""
     parameters, whole = problem.model.parameters, problem.with_fixed(np.zeros(len(shared)))
     whole[np.flatnonzero(shared)] = values
-    model = _holding(
-        problem.model, frozenset(name for name, at in parameters.places.items() if shared[at.start : at.stop].any())
-    )
+    names = frozenset(name for name, at in parameters.places.items() if shared[at.start : at.stop].any())
+    model = _holding(problem.model, names)
     fixed = whole[[at for name in model.parameters.places for at in parameters.places[name]]][model.size :]
     own = dataclasses.replace(problem, model=model, fixed=fixed, low=problem.low[~shared], high=problem.high[~shared])
     return strategy.solve(own, settings._replace(init=init[:, :, ~shared], max_steps=None))
@@ -101,9 +97,8 @@ def _with_own(parts: Parts, settings: Settings, shared: np.ndarray, values: np.n
     starts = np.empty((sum(len(numbers) for numbers, _ in parts), len(shared)))
     starts[:, shared] = values
     for numbers, problem in parts if not shared.all() else ():
-        starts[np.ix_(numbers, ~shared)] = _own_fits(
-            problem, settings, shared, values, settings.init[numbers]
-        ).ends.params
+        found = _own_fits(problem, settings, shared, values, settings.init[numbers])
+        starts[np.ix_(numbers, ~shared)] = found.ends.params
     return starts
 
 
@@ -116,20 +111,19 @@ def _best_start(parts: Parts, settings: Settings, shared: np.ndarray) -> tuple[n
     if problem.has_one_minimum:
         return problem.filled(settings.init[0, 0], 0.0)[shared], 0
     chosen = np.unique(np.linspace(0, len(numbers) - 1, SAMPLED).astype(int))
-    few, settings = (
-        problem.on(problem.data.curves(chosen)),
-        settings._replace(init=settings.init[numbers[chosen]], max_steps=None),
-    )
+    few = problem.on(problem.data.curves(chosen))
+    settings = settings._replace(init=settings.init[numbers[chosen]], max_steps=None)
     apart = strategy.solve(few, settings)
-    values = apart.ends.params[np.argsort(apart.verdict.undetermined.any(axis=1), kind="stable")]
-    trusted = values[: max(1, np.sum(~apart.verdict.undetermined.any(axis=1)))]
+    undetermined = apart.verdict.undetermined.any(axis=1)
+    values = apart.ends.params[np.argsort(undetermined, kind="stable")]
+    trusted = values[: max(1, np.sum(~undetermined))]
     starts = [np.median(trusted, axis=0), *values[:LONE_STARTS], *settings.init[0]]
     if few.row_wise:  # which helps where no curve by itself determines the shared parameters
-        pooled = few.data.map(
-            lambda array: np.broadcast_to(array, (len(chosen), *array.shape[1:])).reshape(1, -1, *array.shape[2:])
-        )
+        each = few.data.map(lambda array: np.broadcast_to(array, (len(chosen), *array.shape[1:])))
+        pooled = each.map(lambda array: array.reshape(1, -1, *array.shape[2:]))
         starts += [strategy.solve(few.on(pooled), settings._replace(init=settings.init[:1])).ends.params[0]]
-    sample, every = [(np.arange(len(chosen)), few)], np.arange(len(chosen))
+    every = np.arange(len(chosen))
+    sample = [(every, few)]
     distinct = np.unique([start[shared] for start in starts if np.isfinite(start[shared]).all()], axis=0)
     points = np.array([_with_own(sample, settings, shared, values) for values in distinct])
     scale = float(np.median(apart.ends.scale))
@@ -148,7 +142,7 @@ def _from(parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarr
         run, scale = _descended(parts, settings, shared, starts, steps)
         steps = int(run.steps[0])
         verdict, starts = _own_verdicts(parts, settings, shared, run.ends, scale)
-        if starts is run.ends.params or np.array_equal(starts, run.ends.params):
+        if np.array_equal(starts, run.ends.params):
             break
     return _Joined(run, verdict, scale)
 
@@ -162,10 +156,8 @@ def _descended(
     for _ in range(SCALE_ROUNDS if first.estimates_scale else 1):
         if first.estimates_scale:
             left = np.concatenate([residuals(problem, starts[at], np.arange(len(at))).ravel() for at, problem in parts])
-            old, scale = (
-                scale or 0.0,
-                max(float(first.loss.tuning * spread(left, len(starts) * np.sum(~shared) + shared.sum())), 1e-100),
-            )
+            fitted = len(starts) * np.sum(~shared) + shared.sum()
+            old, scale = scale or 0.0, max(float(first.loss.tuning * spread(left, fitted)), LEAST_SCALE)
             if abs(scale - old) <= strategy.SCALE_FAIRLY * scale:
                 break
         run = descend_jointly(parts, shared, starts[None], every, scale=scale, limit=limit)
@@ -185,10 +177,8 @@ def _own_verdicts(
             found = _own_fits(own, settings, shared, ends.params[0, shared], ends.params[curves, None])
             better = found.ends.mse < ends.mse[curves] * (1 - GAIN) - found.ends.rounding
             params[np.ix_(curves[better], ~shared)] = found.ends.params[better]
-            verdict.status[curves], verdict.undetermined[np.ix_(curves, ~shared)] = (
-                found.verdict.status,
-                found.verdict.undetermined,
-            )
+            verdict.status[curves] = found.verdict.status
+            verdict.undetermined[np.ix_(curves, ~shared)] = found.verdict.undetermined
             for lane, doubted in found.verdict.doubts.items():
                 if kept := [doubt for doubt in doubted if doubt.kind != Kind.NO_FREEDOM]:
                     verdict.doubts[int(curves[lane])] = kept
@@ -207,58 +197,40 @@ def _inverse_root(matrices: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray
     values, vectors = np.linalg.eigh(np.nan_to_num(matrices * scale[:, None] * scale[:, :, None]))
     flat = values < LEFT_OVER
     root = np.where(flat, 0, values**-0.5)[:, :, None] * vectors.swapaxes(1, 2) * scale[:, None]
-    return root, np.linalg.norm(vectors * flat[:, None], axis=2) > LEFT_OVER**0.25
+    return root, np.linalg.norm(vectors * flat[:, None], axis=2) > INVOLVED
 
 
 def _whitener(ends: Solution, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each curve, W with WᵀW its block of the inverse of the joint JᵀJ, and the undetermined parameters."""
     reduced, count = Reduced.of(ends, shared), shared.sum()
     squares = np.einsum("l,lii->li", ends.count, ends.gram)
-    of_shared, open_ = _inverse_root(
-        np.nansum(reduced.curvature, axis=0)[None], np.nansum(squares[:, shared], axis=0)[None]
-    )
+    together = (np.nansum(part, axis=0, keepdims=True) for part in (reduced.curvature, squares[:, shared]))
+    of_shared, open_ = _inverse_root(*together)
     of_own, undetermined = _inverse_root(reduced.own, squares[:, ~shared])
     whitener, flags = np.zeros((len(ends), len(shared), len(shared))), np.zeros((len(ends), len(shared)), bool)
     whitener[:, :count, shared], whitener[:, :count, ~shared] = of_shared, of_shared @ reduced.response.swapaxes(1, 2)
     whitener[:, count:, ~shared] = of_own
     pulls = np.abs(reduced.response) * np.sqrt(squares[:, ~shared, None] / squares[:, None, shared])
-    flags[:, shared], flags[:, ~shared] = (
-        open_,
-        undetermined | np.any((pulls > LEFT_OVER**0.25) & open_[:, None], axis=2),
-    )
+    flags[:, shared] = open_
+    flags[:, ~shared] = undetermined | np.any((pulls > INVOLVED) & open_[:, None], axis=2)
     return np.nan_to_num(whitener), flags
 
 
 def _shared_doubts(problem: Problem, run: JointEnds, shared: np.ndarray, undetermined: np.ndarray) -> list[Doubt]:
-    first, labels = run.ends[:1], problem.model.parameters.labels
+    if run.status[0] == Status.DIVERGED:
+        text = "Diverged at the start: the model is not finite on some curve. Give other init values."
+        return [Doubt(Kind.DIVERGED, text)]
     if run.status[0] != Status.CONVERGED:
-        names, steps = listed(np.array(labels[: len(shared)])[shared]), counted(int(run.steps[0]), "step")
-        if run.status[0] == Status.DIVERGED:
-            return [
-                Doubt(
-                    Kind.DIVERGED,
-                    "Diverged at the start: the model is not finite on some curve. Give other init values.",
-                )
-            ]
-        return [
-            Doubt(
-                Kind.OUT_OF_STEPS,
-                f"Not converged: the shared {names} still moved after {steps}. Raise max_steps, or set a bound.",
-            )
-        ]
-    found = (
-        [doubts.tangled(problem, np.flatnonzero(undetermined.any(axis=0)).tolist())]
-        if undetermined[0, shared].any()
-        else []
-    )
-    bounded = dataclasses.replace(
-        problem, low=np.where(shared, problem.low, -np.inf), high=np.where(shared, problem.high, np.inf)
-    )
-    return (
-        found + [doubts.on_bound(bounded, first)]
-        if np.any((first.params <= bounded.low) | (first.params >= bounded.high))
-        else found
-    )
+        names = listed(problem.model.parameters.labels[at] for at in np.flatnonzero(shared))
+        text = f"Not converged: the shared {names} still moved after {counted(int(run.steps[0]), 'step')}."
+        return [Doubt(Kind.OUT_OF_STEPS, f"{text} Raise max_steps, or set a bound.")]
+    found, first = [], run.ends[:1]
+    if undetermined[0, shared].any():
+        found.append(doubts.tangled(problem, np.flatnonzero(undetermined.any(axis=0)).tolist()))
+    low, high = np.where(shared, problem.low, -np.inf), np.where(shared, problem.high, np.inf)
+    if np.any((first.params <= low) | (first.params >= high)):
+        found.append(doubts.on_bound(dataclasses.replace(problem, low=low, high=high), first))
+    return found
 
 
 def _estimates(
@@ -283,27 +255,18 @@ def _estimates(
     verdict = Verdict(status, whitener * np.sqrt(ends.count)[:, None, None], undetermined | verdict.undetermined, told)
     found = Findings.local(ends.changed(steps=run.steps[0]), verdict, how, 0)
 
-    mse = np.full(len(ends), rss / rows)
-    deviance = sum(
-        problem.loss.deviance(
-            problem.data, (ends.mse if first.absolute else mse)[at], ends.count[at], first.absolute
-        ).sum()
-        for at, problem in parts
-    )
+    mse = ends.mse if first.absolute else np.full(len(ends), rss / rows)
+    deviance = sum(own.loss.deviance(own.data, mse[at], ends.count[at], own.absolute).sum() for at, own in parts)
     method = method._replace(joint=Joint(names, rows, rss, float(deviance)))
     variance = ends.dispersion @ ends.count / dof if dof > 0 else np.inf
     for piece, (numbers, problem) in zip(pieces, parts, strict=True):
         own = found.of(numbers)
-        own = own._replace(
-            twins=_joint_twins(problem, own.ends.params, shared)
-            if len(parts) == 1
-            else np.zeros((len(numbers), 0, len(shared)))
-        )
-        yield estimate(method, problem, own, piece.origin, (variance, dof))
+        none = np.zeros((len(numbers), 0, len(shared)))
+        twins = _joint_twins(problem, own.ends.params, shared) if len(parts) == 1 else none
+        yield estimate(method, problem, own._replace(twins=twins), piece.origin, (variance, dof))
 
 
 def _joint_twins(problem: Problem, params: np.ndarray, shared: np.ndarray) -> np.ndarray:
     """Those twins of the curves that leave the shared parameters the same for all."""
-    curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
-    others = choose_twins(problem, curves, params, params).others
+    others = twins_of(problem, params)
     return others[:, np.isclose(others[:, :, shared], others[:1, :, shared], rtol=GAIN, atol=0).all(axis=(0, 2))]

@@ -134,11 +134,8 @@ def _print(result: Fit | Fits, compared: dict[str, np.ndarray], reword: Callable
 def _cell(key: str, value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
-    return (
-        ""
-        if np.isnan(value)
-        else format(value, {"rss": ".6g", "weight": ".3g", "f": ".5g", "p": ".4g"}.get(key, ".2f"))
-    )
+    digits = {"rss": ".6g", "weight": ".3g", "f": ".5g", "p": ".4g"}.get(key, ".2f")
+    return "" if np.isnan(value) else format(value, digits)
 
 
 def _twins(fits: Any) -> list[str]:

@@ -85,9 +85,8 @@ def bounds(texts: Sequence[str]) -> dict[str, Any] | None:
 def rule(rates: Sequence[str], optimizer: str | None) -> dict[str, Any]:
     """The keyword `learning_rate` or `optimizer`."""
     flag = "--learning-rate"
-    rate = (
-        _number(flag, rates[0]) if len(rates) == 1 and "=" not in rates[0] else _once_each(flag, _values(flag, rates))
-    )
+    is_one_for_all = len(rates) == 1 and "=" not in rates[0]
+    rate = _number(flag, rates[0]) if is_one_for_all else _once_each(flag, _values(flag, rates))
     if optimizer is None:
         return {"learning_rate": rate}
     if optimizer not in OPTIMIZERS:

@@ -98,11 +98,9 @@ class Reader:
         return compare(labels, text)
 
     def described(self, description: Description) -> Description:
-        return (
-            description._replace(origins=tuple(self.origins.items()), notes=tuple(self.notes))
-            if self.notes
-            else description
-        )
+        if not self.notes:
+            return description
+        return description._replace(origins=tuple(self.origins.items()), notes=tuple(self.notes))
 
 
 def _time(text: str, name: str, kind: str) -> np.ndarray:

@@ -130,9 +130,9 @@ def _aligned(source: Source) -> Data:
         raise InputError(f"y must hold one number for each row, but has shape {y.shape}.{many}")
 
     def per_row(values: np.ndarray, what: str, shapes: tuple[Any, ...]) -> np.ndarray:
-        values = (
-            np.full(shapes[0], values) if values.ndim == 0 else values if values.shape in shapes else as_column(values)
-        )
+        if values.ndim == 0:
+            return np.full(shapes[0], values)
+        values = values if values.shape in shapes else as_column(values)
         if values.ndim > 1 and values.shape not in shapes:
             raise InputError(f"{what} must hold one number for each row, but has shape {values.shape}.")
         return values
@@ -219,11 +219,8 @@ def _screened(source: Source, data: Data) -> tuple[Data, dict[str, np.ndarray], 
         data, absent = data._replace(weight=weight), absent | (weight == 0)  # which is how users leave a row out
     tests |= {"sigma_x is negative": _any_of([rows(each < 0) for each in data.sigma_x], data.y.shape)}
     tests |= {"a count is negative": data.y < 0} if source.are_counts else {}
-    wrong = {
-        cause: found
-        for cause, test in tests.items()
-        if (found := rows(test) & ~(absent & ~rows(np.isinf(data.y)))).any()
-    }
+    judged = ~absent | rows(np.isinf(data.y))
+    wrong = {cause: found for cause, test in tests.items() if (found := rows(test) & judged).any()}
     absent = _any_of([absent, *wrong.values()], data.y.shape)
     if absent.any():
         data = data.map(_repaired)._replace(y=np.where(absent, np.nan, data.y))
@@ -263,11 +260,9 @@ def _remedy(cause: str) -> str:
         return "Remove such rows, or mark them as missing with NaN or an empty cell."
     if "sigma is 0" in cause:
         return 'If y is a count and sigma its root, leave out sigma and pass loss="poisson". Otherwise correct sigma.'
-    return (
-        "Fit the raw counts, with any background in the model."
-        if "count is" in cause
-        else "Correct or remove such rows."
-    )
+    if "count is" in cause:
+        return "Fit the raw counts, with any background in the model."
+    return "Correct or remove such rows."
 
 
 def _dropped(source: Source, gaps: dict[str, np.ndarray]) -> tuple[str, ...]:

@@ -8,14 +8,7 @@ import jax
 import numpy as np
 
 from jaxgd.data.description import Description
-from jaxgd.data.source import (
-    ModelMaker,
-    array_columns,
-    column_named,
-    formula_maker,
-    function_columns,
-    is_table,
-)
+from jaxgd.data.source import ModelMaker, array_columns, column_named, formula_maker, function_columns, is_table
 from jaxgd.errors import InputError, listed
 from jaxgd.io.tables import as_column_values, open_table, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
@@ -40,10 +33,8 @@ def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, .
     if is_table(data):
         table = open_table(data, input_names(description))
         found = [match_column(column, table.names) or column_named(table, name) for name, column in names.items()]
-        columns = [
-            _numbers(description, column, table.column(name))
-            for column, name in zip(names.values(), found, strict=True)
-        ]
+        pairs = zip(names.values(), found, strict=True)
+        columns = [_numbers(description, column, table.column(name)) for column, name in pairs]
         if description.kind == "formula":
             columns = [column[:, 0] if column.shape[1:] == (1,) else column for column in columns]
         if len({len(column) for column in columns} - {1}) > 1:

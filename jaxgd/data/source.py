@@ -117,11 +117,8 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
     if given.sigma is not None and given.weights is not None:
         raise InputError("Give sigma or weights, not both: sigma is the noise itself, and weights are only relative.")
     weighting = "sigma" if given.sigma is not None else "weights" if given.weights is not None else "none"
-    noise = (
-        None
-        if weighting == "none"
-        else numbers_of(getattr(given, weighting), weighting, source.table, source.flattening)
-    )
+    noise = given.weights if given.sigma is None else given.sigma
+    noise = None if noise is None else numbers_of(noise, weighting, source.table, source.flattening)
     source = source._replace(weighting=weighting, noise=noise, are_counts=are_counts)
     if given.sigma_x is None:
         return source

@@ -11,12 +11,13 @@ from jaxgd.solve.problem import Problem
 
 # The numbers that are drawn at a time, and the part of a standard error that a refit may leave.
 POINTS, WITHIN = 2**20, 0.03
+MOST_RESAMPLES = 10**7  # all their parameters are held at once
 
 
 def bootstrap_limits(estimate: Estimate, subject: Subject, level: float, resamples: int, seed: int) -> np.ndarray:
     """(curves, 2, free parameters)."""
     least = round(2 / (1 - level))
-    if not isinstance(resamples, int | np.integer) or not least <= resamples <= 10**7:
+    if not isinstance(resamples, int | np.integer) or not least <= resamples <= MOST_RESAMPLES:
         raise InputError(f"resamples must be a whole number from {least:,} to 10 million, not {resamples!r}.")
     size, random = estimate.method.parameters.size, np.random.default_rng(seed)
     limits, most = np.full((len(estimate.n), 2, size), np.nan), 1 + POINTS // (resamples * size)
@@ -33,13 +34,11 @@ def _draws(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndar
     first, fits, found = refit.problems[0], len(refit.params), []
     if first.distributed:
         raise InputError('Rows that several processes hold cannot be resampled. Use method="profile".')
-    curves = [
-        (own, evaluate(own.model, own.with_fixed(at), own.data.columns, own.devices)) for own, at, _ in refit.by_curve()
-    ]
-    left = [
-        (own.data.y - curve) * (1 if own.data.weight is None or own.data.correlated else own.data.weight)
-        for own, curve in curves
-    ]
+    curves, left = [], []
+    for own, params, _ in refit.by_curve():
+        data, curve = own.data, evaluate(own.model, own.with_fixed(params), own.data.columns, own.devices)
+        curves.append((own, curve))
+        left.append((data.y - curve) * (1 if data.weight is None or data.correlated else data.weight))
     edges, pool = np.cumsum([each.size // fits for each in left]), np.hstack([each.reshape(fits, -1) for each in left])
     lanes, known = np.arange(fits).repeat(resamples), first.absolute and first.loss.tuning is None
     work = edges[-1] + refit.params.shape[1] * first.model.size

@@ -44,48 +44,49 @@ class _Totals(NamedTuple):
         pooled = n.sum() * logsumexp((deviance + 2 * rows.log_weight) / n, b=n / n.sum()) - 2 * weight
         sharing = f", sharing {listed(method.joint.shared)}" if method.joint else ""
         return cls(
-            method.description.text + f" ({len(n):,} curves{sharing})" * (len(n) > 1),
-            *(int(rows.digest.sum()), LOSSES[method.loss].known_dispersion, method.absolute),
-            *(
-                int(n.sum()),
-                int(estimate.dof[0] if method.joint else estimate.dof.sum()),
-                np.sum(estimate.mse * n),
-                weight,
-            ),
-            deviance.sum() if method.absolute else pooled,
+            model=method.description.text + f" ({len(n):,} curves{sharing})" * (len(n) > 1),
+            digest=int(rows.digest.sum()),
+            counts=LOSSES[method.loss].known_dispersion,
+            known=method.absolute,
+            n=int(n.sum()),
+            dof=int(estimate.dof[0] if method.joint else estimate.dof.sum()),
+            rss=np.sum(estimate.mse * n),
+            log_weight=weight,
+            deviance=deviance.sum() if method.absolute else pooled,
         )
 
 
+@np.errstate(all="ignore")
 def comparison(fits: Sequence[tuple[Estimate, Subject]]) -> dict[str, np.ndarray]:
     """The columns of `jaxgd.compare`."""
-    with np.errstate(all="ignore"):
-        rows = [_Totals.of(number, *fit) for number, fit in enumerate(fits, 1)]
-        for number, row in enumerate(rows, 1):
-            if (row.n, row.digest) != (rows[0].n, rows[0].digest):
-                cause = (
-                    f"{rows[0].n:,} and {row.n:,} rows"
-                    if row.n != rows[0].n
-                    else "other y, as with y and log(y), or other sigma_x"
-                )
-                raise InputError(
-                    f"Fits 1 and {number} are of different data ({cause}), so they cannot be compared. "
-                    "Fit the same rows of y in each."
-                )
-            if row.counts != rows[0].counts:
-                raise InputError(
-                    "A likelihood of counts is not on the scale of a normal one. "
-                    'Use loss="poisson" in all the fits, or in none.'
-                )
-        model, _, _, known, n, dof, rss, _, deviance = map(np.array, zip(*rows, strict=True))
-        # An estimated variance is one more parameter, and adds n. Where all have one that is left out, as in `Fit.aic`.
-        extra, size = ~known & known.any(), n - dof + ~known
-        deviance, counted = deviance + extra * n, n - dof + extra
-        aic = deviance + 2 * counted
-        aicc = np.where(n > size + 1, aic + 2 * size * (size + 1) / (n - size - 1), np.inf)
-        support = np.where(aic == aic.min(), 1, np.exp((aic.min() - aic) / 2))
-        f, p = np.array([(np.nan, np.nan), *map(_test, rows, rows[1:])]).T
+    rows = [_Totals.of(number, *fit) for number, fit in enumerate(fits, 1)]
+    for number, row in enumerate(rows, 1):
+        _require_comparable(rows[0], row, number)
+    model, _, _, known, n, dof, rss, _, deviance = map(np.array, zip(*rows, strict=True))
+    # An estimated variance is one more parameter, and adds n. Where all have one that is left out, as in `Fit.aic`.
+    extra, size = ~known & known.any(), n - dof + ~known
+    deviance, counted = deviance + extra * n, n - dof + extra
+    aic = deviance + 2 * counted
+    aicc = np.where(n > size + 1, aic + 2 * size * (size + 1) / (n - size - 1), np.inf)
+    support = np.where(aic == aic.min(), 1, np.exp((aic.min() - aic) / 2))
+    f, p = np.array([(np.nan, np.nan), *map(_test, rows, rows[1:])]).T
     criteria = {"aic": aic, "aicc": aicc, "bic": deviance + np.log(n) * counted, "weight": support / support.sum()}
     return {"model": model, "rss": rss, "dof": dof, **criteria, "f": f, "p": p}
+
+
+def _require_comparable(first: _Totals, row: _Totals, number: int) -> None:
+    if (row.n, row.digest) != (first.n, first.digest):
+        other_y = "other y, as with y and log(y), or other sigma_x"
+        cause = other_y if row.n == first.n else f"{first.n:,} and {row.n:,} rows"
+        raise InputError(
+            f"Fits 1 and {number} are of different data ({cause}), so they cannot be compared. "
+            "Fit the same rows of y in each."
+        )
+    if row.counts != first.counts:
+        raise InputError(
+            "A likelihood of counts is not on the scale of a normal one. "
+            'Use loss="poisson" in all the fits, or in none.'
+        )
 
 
 def _test(before: _Totals, after: _Totals) -> tuple[Any, Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -56,9 +57,7 @@ def derived(estimate: Estimate, subject: Subject, what: str | Callable[..., Any]
             program = _program.__wrapped__(functools.partial(function, call_traced), parameters)
             values, slopes = _differentiated(program, estimate.values, constants)
         except Exception:  # JAX cannot follow it. A fault of its own comes up again below
-            values, slopes = _by_differences(
-                functools.partial(function, lambda f, *a, **k: f(*a, **k)), estimate, constants
-            )
+            values, slopes = _by_differences(functools.partial(function, operator.call), estimate, constants)
     return _propagated(estimate, subject, values, slopes, level)
 
 
@@ -125,10 +124,9 @@ def _differentiated(program: Any, values: np.ndarray, constants: Named) -> tuple
 
 def _by_differences(function: Callable[[Named], Any], estimate: Estimate, constants: Named) -> tuple[np.ndarray, ...]:
     def at(values: np.ndarray) -> np.ndarray:
-        named = map(estimate.method.parameters.named, values)
-        return np.array(
-            [function(own | {k: v[curve] for k, v in constants.items()}) for curve, own in enumerate(named)], float
-        )
+        named = enumerate(map(estimate.method.parameters.named, values))
+        given = (own | {name: each[curve] for name, each in constants.items()} for curve, own in named)
+        return np.array([function(own) for own in given], float)
 
     values, errors = estimate.values, np.nan_to_num(estimate.errors, posinf=1.0)
     steps = NUDGE * np.where(values == 0, errors, np.abs(values))
@@ -147,8 +145,13 @@ def _propagated(
     errors = np.hypot.reduce(free @ estimate.factor.swapaxes(1, 2), axis=2)
     errors[_undetermined(estimate, subject, free)] = np.inf
     errors = np.where(np.isnan(values), np.nan, errors.reshape(values.shape))
+    return np.stack([values, errors, *wald_limits(estimate, values, errors, level)], axis=1)
+
+
+def wald_limits(estimate: Estimate, values: np.ndarray, errors: np.ndarray, level: float) -> tuple[np.ndarray, ...]:
+    """So many standard errors each way. Curves are along the first axis."""
     half = np.where(np.isinf(errors) | (errors == 0), errors, (errors.T * quantile(estimate, level)).T)
-    return np.stack([values, errors, values - half, values + half], axis=1)
+    return values - half, values + half
 
 
 def _undetermined(estimate: Estimate, subject: Subject, slopes: np.ndarray) -> np.ndarray:

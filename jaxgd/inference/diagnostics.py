@@ -59,9 +59,8 @@ def diagnose(problem: Problem, settings: Settings, ends: Solution, starts: np.nd
     diverged = ends.status == Status.DIVERGED
     if len(lanes := np.flatnonzero(diverged)):
         verdict.status[lanes], verdict.whitener[lanes], verdict.undetermined[lanes] = Status.DIVERGED, 0, True
-        for lane, doubt in zip(
-            lanes.tolist(), doubts.diverged(problem, settings, ends[lanes], starts[lanes], which[lanes]), strict=True
-        ):
+        causes = doubts.diverged(problem, settings, ends[lanes], starts[lanes], which[lanes])
+        for lane, doubt in zip(lanes.tolist(), causes, strict=True):
             verdict.doubts[lane].append(doubt)
     if len(lanes := np.flatnonzero(~ends.is_sound() & ~diverged)):
         closer = _closer_look(Probes(problem, ends[lanes], which[lanes]), starts[lanes])
@@ -148,6 +147,6 @@ def roughness(problem: Problem, ends: Solution, which: np.ndarray) -> np.ndarray
 def misses_a_pattern(problem: Problem, ends: Solution, which: np.ndarray) -> np.ndarray:
     """Whether each end leaves far more than the scatter between neighbouring rows."""
     suspect = ends.has(Sign.PATTERN | Sign.UNSORTED)
-    return (
-        suspect & exceeds_scatter(ends.mse, ends.count, roughness(problem, ends, which)) if suspect.any() else suspect
-    )
+    if not suspect.any():
+        return suspect
+    return suspect & exceeds_scatter(ends.mse, ends.count, roughness(problem, ends, which))

@@ -115,9 +115,8 @@ class Method(NamedTuple):
     @classmethod
     def of(cls, description: Description, problem: Problem, settings: Settings, warnings: tuple[str, ...]) -> "Method":
         weighting = "none" if problem.data.weight is None else "sigma" if problem.absolute else "weights"
-        rule = (
-            "optimizer" if settings.optimizer else "Levenberg-Marquardt" if settings.rates is None else "learning rate"
-        )
+        own_rule = "optimizer" if settings.optimizer else "learning rate"
+        rule = own_rule if settings.own_rule else "Levenberg-Marquardt"
         rule += " with numerical derivatives" * problem.model.numerical
         device = (problem.devices.spread(True) if problem.distributed else problem.devices).name
         parameters = problem.model.parameters
@@ -267,9 +266,8 @@ def estimate(
     scale, discounted = ends.scale * math.nan, {}
     if problem.loss.tuning is not None:
         scale, left = ends.scale, residuals(problem, ends.params, np.arange(len(ends)))
-        inliers = (
-            _inlier_noise(left.reshape(1, -1), int(count.sum() - dof[0])) if pooled else _inlier_noise(left, ends.size)
-        )
+        pool, fitted = (left.reshape(1, -1), int(count.sum() - dof[0])) if pooled else (left, ends.size)
+        inliers = _inlier_noise(pool, fitted)
         noise = np.where(noise < np.inf, 1 if problem.absolute else inliers, noise)
         far = is_outlier(problem, left, scale)
         for at in np.flatnonzero(far.any(axis=1)).tolist():
@@ -344,9 +342,8 @@ def _typical_weights(problem: Problem) -> np.ndarray:
         return np.ones(problem.curves)
     y, weight = problem.data.uncorrelated()[1:3]
     largest = weight.max(axis=1, keepdims=True, initial=0)
-    return (
-        largest[:, 0] * np.mean(np.broadcast_to((weight / largest) ** -2, y.shape), axis=1, where=~np.isnan(y)) ** -0.5
-    )
+    variances = np.broadcast_to((weight / largest) ** -2, y.shape)
+    return largest[:, 0] * np.mean(variances, axis=1, where=~np.isnan(y)) ** -0.5
 
 
 def gathered(

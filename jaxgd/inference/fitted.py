@@ -29,6 +29,7 @@ from jaxgd.solve.loss import LOSSES, SQUARED
 from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: a product with it spreads each bit upwards
 
 
 class _NewColumns(tuple):
@@ -68,6 +69,13 @@ class Subject(NamedTuple):
         return self._replace(parts=[])
 
 
+@np.errstate(all="ignore")
+def twins_of(problem: Problem, params: np.ndarray) -> np.ndarray:
+    """(curves, twins, parameters), padded with NaN."""
+    curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
+    return choose_twins(problem, curves, params, params).others
+
+
 def with_twins(estimate: Estimate, subject: Subject) -> Estimate:
     """A descent from init looks for no twins, so that a fit which nobody asks about them costs nothing."""
     if estimate.twins is not None:
@@ -75,9 +83,7 @@ def with_twins(estimate: Estimate, subject: Subject) -> Estimate:
     size, found = estimate.method.parameters.size, []
     for numbers, problem, _ in subject.parts:
         params = np.where(estimate.status[numbers, None] == Status.CONVERGED, estimate.values[numbers, :size], np.nan)
-        with np.errstate(all="ignore"):
-            curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
-            found.append((numbers, choose_twins(problem, curves, params, params).others))
+        found.append((numbers, twins_of(problem, params)))
     return estimate._replace(twins=joined_twins(len(estimate.n), size, found))
 
 
@@ -93,9 +99,8 @@ def census(estimate: Estimate, subject: Subject) -> Census:
             if column.ndim == 2:
                 column = np.where(present, column, np.nan)
                 found.ranges[numbers, at] = np.column_stack([np.fmin.reduce(column, 1), np.fmax.reduce(column, 1)])
-        hashes = sum(
-            (_hashed(sigma.reshape(*sigma.shape[:2], -1).sum(axis=2)) for sigma in data.sigma_x), _hashed(data.y)
-        )
+        errors = (sigma.reshape(*sigma.shape[:2], -1).sum(axis=2) for sigma in data.sigma_x)
+        hashes = sum(map(_hashed, errors), _hashed(data.y))
         found.digest[numbers] = np.sum(hashes, axis=1, where=present)
         found.log_weight[numbers] = -SQUARED.deviance(data, np.zeros(len(numbers)), np.ones(1), True) / 2
     return found
@@ -104,8 +109,8 @@ def census(estimate: Estimate, subject: Subject) -> Census:
 def _hashed(values: np.ndarray) -> np.ndarray:
     """Of each value's first ten digits or so, since two readers of one file may differ in the last."""
     bits = ((values + 0.0).view(np.uint64) + np.uint64(2**19)) >> np.uint64(20)
-    bits = bits * np.uint64(0x9E3779B97F4A7C15)
-    return (bits ^ (bits >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    bits = bits * _MIXER
+    return (bits ^ (bits >> np.uint64(32))) * _MIXER
 
 
 def self_contained(estimate: Estimate, subject: Subject) -> Estimate:
@@ -232,10 +237,8 @@ class Fitted:
     def twins(self) -> list[dict[str, Any]]:
         """The other parameter sets that give the same curve."""
         others = with_twins(self.estimate, self.subject).twins[0]  # type: ignore[index]
-        return [
-            self.estimate.method.parameters.named(each)
-            for each in self._completed(others[np.isfinite(others).all(axis=1)])
-        ]
+        values = self._completed(others[np.isfinite(others).all(axis=1)])
+        return [self.estimate.method.parameters.named(each) for each in values]
 
     @functools.cached_property
     def path(self) -> Path | None:

@@ -21,6 +21,10 @@ _WITHIN = np.union1d(np.linspace(0, 1, 513), _RATIOS)
 _OUTSIDE, BEYOND = np.geomspace(1e-3, 1e4, 150), 10
 # Each round narrows a crossing 16 times, which ends in the last digits of x.
 SECTIONS, ROUNDS = 16, 12
+# A crossing is a pole or a step if it misses y by over this part of the change across its cell, and y's rounding.
+JUMP, ROUNDING = 1e-6, 1e-12
+# The slope is a difference over this part of a cell, or at least over this part of x, which rounding leaves six digits.
+NUDGE, LEAST_NUDGE = 1e-3, 1e-10
 LANES = 1024  # pairs of a curve and a y that are worked on at a time
 # Dates come back in whole seconds, unless an error is below this many days, which is half a minute.
 FINE_ERROR = 30 / 86_400
@@ -81,7 +85,8 @@ def _roots(band: _Band, grid: np.ndarray, low: np.ndarray, high: np.ndarray, bey
     lane, at = np.nonzero(crossed & (inside | above | below) & (start >= low - margin) & (start <= high + margin))
     own, first, inside = band.of(lane), miss[lane, at], inside[lane, at]
     x = _last_where(lambda x: own.miss(x) * np.sign(first)[:, None] > 0, grid[lane, at], grid[lane, at + 1])
-    true = np.abs(own.miss(x[:, None])[:, 0]) <= 1e-6 * np.abs(first - miss[lane, at + 1]) + 1e-12 * np.abs(own.y)
+    allowed = JUMP * np.abs(first - miss[lane, at + 1]) + ROUNDING * np.abs(own.y)
+    true = np.abs(own.miss(x[:, None])[:, 0]) <= allowed
     kept = true & (inside | ~np.isin(lane, lane[true & inside]))
     return lane[kept], x[kept]
 
@@ -98,7 +103,7 @@ def _quantities(band: _Band, grid: np.ndarray, x: np.ndarray, reach: np.ndarray)
         inner = sign * np.maximum(sign * ordered[lanes, at - 1], sign * x)
         limits.append(np.where(out.any(axis=1), _last_where(covered, inner, ordered[lanes, at]), sign * np.inf))
     cell = np.clip(np.sum(grid <= x[:, None], axis=1), 1, grid.shape[1] - 1)
-    nudge = np.maximum(1e-3 * (grid[lanes, cell] - grid[lanes, cell - 1]), 1e-10 * np.abs(x))
+    nudge = np.maximum(NUDGE * (grid[lanes, cell] - grid[lanes, cell - 1]), LEAST_NUDGE * np.abs(x))
     ends = x[:, None] + nudge[:, None] * [-1, 1]
     slope = np.diff(band.miss(ends))[:, 0] / np.diff(ends)[:, 0]
     return np.column_stack([x, band.error(x[:, None])[:, 0] / np.abs(slope), *limits])
@@ -112,9 +117,8 @@ def _input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str, np.n
         raise InputError("invert needs a curve: one input that varies, and one real number in each row of x and of y.")
     column, span = list(description.inputs.values())[varies.argmax()], ranges[:, varies.argmax()]
     if within is not None:
-        span = np.tile(
-            to_numbers(as_column_values(within, "within"), dict(description.origins).get(column))[0], (len(span), 1)
-        )
+        ends = to_numbers(as_column_values(within, "within"), dict(description.origins).get(column))[0]
+        span = np.tile(ends, (len(span), 1))
     if span.shape[1] != 2 or not np.any((span[:, 0] < span[:, 1]) & np.isfinite(span).all(axis=1)):
         raise InputError(f"Give the range of {column} to search as within=(low, high), both finite.")
     return column, span, np.where(varies, np.nan, ranges[..., 0])

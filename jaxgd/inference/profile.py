@@ -30,6 +30,7 @@ BETTER, WITHIN = 0.01, 1e-4
 FEW_CURVES = 50
 NUMBERS = 2**22  # in the results of one round
 DRAWN = 10  # the widths of a Wald interval at which a picture cuts off an open side
+MARGIN = 1.1  # the τ that the grid of a joint region reaches, over that of its widest level
 
 
 class Profile:
@@ -47,9 +48,8 @@ class Profile:
             spread = stiffening * problem.variance(ends.dispersion)
             sums.append(np.array([ends.mse, ends.rounding, np.ones(len(ends)), spread]) * ends.count)
         self.least, rounding, count, spread = np.hstack(sums).reshape(4, *refit.numbers.shape).sum(axis=2)
-        self.variance = (
-            spread / (count if estimate.method.absolute else refit.dof) if variance is None else variance + 0 * count
-        )
+        freedom = count if estimate.method.absolute else refit.dof
+        self.variance = spread / freedom if variance is None else variance + 0 * count
         # Where rounding hides the noise, as in an exact fit, the sum of squares is as good as quadratic.
         self.resolved = rounding < BETTER * self.variance
         self.held = variance is not None and refit.shared
@@ -144,10 +144,8 @@ def profile_limits(estimate: Estimate, subject: Subject, level: float) -> np.nda
 
 def _traced(fit: Fitted, names: Iterable[str] | None, goal: np.ndarray) -> tuple[Profile, dict[int, np.ndarray]]:
     """For the place of each name, its values and their signed τ."""
-    parameters, (estimate, subject, curve) = (
-        fit.estimate.method.parameters,
-        fit.subject.whole or (fit.estimate, fit.subject, 0),
-    )
+    estimate, subject, curve = fit.subject.whole or (fit.estimate, fit.subject, 0)
+    parameters = estimate.method.parameters
     free = parameters.labels[: parameters.size]
     names = free if names is None else [names] if isinstance(names, str) else list(names)
     if not set(names) <= {*free, *parameters.names} - parameters.fixed or not np.isfinite(goal * fit.mse).all():
@@ -184,7 +182,7 @@ def joint_region(fit: Fitted, a: str, b: str, side: int = 41, levels: Iterable[f
     """τ² on a grid of two parameters that holds their joint regions, by the F distribution or by χ²."""
     tails = np.log1p(-np.array([level for level in levels if quantile(fit.estimate, level).size]))
     thresholds = -2 * tails if fit.estimate.method.absolute else fit.dof * np.expm1(-2 * tails / fit.dof)
-    profile, curves = _traced(fit, [a, b], 1.1 * np.sqrt(thresholds.max(keepdims=True)))
+    profile, curves = _traced(fit, [a, b], MARGIN * np.sqrt(thresholds.max(keepdims=True)))
     if len(places := list(curves)) != 2:
         raise InputError(f'A joint region needs two different numbers, such as "a" and "w[0]", not "{a}" and "{b}".')
     axes, (origin,) = [np.linspace(values[0], values[-1], side) for values, _ in curves.values()], profile.refit.params

@@ -27,11 +27,9 @@ class Questions:
         return array.copy()
 
     def _keep(self, question: Question, answer: np.ndarray) -> None:
-        others = [
-            pair
-            for pair in self.estimate.asked
-            if pair[0][:2] != question[:2] or (pair[0] != question and not question.name)
-        ]
+        """In place of an earlier answer to it. A derived quantity has one, whatever the level."""
+        telling = 2 if question.name else 3
+        others = [pair for pair in self.estimate.asked if pair[0][:telling] != question[:telling]]
         self.estimate = self.estimate._replace(asked=(*others, (question, answer)))
 
     @np.errstate(all="ignore")
@@ -67,12 +65,8 @@ class Questions:
         `name` is what the report, the table and the saved fit call it.
         """
         found = delta.derived(self.estimate, self.subject, formula, level)
-        own = (
-            formula
-            if isinstance(formula, str)
-            else getattr(formula, "__name__", "derived").replace("<lambda>", "derived")
-        )
-        self._keep(Question("derived", str(name or own), level), found)
+        own = formula if isinstance(formula, str) else getattr(formula, "__name__", "derived")
+        self._keep(Question("derived", str(name or own.replace("<lambda>", "derived")), level), found)
         return Quantity(*map(self._shown, found.swapaxes(0, 1)))
 
     @np.errstate(all="ignore")
@@ -110,9 +104,8 @@ class Questions:
 
 def _limits(estimate: Estimate, subject: Subject, method: str, level: float, resamples: int, seed: int) -> np.ndarray:
     """(curves, 2, parameters)."""
-    parameters, errors, values = estimate.method.parameters, estimate.errors, estimate.values
-    half = np.where(np.isinf(errors) | (errors == 0), errors, quantile(estimate, level)[:, None] * errors)
-    limits, size = np.stack([values - half, values + half], axis=1), parameters.size
+    parameters, values, size = estimate.method.parameters, estimate.values, estimate.method.parameters.size
+    limits = np.stack(delta.wald_limits(estimate, values, estimate.errors, level), axis=1)
     if method == "profile":
         limits[..., :size] = profile_limits(estimate, subject, level)
     elif method == "bootstrap":
@@ -121,9 +114,8 @@ def _limits(estimate: Estimate, subject: Subject, method: str, level: float, res
         limits[..., :size] = np.clip(limits[..., :size], problem.low, problem.high)
     if parameters.ties and method != "wald":
         # One that rises or falls with a single free parameter has its limits where that one has.
-        ends = np.sort(
-            completed(parameters, limits[..., :size].reshape(-1, size), values[0, size:]).reshape(limits.shape), 1
-        )
+        ends = completed(parameters, limits[..., :size].reshape(-1, size), values[0, size:])
+        ends = np.sort(ends.reshape(limits.shape), axis=1)
         single = np.count_nonzero(estimate.following(), axis=1) == 1
         limits = np.where((single & (ends[:, 0] <= values) & (values <= ends[:, 1]))[:, None], ends, limits)
     return limits

@@ -59,18 +59,14 @@ class Refit(NamedTuple):
 
 def refits(estimate: Estimate, subject: Subject, most: int) -> Iterator[Refit]:
     """The curves that have an answer, each on its own and at `most` so many at a time."""
-    answered, (parameters, joint) = (
-        np.isfinite(estimate.values).all(axis=1),
-        (estimate.method.parameters, estimate.method.joint),
-    )
+    parameters, joint = estimate.method.parameters, estimate.method.joint
+    answered = np.isfinite(estimate.values).all(axis=1)
     if not subject.parts and answered.any():
         raise InputError(
             "A loaded fit does not hold its data, which a profile or a bootstrap needs. "
             'Ask for the intervals before saving, fit again, or use confint(method="wald").'
         )
-    shared = np.array(
-        [bool(joint and label.partition("[")[0] in joint.shared) for label in parameters.labels[: parameters.size]]
-    )
+    shared = parameters.flags(joint.shared if joint else ())
     for numbers, whole, extreme in subject.parts:
         usable = np.flatnonzero(answered[numbers])
         for own in (usable[start : start + most] for start in range(0, len(usable), most)):

@@ -32,7 +32,6 @@ class Signature(NamedTuple):
         columns, along = [], np.linspace(0, 1, self.rows)[:, None]
         for number, (low, high) in enumerate(self.ranges):
             paces = 1 + (number + np.arange(len(low))) / len(low) / 2
-            columns.append(
-                (low + np.subtract(high, low) * along**paces).reshape(-1, *(width if len(self.ranges) == 1 else ()))
-            )
+            column = low + np.subtract(high, low) * along**paces
+            columns.append(column.reshape(-1, *(width if len(self.ranges) == 1 else ())))
         return curve(tuple(columns))[np.linspace(0, self.rows - 1, KEPT).astype(int)]

@@ -14,12 +14,17 @@ from jaxgd.inference.delta import peaks
 from jaxgd.inference.estimate import Estimate, How
 from jaxgd.inference.fitted import Fitted, Subject
 from jaxgd.io.terminal import aligned, printable, visible
+from jaxgd.solve.loss import LOSSES
 
 TABLE_ROWS = 16  # beyond which arrays are abbreviated, and then the table itself
 ARRAY_ENDS = 2  # entries shown at each end of an abbreviated array
 STRONG = 0.9  # a correlation at which one parameter mostly makes up for the other
 MOST_PAIRS = MOST_TWINS = 3
 LONGEST_TITLE = 300
+ERROR_DIGITS = 2
+MOST_DIGITS = 10  # an error below the last of these is rounding, as in an exact fit
+UNJUDGED_DIGITS = 6  # of a value whose error is infinite
+PLAIN_POWERS = range(-3, 7)  # magnitudes that read well with no exponent
 
 _ENDINGS = {
     Status.CONVERGED: "Converged after {}",
@@ -96,11 +101,8 @@ def _names(fit: Fitted) -> str:
 def _ending(fit: Fitted) -> list[str]:
     if fit.status == Status.UNUSABLE:
         return ["Not fitted."]
-    ending = _ENDINGS[fit.status].format(counted(fit.steps, "step"))
-    return [
-        f"{ending} of {_RULES.get(fit.estimate.method.rule, fit.estimate.method.rule)}, on {fit.device}.",
-        *_origin(fit),
-    ]
+    ending, rule = _ENDINGS[fit.status].format(counted(fit.steps, "step")), fit.estimate.method.rule
+    return [f"{ending} of {_RULES.get(rule, rule)}, on {fit.device}.", *_origin(fit)]
 
 
 def _origin(fit: Fitted) -> list[str]:
@@ -110,7 +112,7 @@ def _origin(fit: Fitted) -> list[str]:
         whole = f"The errors, AIC and BIC are those of the joint fit, of {counted(joint.n, 'row')}."
         return [f"One curve of several that share {listed(joint.shared)}. {whole}"]
     if how == How.LINEAR:
-        one = fit.converged and fit.estimate.method.loss != "cauchy" and not fit.estimate.undetermined.any()
+        one = fit.converged and LOSSES[fit.estimate.method.loss].convex and not fit.estimate.undetermined.any()
         return ["The model is linear in its parameters, so there is no other minimum."] if one else []
     if how == How.LOCAL:
         nearest = "This is a local minimum, the one nearest init. A search from many starts may find a better one."
@@ -226,11 +228,8 @@ def _quality(fit: Fitted) -> str:
 
 
 def _correlations(fit: Fitted) -> list[str]:
-    matrix, labels = (
-        fit.correlation,
-        [fit.estimate.method.parameters.labels[place] for place in fit.estimate.method.parameters.order],
-    )
-    free = fit.estimate.method.parameters.order < fit.estimate.method.parameters.size
+    matrix, parameters = fit.correlation, fit.estimate.method.parameters
+    labels, free = [parameters.labels[place] for place in parameters.order], parameters.order < parameters.size
     strength = np.triu(np.abs(np.nan_to_num(matrix)) * np.outer(free, free), 1)
     strong = np.argwhere(strength >= STRONG)
     strong = strong[np.argsort(-strength[tuple(strong.T)], kind="stable")]
@@ -249,16 +248,9 @@ def _loss(fit: Fitted) -> list[str]:
     if fit.loss_scale is None:
         return lines
     rows = [] if fit.discounted is None else fit.discounted.tolist()
-    outliers = (
-        f"{counted(len(rows), 'row')} discounted (counting from 0): {listed(rows)}" if rows else "No row discounted"
-    )
+    outliers = f"{counted(len(rows), 'row')} discounted (counting from 0): {listed(rows)}"
+    outliers = outliers if rows else "No row discounted"
     return [*lines, f"Robust loss: {fit.estimate.method.loss}, with scale {fit.loss_scale:.4g}. {outliers}."]
-
-
-ERROR_DIGITS = 2
-MOST_DIGITS = 10  # an error below the last of these is rounding, as in an exact fit
-UNJUDGED_DIGITS = 6  # of a value whose error is infinite
-PLAIN_POWERS = range(-3, 7)  # magnitudes that read well with no exponent
 
 
 def full(value: float) -> str:

@@ -145,8 +145,7 @@ def works_row_by_row(jaxpr: Any) -> bool:
             summed = eqn.params["dimension_numbers"][0]
             return not any(set(row_axes(atom)) & set(axes) for atom, axes in zip(eqn.invars, summed, strict=True))
         shaping = ("broadcast_in_dim", "slice", "squeeze", "concatenate", "transpose", "split", "stack", "unstack")
-        return (
-            name in ELEMENTWISE or name in shaping or name in ("reduce_sum", "reduce_prod", "reduce_max", "reduce_min")
-        )
+        reductions = "reduce_sum", "reduce_prod", "reduce_max", "reduce_min"
+        return name in ELEMENTWISE or name in shaping or name in reductions
 
     return row_axes(jaxpr.outvars[0]) == [0] and all(map(keeps_rows_apart, jaxpr.eqns))

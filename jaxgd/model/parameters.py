@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,10 @@ class Parameters:
     @functools.cached_property
     def unbounded(self) -> tuple[np.ndarray, np.ndarray]:
         return np.broadcast_to(-np.inf, self.size), np.broadcast_to(np.inf, self.size)
+
+    def flags(self, names: Iterable[str]) -> np.ndarray:
+        """Which of the free places belong to `names`."""
+        return np.isin(np.arange(self.size), [place for name in names for place in self.places[name]])
 
     def split(self, vector: Any) -> dict[str, Any]:
         """Views by name of the last axis of a NumPy or JAX array, as far as it reaches."""

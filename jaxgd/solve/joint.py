@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgd.backend.devices import own_settings
@@ -87,31 +88,27 @@ def descend_jointly(
     (descents or 1, curves). `shared` has a flag for each parameter.
     """
     first, (count, curves, size) = parts[0][1], starts.shape
-    low, high = (
-        np.broadcast_to(own if given is None else given, starts.shape)
-        for own, given in ((first.low, low), (first.high, high))
-    )
+    low = np.broadcast_to(first.low if low is None else low, starts.shape)
+    high = np.broadcast_to(first.high if high is None else high, starts.shape)
     which, kept = np.broadcast_to(which, (count, curves)), np.clip(starts, low, high)
     box = Box(low[:, :, shared].max(axis=1), high[:, :, shared].min(axis=1))
     trial = np.clip(kept[:, 0, shared], box.low, box.high)
     response = np.zeros((count, curves, size - shared.sum(), shared.sum()))
-    running, state, table, rss = np.arange(count), None, None, np.full(count, np.inf)
+    running, rss = np.arange(count), np.full(count, np.inf)
+    state: Any = None
+    table: Any = None
     measured = [np.zeros((count, *[shared.sum()] * rank)) for rank in (0, 1, 2, 0, 0)]
 
     for _ in range(limit + 1):
         points = kept[running]
-        points[:, :, ~shared] += np.einsum(
-            "dcos,dcs->dco", response[running], trial[running, None] - points[:, :, shared]
-        )
+        shift = trial[running, None] - points[:, :, shared]
+        points[:, :, ~shared] += np.einsum("dcos,dcs->dco", response[running], shift)
         points[:, :, shared] = np.asarray(trial)[running, None]
         points = np.clip(points, low[running], high[running])
-        limits = [np.where(shared, points, side[running]).reshape(-1, size) for side in (low, high)]
-        ends = _own_descents(
-            parts,
-            Lanes(points.reshape(-1, size), limits[0], limits[1], OWN_STEPS, OWN_TOLERANCE, scale=scale),
-            which[running].ravel(),
-        )
-        reduced = Reduced.of(ends, shared, (ends.params <= limits[0]) | (ends.params >= limits[1]))
+        least, most = (np.where(shared, points, side[running]).reshape(-1, size) for side in (low, high))
+        lanes = Lanes(points.reshape(-1, size), least, most, OWN_STEPS, OWN_TOLERANCE, scale=scale)
+        ends = _own_descents(parts, lanes, which[running].ravel())
+        reduced = Reduced.of(ends, shared, (ends.params <= least) | (ends.params >= most))
         sums = *reduced[:3], ends.count, ends.rounding * ends.count
         for whole, part in zip(measured, sums, strict=True):
             whole[running] = part.reshape(len(running), curves, *part.shape[1:]).sum(axis=1)
@@ -125,7 +122,7 @@ def descend_jointly(
         trial, running = state.trial[:count], running[state.status[running] == Status.OUT_OF_STEPS]
         if not len(running):
             break
-    return JointEnds(Solution(table.reshape(count * curves, -1), size), rss, state.steps[:count], state.status[:count])  # type: ignore[union-attr]
+    return JointEnds(Solution(table.reshape(count * curves, -1), size), rss, state.steps[:count], state.status[:count])
 
 
 def _own_descents(parts: Sequence[tuple[np.ndarray, Problem]], lanes: Lanes, which: np.ndarray) -> Solution:
@@ -134,10 +131,8 @@ def _own_descents(parts: Sequence[tuple[np.ndarray, Problem]], lanes: Lanes, whi
         if len(own := np.arange(len(which)) if len(parts) == 1 else np.flatnonzero(np.isin(which, numbers))):
             tables.append(advance(problem, None, lanes.of(own), np.searchsorted(numbers, which[own])).table)
             order.append(own)
-    return Solution(
-        tables[0] if len(parts) == 1 else np.concatenate(tables)[np.argsort(np.concatenate(order))],
-        lanes.start.shape[1],
-    )
+    table = tables[0] if len(parts) == 1 else np.concatenate(tables)[np.argsort(np.concatenate(order))]
+    return Solution(table, lanes.start.shape[1])
 
 
 def _stepped(state: Any, *arguments: Any) -> Any:
@@ -164,7 +159,7 @@ _begin = jax.jit(jax.vmap(functools.partial(begin, levenberg_marquardt(Gram, 0.0
 def _step(state: Any, box: Box, rss: Any, gradient: Any, curvature: Any, rows: Any, rounding: Any) -> Any:
     point = Point(state.trial, rss / rows, gradient / rows, Gram(curvature / rows))
     # The size of observations whose rounding would be that of the curves' MSEs together.
-    size = rounding / (2 * np.finfo(float).eps * jax.numpy.sqrt(rows * (rss + rounding)) + 1e-300)
-    rule = levenberg_marquardt(Gram, size, tolerance=jax.numpy.maximum(CHI2_LEFT / rows, PART_LEFT), box=box)
+    size = rounding / (2 * np.finfo(float).eps * jnp.sqrt(rows * (rss + rounding)) + 1e-300)
+    rule = levenberg_marquardt(Gram, size, tolerance=jnp.maximum(CHI2_LEFT / rows, PART_LEFT), box=box)
     moved = step(_Measured(point), rule, state, box=box)  # type: ignore[arg-type]
-    return jax.tree.map(lambda new, old: jax.numpy.where(state.status == Status.OUT_OF_STEPS, new, old), moved, state)
+    return jax.tree.map(lambda new, old: jnp.where(state.status == Status.OUT_OF_STEPS, new, old), moved, state)

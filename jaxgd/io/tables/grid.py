@@ -256,9 +256,8 @@ def _summarises(word: str, value: float, part: np.ndarray, may_exceed: bool) -> 
     if len(part := part[np.isfinite(part)]) < 2:
         return False
     with np.errstate(all="ignore"):
-        excess = value - (
-            part.sum() if _SUM.fullmatch(word) else {"min": part.min, "max": part.max}.get(word[:3], part.mean)()
-        )
+        summary = part.sum if _SUM.fullmatch(word) else {"min": part.min, "max": part.max}.get(word[:3], part.mean)
+        excess = value - summary()
         return bool(
             abs(excess) <= ROUNDING * abs(value) + CLOSE * part.std() or (may_exceed and excess > 0 < part.min())
         )

@@ -111,9 +111,8 @@ def _array(values: Any) -> np.ndarray:
     """Any sequence or column as a plain array, in which a masked or null entry is NaN, NaT or None."""
     if isinstance(values, np.ndarray) and hasattr(values, "mask") and not values.dtype.names:
         plain = np.asarray(values)
-        gap = (
-            np.nan if plain.dtype.kind in "fiubc" else np.array(None, plain.dtype if plain.dtype.kind in "mM" else None)
-        )
+        kind = plain.dtype.kind
+        gap = np.nan if kind in "fiubc" else np.array(None, plain.dtype if kind in "mM" else None)
         return np.where(values.mask, gap, plain)
     if hasattr(getattr(values, "type", None), "index_type"):  # Arrow gives a null among categories another's value
         values = values.cast(values.type.value_type)
