@@ -35,7 +35,8 @@ def evaluate(
     lanes, rows, place = len(values), columns[0].shape[1], place.first
     # A call is small enough that an interval never holds a whole Jacobian.
     points = CPU_POINTS if place.on_cpu else GPU_POINTS // 2 ** (model.size // 8)
-    length = min(standard_length(rows, 64, 16 if lanes == 1 else 4), points) if model.row_wise else max(rows, 1)
+    growth = 2 if rows > CPU_POINTS else 16 if lanes == 1 else 4  # much padding would cost more than compiling
+    length = min(standard_length(rows, 64, growth), points) if model.row_wise else max(rows, 1)
     width = 1 if lanes == 1 or model.sequential else min(max(1, points // length), standard_length(lanes, 256, 16))
     found = np.empty((lanes, rows))
 

@@ -55,7 +55,7 @@ def layout_for(rows: int, lanes: int, curves: int, size: int, traits: tuple[bool
         if not row_wise:
             block = rows
         elif unblocked or not devices.on_cpu:
-            block = standard_length(rows, 16, 2 if curves > FEW else 4)
+            block = standard_length(rows, 16, 2 if curves > FEW or rows > ROOM else 4)
         elif simple and curves * rows >= WORTH_COMPILING and rows <= ONE_BLOCK:
             block, unblocked = -(-rows // 8) * 8, True
         else:  # each sum of a block ends in adding across a vector, so longer curves have longer blocks

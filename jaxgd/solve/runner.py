@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -95,7 +96,7 @@ def _blocks(problem: Problem, layout: Layout) -> int:
 
 
 def _holds_all(problem: Problem, layout: Layout) -> bool:
-    return not problem.devices.on_cpu and layout.mapped and problem.curves <= layout.room
+    return not (problem.devices.on_cpu or layout.split) and problem.curves <= layout.room
 
 
 def _calls(which: np.ndarray, layout: Layout, blocks: int, holds_all: bool) -> Iterator[slice]:
@@ -144,18 +145,25 @@ def _rows(problem: Problem, layout: Layout, which: np.ndarray) -> tuple[Data, An
         return split.arrays, 0, split.blocks, split.devices
     place, blocks = problem.devices if layout.mapped else problem.devices.first, _blocks(problem, layout)
     if _holds_all(problem, layout):
-        return _uploaded(problem, layout), which, 1, place
+        return _uploaded(problem, layout, place), which, 1, place
     if len(problem.data.y) == 1:
         return laid_out(problem.data, None, 1, layout), 0, blocks, place
     new = np.diff(which, prepend=-1) != 0
     return laid_out(problem.data, which[new], int(new.sum()), layout), (np.cumsum(new) - 1) * blocks, blocks, place
 
 
-@functools.lru_cache(maxsize=2)
-def _uploaded(problem: Problem, layout: Layout) -> Data:
-    rows = laid_out(problem.data, slice(None), problem.curves, layout).map(np.array)
-    with devices.own_settings():
-        return jax.device_put(rows, NamedSharding(problem.devices.mesh, PartitionSpec()))
+def _uploaded(problem: Problem, layout: Layout, place: devices.Devices) -> Data:
+    """All the rows, sent once for all the calls of all threads, and freed with the problem."""
+    with _uploading, devices.own_settings():
+        own, key = _uploads.setdefault(problem, {}), (layout.room, layout.block, place)
+        if key not in own:
+            rows = laid_out(problem.data, slice(None), problem.curves, layout).map(np.array)
+            own[key] = jax.device_put(rows, NamedSharding(place.mesh, PartitionSpec()))
+        return own[key]
+
+
+_uploads: weakref.WeakKeyDictionary[Problem, dict[Any, Data]] = weakref.WeakKeyDictionary()
+_uploading = threading.Lock()
 
 
 def _numbers(problem: Problem, lanes: Lanes, width: int, count: int, first: Any, blocks: int) -> np.ndarray:
