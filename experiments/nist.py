@@ -1,14 +1,14 @@
 """How many digits of NIST's certified answers does jaxgd get, beside SciPy and lmfit, all with default settings?
 
-The problems are read from the folder in JAXGD_REFERENCE, by default ../shared/reference beside the checkout.
+Give it a folder of the .dat files of NIST's 27 nonlinear regression problems. They are published at
+https://www.itl.nist.gov/div898/strd/nls/nls_main.shtml, each under "Data File (ASCII Format)".
 """
 
 import argparse
 import importlib.util
 import json
-import os
+import re
 import statistics
-import sys
 import time
 import warnings
 from pathlib import Path
@@ -18,7 +18,19 @@ from scipy.optimize import curve_fit
 
 import jaxgd
 
-REFERENCE = Path(os.environ.get("JAXGD_REFERENCE", Path(__file__).parent.parent.parent / "shared" / "reference"))
+
+def read_problem(path):
+    """The model, the two starts and the certified values of one of NIST's files, and its columns."""
+    head, _, data = path.read_text().rpartition("Data:")
+    names, *rows = data.strip().splitlines()
+    left, right = re.search(r"^ *(y|log\[y\]) += (.*?)\+ +e *$", head, re.MULTILINE | re.DOTALL).groups()
+    formula = " ".join(f"{left} ~ {right}".replace("[", "(").replace("]", ")").split())
+    lines = re.findall(r"^ *(b\d+) += (.*)$", head, re.MULTILINE)
+    values = np.array([numbers.split() for _, numbers in lines], float).T.tolist()
+    *starts, params, stderr = (dict(zip(dict(lines), column, strict=True)) for column in values)
+    rss = float(re.search(r"Residual Sum of Squares: *(\S+)", head)[1])
+    case = {"name": path.stem, "formula": formula, "starts": starts, "params": params, "stderr": stderr, "rss": rss}
+    return case, dict(zip(names.split(), np.loadtxt(rows).T, strict=True))
 
 
 def digits(found, certified):
@@ -30,7 +42,7 @@ def digits(found, certified):
 def in_numpy(case, table):
     """The formula as a function of the parameters, and its left side."""
     left, right = (compile(side.strip(), case["name"], "eval") for side in case["formula"].split("~"))
-    names = vars(np) | {name: table[name].to_numpy() for name in table}
+    names = vars(np) | {name: np.asarray(table[name]) for name in table}
     return lambda params: eval(right, names | params), eval(left, names)
 
 
@@ -56,17 +68,11 @@ def peer_digits(peer, case, table, start):
         return 0.0
 
 
-def cases(folder, only):
-    for case in json.loads((REFERENCE / folder / "cases.json").read_text()):
-        if not only or case["name"] in only:
-            yield case, jaxgd.read_table(REFERENCE / folder / f"{case['name']}.csv")
-
-
-def nonlinear(only):
+def nonlinear(paths):
     peers = {"curve_fit": by_scipy} | ({"lmfit": by_lmfit} if importlib.util.find_spec("lmfit") else {})
     scores, errors, searches = {name: [] for name in ["jaxgd", *peers]}, [], []
     print(f"{'digits':16}", *(f"{name:>10}" for name in [*scores, "its errors"]))
-    for case, table in cases("nist_nonlinear", only):
+    for case, table in map(read_problem, paths):
         for number, start in enumerate(case["starts"], 1):
             fit = jaxgd.fit(case["formula"], table, init=start, starts=1)
             row = [
@@ -91,9 +97,10 @@ def nonlinear(only):
     print(f"With no guess: {solved}, median {statistics.median(times):.3f} s, longest {max(times):.2f} s")
 
 
-def linear(only):
+def linear(folder):
     print(f"\n{'digits':16}", *(f"{name:>10}" for name in ["from zeros", "no init", "lstsq"]))
-    for case, table in cases("nist_linear", only):
+    for case in json.loads((folder / "cases.json").read_text()):
+        table = jaxgd.read_table(folder / f"{case['name']}.csv")
         names, (curve, y) = list(case["params"]), in_numpy(case, table)
         found = [jaxgd.fit(case["formula"], table, init=init).params for init in (dict.fromkeys(names, 0), None)]
         design = np.transpose([curve({name: float(name == one) for name in names}) for one in names])
@@ -103,10 +110,18 @@ def linear(only):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="only these problems, at least one of them nonlinear")
-    only = parser.parse_args().names
-    if not REFERENCE.is_dir():
-        sys.exit(f"There are no reference problems in {REFERENCE}. Set JAXGD_REFERENCE to their folder.")
+    parser.add_argument("folder", type=Path, help="of NIST's .dat files")
+    parser.add_argument("names", nargs="*", help="only these problems")
+    parser.add_argument(
+        "--linear",
+        type=Path,
+        help="also a folder of linear problems: NAME.csv for each, and cases.json with their name, formula and params",
+    )
+    given = parser.parse_args()
+    paths = [path for path in sorted(given.folder.glob("*.dat")) if not given.names or path.stem in given.names]
+    if not paths:
+        parser.error(f"{given.folder} has no .dat file of these problems. --help says where to get them.")
     warnings.simplefilter("ignore", RuntimeWarning)
-    nonlinear(only)
-    linear(only)
+    nonlinear(paths)
+    if given.linear:
+        linear(given.linear)
