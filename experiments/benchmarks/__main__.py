@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = ["plain_descent", "one_fit", "many_curves", "start_up", "scale", "reading", "search", "intervals"]
+NAMES = (
+    "plain_descent one_fit many_curves real_curves first_call start_up scale memory reading search sums intervals"
+).split()
 ABOUT = "import jax, os; print(f'jax {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores')"
 
 subprocess.run([sys.executable, "-c", ABOUT], check=True)

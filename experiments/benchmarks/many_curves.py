@@ -28,7 +28,7 @@ def from_starts(name, curves, points):
     report(work, first, ours, "curve_fit loop", each * curves, np.max(fits.mse[:LOOPED] / mse))
     count = min(curves, MAPPED if jax.default_backend() == "cpu" else 10 * MAPPED)
     with jax.enable_x64(True):
-        mapped = jax.jit(jax.vmap(optimistix_fit(name), (0, None, 0)))
+        mapped = jax.jit(jax.vmap(optimistix_fit(MODELS[name][1](jax.numpy)), (0, None, 0)))
         (*_, mse), _, took = clock(lambda: jax.device_get(mapped(starts[:count], x, y[:count])), 1)
     report(work, first, ours, "optimistix vmap", took / count * curves, np.max(fits.mse[:count] / mse))
 

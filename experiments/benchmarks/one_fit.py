@@ -24,7 +24,7 @@ def compare(name, points, repeats, as_function=False):
     report(work, first, took, "curve_fit", peer_took, mse / np.mean((theirs(x, *params) - y) ** 2))
     if points >= 1e6:
         with jax.enable_x64(True):
-            compiled = jax.jit(optimistix_fit(name))
+            compiled = jax.jit(optimistix_fit(function(jnp)))
             (*_, peer_mse), _, peer_took = clock(lambda: jax.device_get(compiled(start, x, y)), 1)
         report(work, first, took, "optimistix", peer_took, mse / peer_mse)
 

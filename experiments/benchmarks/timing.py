@@ -57,13 +57,11 @@ def report(work, first, ours, peer, theirs, excess=None):
     )
 
 
-def optimistix_fit(name):
+def optimistix_fit(function):
     """Levenberg–Marquardt from optimistix, giving the parameters, their standard errors and the MSE."""
     import jax
     import jax.numpy as jnp
     import optimistix
-
-    function = MODELS[name][1](jnp)
 
     def fit(start, x, y):
         def residuals(params, _=None):
