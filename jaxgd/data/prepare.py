@@ -17,6 +17,8 @@ PADDED_POINTS = 2**22
 AT_ONCE = 2**16
 # Beyond this size or its inverse, sums of squares of products may overflow, and a curve is solved in other units.
 EXTREME = 1e60
+# A longer product wakes the threads of BLAS, which then spin on the cores that the descent needs.
+ONE_BLAS_THREAD = 8192
 # A covariance matrix is symmetric to this part of its entries, as one that was computed or printed is.
 SYMMETRIC_WITHIN = 1e-6
 
@@ -169,7 +171,7 @@ def _named(source: Source, data: Data) -> list[tuple[str, np.ndarray]]:
 
 def _squares(array: np.ndarray) -> Any:
     """Each curve's sum of squares, which is not finite if any value is not."""
-    if len(array) == 1:
+    if len(array) == 1 and array.size <= ONE_BLAS_THREAD:
         return np.vdot(array, array)
     return np.einsum("ij,ij->i", *[array.reshape(len(array), -1)] * 2)
 
@@ -183,7 +185,7 @@ def is_tame(data: Data) -> bool:
     """Whether every number is finite and of a size that can be squared, and every weight is positive."""
     for array in (*data.columns, data.y) if data.weight is None else (*data.columns, data.y, data.weight):
         squares = _squares(array)
-        low, high = (squares, squares) if len(array) == 1 else (squares.min(), squares.max())
+        low, high = (squares, squares) if squares.size == 1 else (squares.min(), squares.max())
         if not (low > EXTREME**-2 and high < EXTREME**2):
             return False
     return data.weight is None or data.weight.min() > EXTREME**-1

@@ -97,7 +97,7 @@ def gives_the_same(function: Function, found: Estimate, parts: list[Part]) -> bo
                     left = rows.y - function.values(*_arguments(problem.model.parameters, found.values[curve], rows))
             except Exception:
                 return False
-            rmse, traced = np.sqrt(left @ left / len(left)), found.rmse[curve]
+            rmse, traced = np.sqrt(np.einsum("i,i", left, left) / len(left)), found.rmse[curve]
             allowed = AGREEMENT * (rmse + AGREEMENT * np.abs(rows.y).max())
             if abs(rmse - traced) > allowed or (rmse < np.inf) != (traced < np.inf):
                 return problem.distributed or extreme  # one process, or a sum of squares that overflows, cannot tell
