@@ -12,6 +12,7 @@ from jaxgd.inference.estimate import Estimate, completed
 from jaxgd.inference.fitted import Part
 from jaxgd.model.function import Function
 from jaxgd.model.parameters import Parameters
+from jaxgd.solve.layout import CPU_BLOCK
 from jaxgd.solve.problem import Problem, Settings
 
 # Points at which a function must raise, from 1e-4 to 1e4 in size, before the fault is taken to be its own.
@@ -92,16 +93,26 @@ def gives_the_same(function: Function, found: Estimate, parts: list[Part]) -> bo
     for numbers, problem, extreme in parts[:CHECKED_CURVES]:
         for at, curve in enumerate(numbers[:CHECKED_CURVES].tolist() if problem.model.translated else ()):
             rows = problem.data.rows(at)
+            step = CPU_BLOCK if problem.row_wise and not function.flattening else len(rows.y) or 1
             try:
                 with jax.enable_x64(True):
-                    left = rows.y - function.values(*_arguments(problem.model.parameters, found.values[curve], rows))
+                    squares = sum(
+                        _squares(function, problem, found.values[curve], rows, slice(first, first + step))
+                        for first in range(0, len(rows.y), step)
+                    )
             except Exception:
                 return False
-            rmse, traced = np.sqrt(np.einsum("i,i", left, left) / len(left)), found.rmse[curve]
+            rmse, traced = np.sqrt(np.divide(squares, len(rows.y))), found.rmse[curve]
             allowed = AGREEMENT * (rmse + AGREEMENT * np.abs(rows.y).max())
             if abs(rmse - traced) > allowed or (rmse < np.inf) != (traced < np.inf):
                 return problem.distributed or extreme  # one process, or a sum of squares that overflows, cannot tell
     return True
+
+
+def _squares(function: Function, problem: Problem, values: np.ndarray, rows: Data, part: slice) -> float:
+    rows = Data(tuple([column[part] for column in rows.columns]), rows.y[part])
+    left = rows.y - function.values(*_arguments(problem.model.parameters, values, rows))
+    return np.einsum("i,i", left, left)
 
 
 def _arguments(parameters: Parameters, values: np.ndarray, rows: Data) -> list[Any]:

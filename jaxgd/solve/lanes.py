@@ -115,7 +115,9 @@ def _one_lane(
 
     def sums(rows: Data) -> Array:
         present, ones, y = ~jnp.isnan(rows.y), weighted(rows, jnp.ones_like(rows.y)), weighted(rows, rows.y)
-        return jnp.sum(jnp.stack([present, jnp.where(present, rows.y, 0), y * y, y * ones, ones * ones]), axis=1)
+        terms = [present * 1.0, jnp.where(present, rows.y, 0), y * y, y * ones, ones * ones]
+        # One sum costs a short curve less, and a long block is quicker summed where it lies.
+        return jnp.stack(list(map(jnp.sum, terms))) if layout.split else jnp.sum(jnp.stack(terms), axis=1)
 
     objective = Objective(Misfit(Known(known, arrays), scale, model, loss), rows, 0.0, 0.0, 1.0, blocks, axis)
     count, total, squares, weighted_total, weights = jnp.unstack(objective.total(sums))
