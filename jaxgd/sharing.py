@@ -24,7 +24,7 @@ from jaxgd.solve.evaluate import residuals
 from jaxgd.solve.joint import SHARED_STEPS, JointEnds, Reduced, descend_jointly
 from jaxgd.solve.loss import spread
 from jaxgd.solve.problem import Problem, Settings
-from jaxgd.solve.robust import SCALE_ROUNDS
+from jaxgd.solve.robust import SCALE_ROUNDS, TINY
 from jaxgd.solve.solution import GAIN, Sign, Solution
 
 # The curves on which starts for the shared parameters are tried, and those of them whose own best values are starts.
@@ -37,7 +37,6 @@ MOSTLY_DOUBTED = 0.25
 LEFT_OVER = 1e-11
 # A parameter takes part in such a direction if its share of the unit vector is over this, which is far above rounding.
 INVOLVED = LEFT_OVER**0.25
-LEAST_SCALE = 1e-100  # of a robust loss, which an exact fit would make zero
 
 Parts = list[tuple[np.ndarray, Problem]]
 
@@ -157,7 +156,7 @@ def _descended(
         if first.estimates_scale:
             left = np.concatenate([residuals(problem, starts[at], np.arange(len(at))).ravel() for at, problem in parts])
             fitted = len(starts) * np.sum(~shared) + shared.sum()
-            old, scale = scale or 0.0, max(float(first.loss.tuning * spread(left, fitted)), LEAST_SCALE)
+            old, scale = scale or 0.0, max(float(first.loss.tuning * spread(left, fitted)), TINY)
             if abs(scale - old) <= strategy.SCALE_FAIRLY * scale:
                 break
         run = descend_jointly(parts, shared, starts[None], every, scale=scale, limit=limit)

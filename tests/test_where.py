@@ -40,6 +40,7 @@ def test_quoted_values_choose_the_same_rows_in_memory_and_in_a_file(where, rows,
     [
         ("state != 'treatd'", 'Did you mean "treated"'),
         ("state < 'treated'", "not a number"),
+        ("state == treated", "text goes in quotes"),
         ("x > '3'", "without quotes"),
         ("day > 'soon'", "It holds dates"),
         ("'3' == -x", "Compare a column with the text"),

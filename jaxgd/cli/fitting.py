@@ -150,10 +150,8 @@ def _twins(fits: Any) -> list[str]:
 def _json(result: Any, compared: dict[str, np.ndarray]) -> str:
     groups = None if isinstance(result, Fit) else zip(result.groups.tolist(), result, strict=True)
     text = saved.dumps(result) if groups is None else saved.dumps_groups(result.by, groups)
-    rows = [
-        dict(zip(compared, row, strict=True))
-        for row in zip(*(column.tolist() for column in compared.values()), strict=True)
-    ]
+    columns = [column.tolist() for column in compared.values()]
+    rows = [dict(zip(compared, row, strict=True)) for row in zip(*columns, strict=True)]
     return text.replace("{", f'{{\n  "comparison": {json.dumps(saved.plain(rows))},', 1) if rows else text
 
 

@@ -40,9 +40,8 @@ class Question(NamedTuple):
             band = fit.interval(known, **self.options, **noise)._asdict() if self.options else {}
             return {"prediction": fit.predict(known), **band}
         target = parse(description.text).target
-        found = fit.invert(
-            evaluate(target, known, np) if target else known[description.target], **self.options, **noise
-        )
+        y = evaluate(target, known, np) if target else known[description.target]
+        found = fit.invert(y, **self.options, **noise)
         return {next(iter(description.inputs.values())): found.value, "low": found.low, "high": found.high}
 
 
@@ -52,16 +51,8 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
     if target is not None and target != "-":
         output.refuse_overwriting(target, [path, file])
         output.require_writable(target)
-    found = saved.read_any(path)
-    by, estimates = found if isinstance(found, saved.Groups) else (None, {"": found})
-    fits = {label: Fit.restored(estimate) for label, estimate in estimates.items()}
+    by, fits = _saved_fits(path)
     description = next(iter(fits.values())).estimate.method.description
-    if description.kind != "formula":
-        raise InputError(
-            f"{path} is a fit of the Python function {description.text}, and a saved fit holds no code. "
-            "Predict in Python, with jaxgd.load(path, model=...)."
-        )
-
     needed = question.needs(description)
     table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *question.noise.values()], **reading)
     known = {column: _column(table, name, column) for name, column in needed.items()}
@@ -94,6 +85,19 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
         return emit(blocks)
     with output.atomic(target) as stream:
         return stream.writelines(block.encode(errors="replace") for block in blocks)
+
+
+def _saved_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
+    """The column of groups, and a fit for each label. A lone fit has an empty one."""
+    found = saved.read_any(path)
+    by, estimates = found if isinstance(found, saved.Groups) else (None, {"": found})
+    fits = {label: Fit.restored(estimate) for label, estimate in estimates.items()}
+    if (description := next(iter(estimates.values())).method.description).kind != "formula":
+        raise InputError(
+            f"{path} is a fit of the Python function {description.text}, and a saved fit holds no code. "
+            "Predict in Python, with jaxgd.load(path, model=...)."
+        )
+    return by, fits
 
 
 def _column(table: Table, name: str, spelling: str) -> np.ndarray:

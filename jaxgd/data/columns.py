@@ -65,15 +65,16 @@ class Reader:
         if any(step.kind == "text" for step in code):
             example = "(state == 'treated') & (day >= '2024-05-01')"
             raise InputError(f'where cannot read "{test.text}". Compare a column with the text, as in "{example}".')
-        for name in names_in(tuple(code)):
-            if name not in columns and (name not in CONSTANTS or match_column(name, self.names) is not None):
-                columns[name] = self(self._named(name))
+        names = [name for name in names_in(tuple(code)) if name not in columns]
+        found = {name: self._named(name) for name in names if name not in CONSTANTS or match_column(name, self.names)}
+        columns |= {name: self(column) for name, column in found.items()}
         values = np.asarray(evaluate(code, columns, np))
         return values == 1 if np.isin(values, (0, 1)).all() else values
 
     def _named(self, name: str) -> str:
         if (found := match_column(name, self.names)) is None:
-            raise missing_column(MissingColumn(name), self.table, list(self.names))
+            error = missing_column(MissingColumn(name), self.table, list(self.names))
+            raise InputError(f"{error} In where, text goes in quotes, as '{name}'." if self.table else error)
         return found
 
     def _against_text(self, comparison: str, operands: list[Instruction]) -> np.ndarray:

@@ -215,36 +215,35 @@ def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) 
         raise missing_column(error, table, list(arrays)) from None
     reader = Reader(table, {"y": y, **arrays})
     columns = tuple([reader(binding.columns[name]) for name in binding.inputs])
-    if not formula.target:
-        wanted = reader.wanted(given.where, y.shape)
+    if formula.target:
+        target, y, wanted = _left_side(formula, binding, reader, given.where)
     else:
-        parts = {name: reader(binding.columns[name]) for name in names_in(formula.target) if name in binding.columns}
-        target = formula.source(formula.target)
-        if not parts or len({part.shape for part in parts.values()}) > 1:
-            raise InputError(
-                f'The left side, "{target}", must be a column, or an expression of columns of equal length.'
-            )
-        y = evaluate(formula.target, parts, np)
         wanted = reader.wanted(given.where, y.shape)
-        if len(formula.target) == 1:
-            target = binding.columns[formula.target[0].value]
-        else:
-            _require_finite(target, y, parts, wanted, table)
     description = Description("formula", formula.text, target, {name: binding.columns[name] for name in binding.inputs})
     return Source(
         reader.described(description), binding.parameters, columns, y, table, formula_maker(binding), binding, wanted
     )
 
 
-def _require_finite(text: str, y: np.ndarray, parts: dict[str, np.ndarray], wanted: Any, table: Table | None) -> None:
+def _left_side(formula: Formula, binding: Binding, reader: Reader, where: Any) -> tuple[str, np.ndarray, Any]:
+    """Its name, its values, and the rows that are wanted."""
+    parts = {name: reader(binding.columns[name]) for name in names_in(formula.target) if name in binding.columns}
+    text = formula.source(formula.target)
+    if not parts or len({part.shape for part in parts.values()}) > 1:
+        raise InputError(f'The left side, "{text}", must be a column, or an expression of columns of equal length.')
+    y = evaluate(formula.target, parts, np)
+    wanted = reader.wanted(where, y.shape)
+    if len(formula.target) == 1:
+        return binding.columns[formula.target[0].value], y, wanted
     broken = ~np.isfinite(y) & ~np.any([np.isnan(part) for part in parts.values()], axis=0) & (wanted is None or wanted)
     if broken.any():
         at = np.unravel_index(np.argmax(broken), broken.shape)
         there = listed(f"{name} = {part[at]:g}" for name, part in parts.items())
-        place = f"row {at[-1]}" if table is None else table.place(int(at[0]))
+        place = f"row {at[-1]}" if reader.table is None else reader.table.place(int(at[0]))
         raise InputError(
             f'{place}: "{text}" is not finite where {there}. Remove such rows, or fit the untransformed values.'
         )
+    return text, y, wanted
 
 
 class _Spy(Mapping[str, Any]):

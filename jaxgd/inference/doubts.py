@@ -17,7 +17,10 @@ from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem, Settings
 from jaxgd.solve.solution import Solution
 
-TWINS_SHOWN = 100
+TWINS_SHOWN = 100  # curves of a batch whose twin is spelled out
+ALIKE = 1e-6  # values of two twins that are this close read the same in six digits
+# A ratio of curvatures is given as a cause from here, and is only rounding beyond the second.
+STEEP, SINGULAR = 100, 1e30
 
 
 class Kind(enum.StrEnum):
@@ -160,7 +163,7 @@ def twins(problem: Problem, params: np.ndarray, others: np.ndarray, tied: list[i
     """For the curves that are `tied`. In a large batch the later ones share a text, since wording outlasts fitting."""
 
     def differing(at: int) -> list[int]:
-        return np.flatnonzero(~np.isclose(params[at], others[at], rtol=1e-6, atol=0)).tolist()
+        return np.flatnonzero(~np.isclose(params[at], others[at], rtol=ALIKE, atol=0)).tolist()
 
     def between(one: str, other: str) -> Doubt:
         text = f"The data cannot choose between {one} and its twin, {other}: both give the same curve."
@@ -261,4 +264,4 @@ def _why(problem: Problem, settings: Settings, first: Solution, start: np.ndarra
     where = "This problem is" if problem.model.is_linear else "At the start, this problem is"
     steepest = _names(problem, [int(np.argmax(np.abs(directions[0])))])
     why = f", because its curvature is {ratio:.1e} times steeper along {steepest} than the flattest way"
-    return f"{opening}. {where} stable only below {limit}{why if 100 < ratio < 1e30 else ''}. {way_out}"
+    return f"{opening}. {where} stable only below {limit}{why if STEEP < ratio < SINGULAR else ''}. {way_out}"

@@ -267,11 +267,8 @@ def estimate(
     if problem.loss.tuning is not None:
         scale, left = ends.scale, residuals(problem, ends.params, np.arange(len(ends)))
         pool, fitted = (left.reshape(1, -1), int(count.sum() - dof[0])) if pooled else (left, ends.size)
-        inliers = _inlier_noise(pool, fitted)
-        noise = np.where(noise < np.inf, 1 if problem.absolute else inliers, noise)
-        far = is_outlier(problem, left, scale)
-        for at in np.flatnonzero(far.any(axis=1)).tolist():
-            discounted[at] = np.flatnonzero(far[at]) if origin is None else origin[at, far[at]]
+        noise = np.where(noise < np.inf, 1 if problem.absolute else _inlier_noise(pool, fitted), noise)
+        discounted = _rows_of(is_outlier(problem, left, scale), origin)
     minima = {at: _whole_minima(parameters, own, problem.fixed) for at, own in found.minima.items()}
     return Estimate(
         method,
@@ -329,6 +326,12 @@ def in_units(found: Estimate, units: Units, fixed: np.ndarray) -> Estimate:
 
 def _whole_minima(parameters: Parameters, minima: list[Minimum], fixed: np.ndarray) -> list[Minimum]:
     return [each._replace(params=completed(parameters, each.params[None], fixed)[0]) for each in minima]
+
+
+def _rows_of(flags: np.ndarray, origin: np.ndarray | None) -> dict[int, np.ndarray]:
+    """The flagged rows of each curve that has any, as they are counted in the data as given."""
+    curves = np.flatnonzero(flags.any(axis=1)).tolist()
+    return {at: np.flatnonzero(flags[at]) if origin is None else origin[at, flags[at]] for at in curves}
 
 
 def _inlier_noise(left: np.ndarray, fitted: int) -> np.ndarray:

@@ -29,6 +29,7 @@ from jaxgd.solve.loss import LOSSES, SQUARED
 from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
+TINY = 1e-9  # stands for zero in the negative binomial, which is undefined there
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: a product with it spreads each bit upwards
 
 
@@ -387,7 +388,7 @@ def _counts_between(mean: np.ndarray, error: Any, level: float) -> np.ndarray:
     """Whole numbers that hold a new count. A Poisson count whose mean is in doubt is negative binomial."""
     from scipy.stats import nbinom
 
-    mean = np.maximum(mean, 1e-9)
-    excess = np.maximum(error**2 / mean, 1e-9)
+    mean = np.maximum(mean, TINY)
+    excess = np.maximum(error**2 / mean, TINY)
     limits = nbinom.ppf([[(1 - level) / 2], [(1 + level) / 2]], mean / excess, 1 / (1 + excess))
     return np.where(np.isinf(error), np.array([[0], [np.inf]]), limits)

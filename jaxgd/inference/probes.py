@@ -30,6 +30,8 @@ OUTWARD, INWARD, INWARD_ROUNDS = 3.0, 0.1, 12
 # Another parameter follows it out, or shrinks to make up for it, if it changes by more than this factor.
 FOLLOWS = 1.4
 PROFILE_STEPS, PROFILE_TOLERANCE = 48, GAIN / 100
+# Each round narrows the edge of a flat range down to a fifteenth, which leaves four digits.
+EDGE_ROUNDS, EDGE_POINTS = 4, 16
 
 # Trial steps: multiples of the undamped one, dampings over the whole range, and lengths along a direction or an axis.
 _FRACTIONS = np.concatenate([4.0 ** -np.arange(1, 10), [3, 10]])
@@ -162,12 +164,12 @@ class Probes:
         values, found, each = self.ends.params[rows, places], [], np.arange(len(rows))
         for sign in (-1, 1):
             offsets, endless = sign * np.pad(self._offsets(rows, places), ((0, 0), (1, 0))), np.ones(len(rows), bool)
-            for narrowed in range(4):  # each narrows the edge down to a fifteenth, which leaves four digits
+            for narrowed in range(EDGE_ROUNDS):
                 rises = self.mse_at(rows, self._along(places, offsets)) - self.ends.mse[rows, None]
                 flat = np.abs(rises) <= self.margin[rows, None]
                 endless = endless if narrowed else np.asarray(flat.all(axis=1))
                 edge = np.where(flat.all(axis=1), flat.shape[1] - 1, np.maximum(flat.argmin(axis=1), 1))
-                offsets = np.linspace(offsets[each, edge - 1], offsets[each, edge], 16, axis=1)
+                offsets = np.linspace(offsets[each, edge - 1], offsets[each, edge], EDGE_POINTS, axis=1)
             found.append(np.where(endless, sign * np.inf, values + offsets[:, 0]))
         return np.clip(found, self.problem.low[places], self.problem.high[places]).T
 

@@ -74,9 +74,8 @@ class Walk:
         kept = (gain < left + CLOSE) & ~(turned & (slope > 0) & (step > RIDGE * size))
         close = kept & (gain > left - CLOSE)
         lenient, climb = np.where(kept, 1, LENIENCY), np.where(kept, gain, 3 * slope * way)
-        flat = (lenient * (way + step) > FAR * np.maximum(np.abs(origin), self.error[at])) & (
-            climb < lenient * FLAT * left
-        )
+        far = lenient * (way + step) > FAR * np.maximum(np.abs(origin), self.error[at])
+        flat = far & (climb < lenient * FLAT * left)
         shorter = np.where((gain > left) & (gain < np.inf), np.maximum(left / gain, 0.1), 0.3)
         self.reach[at] = reach = np.where(kept, np.maximum(3 * step, self.reach[at]), step * shorter)
         last = np.where(close & (rate * step > CLOSE), (left - gain) / rate, 0)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.errors import counted, listed
 from jaxgd.inference.delta import peaks
+from jaxgd.inference.doubts import ALIKE
 from jaxgd.inference.estimate import Estimate, How
 from jaxgd.inference.fitted import Fitted, Subject
 from jaxgd.io.terminal import aligned, printable, visible
@@ -137,7 +138,7 @@ def _origin(fit: Fitted) -> list[str]:
 def twin_lines(fit: Fitted) -> list[str]:
     lines = []
     for twin in fit.twins[:MOST_TWINS]:
-        changed = {name: value for name, value in twin.items() if not np.allclose(value, fit.params[name], 1e-6, 0)}
+        changed = {name: value for name, value in twin.items() if not np.allclose(value, fit.params[name], ALIKE, 0)}
         shown = (
             f"{name} = {np.array2string(np.asarray(value), formatter={'all': '{:.6g}'.format})}"
             for name, value in changed.items()

@@ -37,6 +37,7 @@ _OPERANDS = {
 # Each spelling's name in NumPy or SciPy, and its number of arguments.
 FUNCTIONS = {name: (_ALIASES.get(name, name), _OPERANDS[_ALIASES.get(name, name)]) for name in [*_OPERANDS, *_ALIASES]}
 CONSTANTS = {"pi": np.pi, "π": np.pi}
+SMALL_POWER = 64  # up to here a whole power is a few multiplications, where a real one takes a logarithm
 
 _ARITHMETIC: dict[str, Any] = {
     "+": operator.add,
@@ -73,6 +74,7 @@ def _apply(name: str, operands: list[Any], xp: Any) -> Any:
     if name in _TESTS:
         return getattr(xp, _TESTS[name])(*operands).astype(float)
     name = "power" if name == "**" else FUNCTIONS[name][0]
-    if name == "power" and isinstance(operands[1], float) and operands[1].is_integer() and abs(operands[1]) <= 64:
-        return operands[0] ** int(operands[1])  # a few multiplications, where a real power takes a logarithm
+    power = operands[-1]
+    if name == "power" and isinstance(power, float) and power.is_integer() and abs(power) <= SMALL_POWER:
+        return operands[0] ** int(power)
     return SHAPES[name].curve(xp, *operands) if name in SHAPES else function_named(name, xp)(*operands)

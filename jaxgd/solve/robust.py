@@ -13,12 +13,13 @@ from jaxgd.solve.problem import Problem
 SCALE_ROUNDS, STEPS_PER_ROUND = 40, 100
 # Where most residuals are exactly zero the scale stays at this part of y, just above their rounding.
 LEAST_SCALE = 1e-11
+TINY = 1e-100  # and at this where y is zero too
 
 
 def scale_at(problem: Problem, params: np.ndarray, which: np.ndarray) -> np.ndarray:
     """The loss's scale for the residuals of each lane."""
     data = problem.data.curves(which)
-    floor = LEAST_SCALE * np.nanmean(np.abs(data.y if data.weight is None else data.y * data.weight), axis=1) + 1e-100
+    floor = LEAST_SCALE * np.nanmean(np.abs(data.y if data.weight is None else data.y * data.weight), axis=1) + TINY
     found = problem.loss.tuning * spread(residuals(problem, params, which), problem.model.size)
     found = np.where(np.isfinite(found), np.maximum(found, floor), 1.0)
     return np.median(from_all_processes(found), axis=0) if problem.distributed else found

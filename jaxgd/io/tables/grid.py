@@ -100,7 +100,7 @@ class Grid(Table):
             names = [dict(zip(places, given, strict=True)).get(i, "") for i in every]
         elif not any(names):
             raise InputError(
-                f"{self.where} {layout.run.rows[0].line + 1}: no header stands above these {columns}. "
+                f"{self.where} {layout.run.rows[0].line + 1}: no header stands above the {columns}. "
                 "Add a line of names, or give them with --names."
             )
         self.names = tuple(name_list(names))

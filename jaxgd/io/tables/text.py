@@ -25,6 +25,8 @@ _COMMENT = re.compile(rb"#(?<![^\r\n]#)#*(?:[ \t][^\r\n]*)?(?![^\r\n])")  # a wh
 _TAIL_BYTES = 2**16  # enough for a footer, or for the last few rows of a very wide table
 _BLOCK = 2**18  # bytes compared at a time, to stay in the processor's cache
 _NO_MARK = "\x01"  # a decimal mark that no number has, so that only integers are read
+# Bytes that are no text have control codes in about a tenth of their places. This many are looked at.
+SNIFFED, MOST_CONTROLS = 2000, 1 / 25
 
 
 def read_text(data: Bytes, path: str | None, source: str, options: Options) -> Grid:
@@ -64,7 +66,7 @@ def _as_utf8(data: bytes, source: str, encoding: str | None) -> bytes:
         text = data.decode(encoding or "ascii") if encoding or data.isascii() else _decoded(data)
     except UnicodeError:
         raise InputError(f"{source} is not valid {encoding}. Give another --encoding, or leave it out.") from None
-    if len(re.findall("[\0-\x08\x0e-\x19]", text[:2000])) > len(text[:2000]) / 25 + 1:
+    if len(re.findall("[\0-\x08\x0e-\x19]", text[:SNIFFED])) > MOST_CONTROLS * len(text[:SNIFFED]) + 1:
         raise InputError(f"{source} is damaged, or is not text. If it is text, give its --encoding, such as utf-16-le.")
     return text.removeprefix("\ufeff").replace("\0", "\u2400").encode(errors="replace")
 
