@@ -24,8 +24,8 @@ CANDIDATES, BASELINES, RIVAL_KINDS = 192, 8, 3
 SHORT, LONG, PROMISING = 12, 200, 1.1
 # A candidate counts as if at least this share of its squares were beyond what the other terms can imitate.
 DISTINCT = 1e-3
-# A sum that leaves no pattern is done after so many replacements in vain, and otherwise after one more for each term.
-PATIENCE = 4
+# Where two terms have this cosine, one may stand for two peaks. So many are split, into halves this unlike.
+OVERLAPPING, MOST_SPLIT, SPLIT = 0.5, 6, 0.2
 # The sign that each attempt holds the amplitudes to, in units of the one that did best at first. Zero leaves them free.
 SIGNS = 1, 0, 1, -1, 0, 1, 1, 0, -1, 1
 SHRINKING = 20  # the most by which one descent narrows a width
@@ -115,31 +115,51 @@ class _Builder:
         return end
 
     def _improved(self, end: np.ndarray, sign: int) -> Iterator[np.ndarray]:
-        """Replace terms until that has failed often enough. Gives each end on the way, and the best last."""
-        best, failures = self._descend(end[PARAMS:], self.none, sign, LONG), 0
-        while failures < PATIENCE or (failures < PATIENCE + len(self.terms) and self._leaves_a_pattern(best)):
-            off = self._dropped(best[PARAMS:], failures)
-            end = self._descend(best[PARAMS:], off, sign, 0 if failures % 2 else SHORT // 2)
-            end = self._filled(end, off, sign, np.nan * self.given)
-            if end[MSE] < best[MSE] * PROMISING:
-                end = self._descend(end[PARAMS:], self.none, sign, LONG)
-            failures += 1
-            if end[MSE] < best[MSE] * (1 - GAIN) - self.survey.floor[0]:
-                best, end, failures = end, best, 0
-            yield end
+        """Change terms until no change gains. Gives each end on the way, and the best last."""
+        best = self._descend(end[PARAMS:], self.none, sign, LONG)
+        changes = self._changes(best, sign)
+        while (changed := next(changes, None)) is not None:
+            if changed[MSE] < best[MSE] * PROMISING:
+                changed = self._descend(changed[PARAMS:], self.none, sign, LONG)
+            if changed[MSE] < best[MSE] * (1 - GAIN) - self.survey.floor[0]:
+                best, changed, changes = changed, best, self._changes(changed, sign)
+            yield changed
         yield self._descend(best[PARAMS:], self.none, 0, LONG)
 
-    def _dropped(self, params: np.ndarray, failures: int) -> np.ndarray:
-        """Which terms to replace: first one that the others can stand in for, later any, and by turns those like it."""
-        full, off = self.problem.with_fixed(params[None])[0], self.none.copy()
+    def _changes(self, end: np.ndarray, sign: int) -> Iterator[np.ndarray]:
+        """Replace the terms that others can stand in for, split those that overlap, and if a pattern is left, any."""
+        params, full = end[PARAMS:], self.problem.with_fixed(end[PARAMS:])
         curves = np.concatenate([self._values(like, params, like.places[0], full[like.places]) for like in self.sums])
         cosines = _unit(curves) @ _unit(curves).T
         loss = np.sum(curves**2, axis=1) / np.diag(np.linalg.inv(cosines + RIDGE * np.eye(len(curves))))
-        term = np.argsort(loss)[failures // 2] if failures < PATIENCE else self.random.integers(len(loss))
-        off[term] = True
-        if failures > 1 and failures % 2 == (failures < PATIENCE):
-            off[np.argsort(-np.abs(cosines[term]))[: self.random.integers(2, 4)]] = True
-        return off
+        spare, alike = np.argsort(loss), np.argsort(-np.abs(cosines), axis=1)
+
+        def without(terms: Any, limit: int) -> tuple[np.ndarray, np.ndarray]:
+            off = np.isin(np.arange(len(loss)), terms)
+            return self._descend(params, off, sign, limit), off
+
+        for terms, limit in ((spare[0], SHORT), (spare[0], 0), (spare[1], SHORT), (alike[spare[1], :3], 0)):
+            yield self._filled(*without(terms, limit), sign, np.nan * self.given)
+        if np.abs(cosines - np.eye(len(loss))).max() > OVERLAPPING:
+            for dropped in spare[:2]:
+                fewer = without(dropped, 2 * SHORT)[0][PARAMS:]
+                for term in self.random.permutation(len(loss))[:MOST_SPLIT]:
+                    if term != dropped and self.terms[term][0] is self.terms[dropped][0]:
+                        yield self._descend(self._split(fewer, term, dropped), self.none, sign, 2 * SHORT)
+        for turn, term in enumerate(self.random.permutation(len(loss)) if self._leaves_a_pattern(end) else ()):
+            terms = [term, *alike[term, : self.random.integers(1, 4)]]
+            yield self._filled(*without(terms, turn % 2 * SHORT // 2), sign, np.nan * self.given)
+
+    def _split(self, params: np.ndarray, term: int, into: int) -> np.ndarray:
+        """With two slightly different halves of a term, one of them in the place of another."""
+        (like, places), full = self.terms[term], self.problem.with_fixed(params).copy()
+        own = full[places]
+        values = self._values(like, params, like.places[0], own * (1 + NUDGE * np.eye(len(own) + 1, len(own), -1)))
+        units = NUDGE * own * np.linalg.norm(values[0]) / np.linalg.norm(values[1:] - values[0], axis=1)
+        apart = SPLIT * np.nan_to_num(units, posinf=0, neginf=0) * self.random.normal(size=len(own))
+        for slot, side in ((places, 1), (self.terms[into][1], -1)):
+            full[slot] = np.where(self.linear[places], own / 2, own + side * apart)
+        return full[: len(params)]
 
     def _bounds(self, off: np.ndarray, sign: int) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.problem.low.copy(), self.problem.high.copy()
