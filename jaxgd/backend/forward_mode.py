@@ -74,13 +74,15 @@ def both_modes(jaxpr: Any, solvers: list[Any], adjoint: str | None = None) -> An
     """`jaxpr` rewritten at every depth. The calls of ODE solvers that it holds are added to `solvers`."""
 
     def inside(value: Any, adjoint: str | None) -> Any:
+        if isinstance(value, core.Jaxpr):  # first, since in newer releases of JAX a ClosedJaxpr is the same class
+            return both_modes(value, solvers, adjoint)
         if isinstance(value, core.ClosedJaxpr):
             inner = inside(value.jaxpr, adjoint)
             return value if inner is value.jaxpr else core.ClosedJaxpr(inner, value.consts)
         if type(value) is tuple:
             items = tuple(inside(item, adjoint) for item in value)
             return value if _same(items, value) else items
-        return both_modes(value, solvers, adjoint) if isinstance(value, core.Jaxpr) else value
+        return value
 
     def rewritten(eqn: Any) -> Any:
         name = eqn.primitive.name
