@@ -16,7 +16,7 @@ from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.minima import distinct, ranks
 from jaxgd.solve.own_rule import descend_as_asked
 from jaxgd.solve.problem import POLISHED, Data, Problem, Settings
-from jaxgd.solve.robust import with_scale
+from jaxgd.solve.robust import scale_at, with_scale
 from jaxgd.solve.solution import GAIN, Sign, Solution
 
 # Another minimum fits about as well if its χ², scaled to the noise, is higher by less than this.
@@ -25,6 +25,8 @@ RIVAL = 2.0
 MOSTLY_EXPLAINED = 1 / 3
 # A gain of less χ² than this is no reason to look closely at another minimum.
 NEGLIGIBLE = 0.01
+# A robust minimum is chasing outliers if its typical residual is this many times that of a poorer one.
+LURED = 1.5
 # Enough to tell minima apart, and the steps that it takes from where the search left them.
 APART, POLISHING_STEPS = 1e-12, 30
 # How closely a robust scale and its fit must agree. On long curves, and to compare minima, 1/√n or so is enough.
@@ -237,7 +239,17 @@ def _polished(
             ends = ends.replaced(
                 ill, advance(problem, None, lanes.of(ill)._replace(start=ends.params[ill]), on[ill], by_qr=True)
             )
+        if problem.loss.tuning is not None:
+            kept = ~_lured(problem, curve, ends, on)
+            candidates, ends = Candidates._make([*(part[kept] for part in candidates[:4]), *candidates[4:]]), ends[kept]
     return _merged(candidates, ends)
+
+
+def _lured(problem: Problem, curve: np.ndarray, ends: Solution, on: np.ndarray) -> np.ndarray:
+    """A far outlier still costs much under Huber's loss, so a curve can gain by leaving the other rows for it."""
+    typical = scale_at(problem, ends.params, on)
+    closest = np.lexsort((np.where(ends.mse < np.inf, typical, np.inf), curve))[np.searchsorted(curve, curve)]
+    return (typical > LURED * typical[closest]) & (ends.mse < ends.mse[closest])
 
 
 def _merged(candidates: Candidates, ends: Solution) -> tuple[Candidates, Solution]:
