@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,10 +16,12 @@ BLOG = ROOT / "experiments" / "data" / "blog.csv"
 
 def pytest_configure(config):
     """One cache of compiled code for the whole run, and never the user's. Workers and subprocesses inherit it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job is started deaf to Ctrl-C
     if not hasattr(config, "workerinput"):
         folder, environment = tempfile.TemporaryDirectory(ignore_cleanup_errors=True), pytest.MonkeyPatch()
         environment.setenv("XDG_CACHE_HOME", folder.name)
         environment.delenv("JAXGD_CACHE", raising=False)
+        environment.setenv("OPENBLAS_NUM_THREADS", "1")  # the workers have the cores
         config.add_cleanup(folder.cleanup)
         config.add_cleanup(environment.undo)
 
