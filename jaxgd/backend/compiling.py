@@ -40,6 +40,7 @@ class Recipe(NamedTuple):
     identity: str | None  # tells it from all others in any run, or None if nothing can
     one_kernel: bool = False
     splits: Any = None  # on several devices, the `PartitionSpec` of each argument and of the result
+    in_blocks: bool = False  # whether it is plain arithmetic on blocks of rows, each core with its own
 
 
 class Compiled:
@@ -71,7 +72,7 @@ def staged(recipe: Recipe) -> Any:
     """The recipe's function under `jax.jit`, placed on its devices."""
     function, devices = recipe.function, recipe.devices
     inputs, result = recipe.splits or (PartitionSpec(), PartitionSpec())
-    options = unstable.cpu_options(recipe.one_kernel) if devices.on_cpu else {}
+    options = unstable.cpu_options(recipe.one_kernel or recipe.in_blocks) if devices.on_cpu else {}
     if recipe.splits:
         function = jax.shard_map(function, mesh=devices.mesh, in_specs=inputs, out_specs=result, check_vma=False)
     placed = jax.tree.map(functools.partial(NamedSharding, devices.mesh), (inputs, result))

@@ -31,11 +31,11 @@ def cpu_cores(count: int) -> tuple[Any, ...]:
     return tuple(client.devices())
 
 
-def cpu_options(one_kernel: bool) -> dict[str, Any]:
-    """XLA's, for a program that does or does not use `as_one_kernel`."""
+def cpu_options(plain_loops: bool) -> dict[str, Any]:
+    """XLA's, with `plain_loops` for a program that uses `as_one_kernel` or that already keeps every core busy."""
     # XLA stops at 256 bits unless asked, and ignores this where the processor has no wider vectors.
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if one_kernel:
+    if plain_loops:
         options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
         # The first makes sums that are not vectorised, and the second would try to split the function among threads.
         options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"

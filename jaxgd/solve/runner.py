@@ -133,7 +133,8 @@ def _prepared(
         lasting = program.plain and isinstance(model.key, str)
         identity = repr((program.function.__qualname__, static)) if lasting else None
         function = functools.partial(over_lanes, program, model, problem.loss, layout, spread)
-        return Recipe(function, arguments, place, identity, layout.one_kernel, splits)
+        in_blocks = layout.split and model.simple and program.plain
+        return Recipe(function, arguments, place, identity, layout.one_kernel, splits, in_blocks)
 
     return compiled((program.function, static, more, shapes, place), recipe), arguments
 
