@@ -98,6 +98,14 @@ def test_a_function_of_the_first_format_keeps_its_arrays_and_its_sigma():
     assert fit.stderr["w"] == pytest.approx(np.sqrt(np.diag(np.linalg.inv(design.T @ design)))) and not fit.stderr["b"]
 
 
+def test_a_saved_formula_that_is_too_long_to_fit_still_opens(tmp_path):
+    content = SAMPLE.read_text()
+    (tmp_path / "long.json").write_text(content.replace("a*views + b", "a*views + b" + " + 0*b" * 500))
+    long = jaxgd.load(tmp_path / "long.json")
+    assert "b + 0*b" in repr(long)
+    assert long.predict([100.0]) == pytest.approx(jaxgd.load(SAMPLE).predict([100.0]))
+
+
 def test_the_first_format_still_opens(blog):
     fit = jaxgd.load(SAMPLE)
     line, covariance = np.polyfit(*blog, 1, cov=True)

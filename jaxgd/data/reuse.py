@@ -87,10 +87,10 @@ def _numbers(description: Description, column: str, values: np.ndarray) -> np.nd
 
 def binding_of(description: Description, names: tuple[str, ...]) -> Binding:
     """Of a fitted formula, whose parameters are `names`."""
-    formula = parse(description.text)
+    formula = parse(description.text, saved=True)
     columns = (*description.inputs, *(name for name in names_in(formula.target) if name not in CONSTANTS))
     try:
-        binding = bind(formula, columns, frozenset(names) - set(description.inputs))
+        binding = bind(formula, columns, frozenset(names) - set(description.inputs), saved=True)
     except MissingColumn:
         binding = None
     if binding is None or (binding.parameters, binding.inputs) != (names, tuple(description.inputs)):

@@ -88,7 +88,12 @@ def match_column(name: str, available: Iterable[str], caseless: bool = True) -> 
 
 @functools.lru_cache(maxsize=256)
 def bind(
-    formula: Formula, available: tuple[str, ...], declared: frozenset[str], taken: tuple[str, ...] = ()
+    formula: Formula,
+    available: tuple[str, ...],
+    declared: frozenset[str],
+    taken: tuple[str, ...] = (),
+    *,
+    saved: bool = False,
 ) -> Binding:
     """`declared` names are parameters whatever the columns are. `taken` columns serve only a name that is exact."""
     target, body = names_in(formula.target), names_in(formula.body)
@@ -108,7 +113,7 @@ def bind(
     unused = [column for column in available if column not in columns.values() and column not in taken]
     if not inputs:
         raise MissingColumn(_likeliest_column(parameters, unused), "no column")
-    if (count := len(parameters) or len(signed_terms(formula.body))) > MAX_PARAMETERS:
+    if (count := len(parameters) or len(signed_terms(formula.body))) > MAX_PARAMETERS and not saved:
         raise InputError(
             f"The formula has {count:,} parameters, and the limit is {MAX_PARAMETERS}. Use a function of an array."
         )

@@ -115,8 +115,11 @@ def signed_terms(expression: Expression) -> list[tuple[int, Expression]]:
 
 
 @functools.lru_cache(maxsize=256)
-def parse(text: str, with_text: bool = False) -> Formula:
-    """Parse ``target ~ expression``, or an expression alone. `with_text` allows operands in quotes."""
+def parse(text: str, with_text: bool = False, saved: bool = False) -> Formula:
+    """Parse ``target ~ expression``, or an expression alone. `with_text` allows operands in quotes.
+
+    A `saved` one has been fitted already, so the limits on the work of fitting it do not apply.
+    """
     if len(text) > MAX_LENGTH:
         raise InputError(f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. Use a function.")
     parser = _Parser(text, with_text)
@@ -127,7 +130,8 @@ def parse(text: str, with_text: bool = False) -> Formula:
     if parser.token.kind != "end":
         missing = parser.token.kind != "symbol" or parser.token.value == "("
         parser.fail("an operator such as * is missing here" if missing else f'"{parser.token.value}" is out of place')
-    _require_short(body)
+    if not saved:
+        _require_short(body)
     return Formula(text, target, body, names_in(target + body), frozenset(parser.quoted), parser.own)
 
 

@@ -244,7 +244,7 @@ def _observations(fit: Fitted, data: Any, y: Any) -> np.ndarray:
         return as_numbers(y, "y")
     if not is_table(data):
         raise InputError("data is not a table, so pass the observations too, as y=.")
-    if y is None and description.kind == "formula" and parse(description.text).target:
+    if y is None and description.kind == "formula" and parse(description.text, saved=True).target:
         return read(description.text, Given(data), frozenset(fit.params) - set(description.inputs)).y
     table = open_table(data, [y or description.target])
     return table.numbers(column_named(table, y or description.target))
