@@ -147,7 +147,9 @@ class Options(NamedTuple):
                 f"({low[at]:g}, {high[at]:g}). Move it inside, or widen them."
             )
 
-    def settings(self, problem: Problem, tolerance: float, progress: Progress, curves: int | None = None) -> Settings:
+    def settings(
+        self, problem: Problem, tolerance: float, progress: Progress | None, curves: int | None = None
+    ) -> Settings:
         """With `curves`, a value in init may have an entry for each of that many."""
         layout = problem.model.parameters
         vectors = [_vector(layout, start, "init", curves=curves)[..., : layout.size] for start in self.init]

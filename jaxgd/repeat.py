@@ -22,7 +22,7 @@ from jaxgd.model.function import Function
 from jaxgd.options import PLAIN, Options
 from jaxgd.search.conventions import may_have_strayed
 from jaxgd.solve.descent import first_stage
-from jaxgd.solve.problem import Problem
+from jaxgd.solve.problem import POLISHED, Problem
 from jaxgd.solve.solution import Solution
 
 # Beyond this many rows the planning no longer shows. And the most plans that are kept.
@@ -32,7 +32,6 @@ MOST_ROWS, MOST_PLANS = 20_000, 32
 class Plan(NamedTuple):
     method: Method
     subject: Subject
-    problem: Problem
     free: tuple[str, ...]
     descend: Callable[[Problem, np.ndarray], Solution]
 
@@ -46,8 +45,8 @@ def key_of(model: Any, given: Given, options: Options) -> Hashable:
     for array in (x, y) if sigma is None else (x, y, sigma):
         if type(array) is not np.ndarray or array.dtype != float or array.ndim != 1 or len(array) != len(x):
             return None
-    others = given.weights is given.sigma_x is given.where is given.by is options.learning_rate is options.optimizer
-    if not (others and given.by is None and not given.many and len(options.init) == 1 and len(x) <= MOST_ROWS):
+    bare = given.weights is given.sigma_x is given.where is given.by is None
+    if not bare or given.many or len(options.init) > 1 or len(x) > MOST_ROWS:
         return None
     held = tuple(options.bounds.items()), tuple(options.fixed.items())
     key = model, len(x), sigma is None, tuple(options.init[0]), held, options.loss.name, options[4:]
@@ -61,21 +60,22 @@ def key_of(model: Any, given: Given, options: Options) -> Hashable:
 def remember(key: Hashable, options: Options, found: Estimate, subject: Subject) -> None:
     """Keep the plan of a fit that was one descent by the default rule."""
     problem, parameters = subject.parts[0].problem, found.method.parameters
-    free = tuple(name for name in parameters.places if name not in parameters.fixed)
-    as_asked = options.record or options.gtol is not None or options.max_steps is not None or (options.starts or 1) > 1
     unusual = found.method.warnings or problem.model.numerical or problem.is_split or found.method.description.shape
-    whole = not any(parameters.shapes) and {*free} <= {*options.init[0]}
-    if as_asked or unusual or not whole or not problem.loss.quadratic:
+    if unusual or any(parameters.shapes) or not problem.loss.quadratic:
         return
+    settings = options.settings(problem, POLISHED, None)
+    if settings.as_asked or not settings.has_one_start:
+        return
+    free = tuple(name for name in parameters.places if name not in parameters.fixed)
     if len(_plans) >= MOST_PLANS:
         _plans.clear()
-    _plans[key] = Plan(found.method, subject, problem, free, first_stage(problem))
+    _plans[key] = Plan(found.method, subject, free, first_stage(problem))
 
 
 def repeated(key: Hashable, given: Given, options: Options) -> tuple[Estimate, Subject] | None:
     if (plan := _plans.get(key)) is None:
         return None
-    old, maker, init = plan.problem, plan.subject.model, options.init[0]
+    old, maker, init = plan.subject.parts[0].problem, plan.subject.model, options.init[0]
     if not all(type(value) in PLAIN and math.isfinite(value) for value in init.values()):
         return None
     start = np.array([init[name] for name in plan.free], float)
