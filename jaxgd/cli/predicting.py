@@ -16,7 +16,7 @@ from jaxgd.errors import FitWarning, InputError, counted, listed
 from jaxgd.io import output, saved
 from jaxgd.io.tables import Table, open_table, to_numbers
 from jaxgd.model.binding import match_column
-from jaxgd.model.formula import names_in, parse
+from jaxgd.model.formula import names_in
 from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.result import Fit
 
@@ -30,7 +30,7 @@ class Question(NamedTuple):
 
     def needs(self, description: Description) -> dict[str, str]:
         """From the names that the file must have to the fitted table's spelling of each."""
-        target = names_in(parse(description.text, saved=True).target)
+        target = names_in(description.formula.target)
         measured = {name: name for name in target if name not in CONSTANTS} or {description.target: description.target}
         return measured if self.invert else description.inputs
 
@@ -39,7 +39,7 @@ class Question(NamedTuple):
         if not self.invert:
             band = fit.interval(known, **self.options, **noise)._asdict() if self.options else {}
             return {"prediction": fit.predict(known), **band}
-        target = parse(description.text, saved=True).target
+        target = description.formula.target
         y = evaluate(target, known, np) if target else known[description.target]
         found = fit.invert(y, **self.options, **noise)
         return {next(iter(description.inputs.values())): found.value, "low": found.low, "high": found.high}
@@ -78,7 +78,7 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
         tell("Warning", reworded(doubt))
     if table.note:
         tell("Note", table.note)
-    if len(parse(description.text, saved=True).target) > 1 and not question.invert:
+    if len(description.formula.target) > 1 and not question.invert:
         tell("Note", f"The predictions are of {description.target}, the formula's left side.")
     blocks = output.blocks(output.distinct([*columns, *results.items()]))
     if target is None or target == "-":

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from jaxgd.model.formula import Formula, parse
+
 
 class Description(NamedTuple):
     kind: str  # "formula" or "function"
@@ -13,3 +15,8 @@ class Description(NamedTuple):
     origins: tuple[tuple[str, str], ...] = ()  # for each column of dates, the one from which days are counted
     notes: tuple[str, ...] = ()  # for the report: which lines and rows were used, and in what units
     shape: tuple[int, ...] = ()  # of y, if it was flattened: see `Flattening`
+
+    @property
+    def formula(self) -> Formula:
+        """`text`, parsed. Only for the kind "formula"."""
+        return parse(self.text, saved=True)

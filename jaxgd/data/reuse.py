@@ -13,7 +13,7 @@ from jaxgd.errors import InputError, listed
 from jaxgd.io.tables import as_column_values, open_table, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.flattening import Flattening, copied
-from jaxgd.model.formula import names_in, parse
+from jaxgd.model.formula import names_in
 from jaxgd.model.function import Function
 from jaxgd.model.model import Model
 from jaxgd.model.operations import CONSTANTS
@@ -87,7 +87,7 @@ def _numbers(description: Description, column: str, values: np.ndarray) -> np.nd
 
 def binding_of(description: Description, names: tuple[str, ...]) -> Binding:
     """Of a fitted formula, whose parameters are `names`."""
-    formula = parse(description.text, saved=True)
+    formula = description.formula
     columns = (*description.inputs, *(name for name in names_in(formula.target) if name not in CONSTANTS))
     try:
         binding = bind(formula, columns, frozenset(names) - set(description.inputs), saved=True)

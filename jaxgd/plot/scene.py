@@ -17,7 +17,6 @@ from jaxgd.data.source import Given, column_named, is_table, read
 from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Columns, Fitted
 from jaxgd.io.tables import as_numbers, open_table
-from jaxgd.model.formula import parse
 from jaxgd.plot.canvas import COLOURS, GREY, INK, Entries, drawable, name_axes, panel_below
 from jaxgd.solve.loss import LOSSES
 
@@ -244,7 +243,7 @@ def _observations(fit: Fitted, data: Any, y: Any) -> np.ndarray:
         return as_numbers(y, "y")
     if not is_table(data):
         raise InputError("data is not a table, so pass the observations too, as y=.")
-    if y is None and description.kind == "formula" and parse(description.text, saved=True).target:
+    if y is None and description.kind == "formula" and description.formula.target:
         return read(description.text, Given(data), frozenset(fit.params) - set(description.inputs)).y
     table = open_table(data, [y or description.target])
     return table.numbers(column_named(table, y or description.target))
