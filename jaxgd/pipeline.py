@@ -193,13 +193,9 @@ def _captured_parameters(binding: Binding, found: Estimate, part: Part) -> Itera
         starts = np.column_stack([own.values[:, : parameters.size], np.full(len(tried), value)])
         lanes = Lanes(starts, limit=FREED_STEPS, tolerance=GAIN, scale=np.nan_to_num(own.loss_scale, nan=1))
         ends = advance(freed, None, lanes, np.arange(len(tried)))
-        variance = (
-            1.0 if problem.absolute else np.sum(ends.mse * own.n + ends.rounding * own.n) / max(np.sum(own.dof - 1), 1)
-        )
-        chi2, freedom = (
-            np.sum((own.mse - ends.mse) * own.n) / variance,
-            np.inf if problem.absolute else np.sum(own.dof - 1),
-        )
+        freedom = np.inf if problem.absolute else np.sum(own.dof - 1)
+        variance = 1.0 if problem.absolute else np.sum(ends.mse * own.n + ends.rounding * own.n) / max(freedom, 1)
+        chi2 = np.sum((own.mse - ends.mse) * own.n) / variance
         if (
             chi2 > CLEARLY_BETTER * len(tried)
             and freedom > 0
