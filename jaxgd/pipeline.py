@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd import repeat, strategy
+from jaxgd import strategy
 from jaxgd.backend import devices
 from jaxgd.core.status import Status
 from jaxgd.data import prepare
@@ -47,9 +47,6 @@ class Outcome(NamedTuple):
 
 
 def run(model: Any, given: Given, options: Options) -> Outcome:
-    key = repeat.key_of(model, given, options)
-    if again := repeat.repeated(key, given, options):
-        return Outcome(*again, None)
     with ProgressBar() as progress, np.errstate(all="ignore"):  # wild trial points are part of the work
         source = read(model, given, options.declared, options.loss.known_dispersion)
         if given.by is not None:
@@ -65,8 +62,6 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
             found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
     subject = Subject(source.model, parts, source.table.path if source.table else None)
-    if key is not None:
-        repeat.remember(key, options, found, subject)
     return Outcome(found, subject, groups)
 
 

@@ -178,10 +178,10 @@ def _squares(array: np.ndarray) -> Any:
 
 def _is_ordinary(source: Source, data: Data) -> bool:
     """The quick test that most data passes: nothing missing, wrong, extreme or left out."""
-    return not (source.wanted is not None or data.sigma_x or source.are_counts or data.correlated) and is_tame(data)
+    return not (source.wanted is not None or data.sigma_x or source.are_counts or data.correlated) and _is_tame(data)
 
 
-def is_tame(data: Data) -> bool:
+def _is_tame(data: Data) -> bool:
     """Whether every number is finite and of a size that can be squared, and every weight is positive."""
     for array in (*data.columns, data.y) if data.weight is None else (*data.columns, data.y, data.weight):
         squares = _squares(array)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from jaxgd.core.status import Status
 from jaxgd.solve import program
 from jaxgd.solve.lanes import Lanes, Program
 from jaxgd.solve.problem import POLISHED, Problem, Settings
-from jaxgd.solve.runner import compile_ahead, layout_of, ready, run
+from jaxgd.solve.runner import compile_ahead, layout_of, run
 from jaxgd.solve.signs import LONG_DESCENT
 from jaxgd.solve.solution import ILL, Sign, Solution
 
@@ -68,14 +67,6 @@ def advance(
     tolerance = max(lanes.tolerance, NUMERICAL_TOLERANCE) if problem.model.numerical else lanes.tolerance
     lanes = lanes._replace(state=_fresh_state(size, problem.is_quadratic), tolerance=tolerance)
     return resumed(problem, settings, rule, lanes, which, record, LONG_DESCENT, 0.0 if patient else STALL)
-
-
-def first_stage(like: Problem) -> Callable[[Problem, np.ndarray], Solution]:
-    """What `descend` does first under default settings, for any lone short curve that is laid out as this one."""
-    size, quadratic = like.model.size, like.is_quadratic
-    lanes = Lanes(np.zeros(size), limit=LONG_DESCENT, tolerance=POLISHED, state=_fresh_state(size, quadratic))
-    call = ready(like, _default_rule(False, quadratic, False, 0), lanes)
-    return lambda problem, start: Solution(call(problem, start), size)
 
 
 def prepare(problem: Problem, count: int) -> None:

@@ -3,7 +3,7 @@
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -66,18 +66,6 @@ def compile_ahead(problem: Problem, program: Program, lanes: Lanes, count: int) 
     """Begin to compile what `run` will need for `count` lanes, while other work goes on."""
     layout = layout_of(problem, program, count)
     _prepared(problem, program, layout, lanes, np.zeros(1, int))
-
-
-def ready(like: Problem, program: Program, lanes: Lanes) -> Callable[[Problem, np.ndarray], np.ndarray]:
-    """`run` for one lane from a start, on problems that differ from this one only in their rows and known numbers."""
-    layout = layout_of(like, program, 1)
-    code, blocks = _prepared(like, program, layout, lanes, np.zeros(1, int))[0], _blocks(like, layout)
-
-    def call(problem: Problem, start: np.ndarray) -> np.ndarray:
-        numbers = _numbers(problem, Lanes(start, *lanes[1:]), layout.width, 1, 0, blocks)
-        return code(numbers, laid_out(problem.data, None, 1, layout), problem.model.arrays)[:1]
-
-    return call
 
 
 def layout_of(problem: Problem, program: Program, count: int) -> Layout:

@@ -1,41 +1,23 @@
-"""A fit that reuses the plan of an earlier one gives what the whole pipeline gives."""
+"""A result never depends on an earlier call, and never changes once it is returned."""
 
 import numpy as np
 import pytest
+from conftest import DECAY
 
 import jaxgd
-from jaxgd import pipeline, repeat
-from jaxgd.io import saved
 
 X = np.linspace(0, 5, 40)
-DECAY, INIT = "a*exp(-x/tau) + c", {"a": 2.0, "tau": 1.0, "c": 0.1}
+INIT = {"a": 2.0, "tau": 1.0, "c": 0.1}
 
 
 def noisy(seed):
     return 3 * np.exp(-X / 1.5) + 0.5 + np.random.default_rng(seed).normal(0, 0.02, len(X))
 
 
-@pytest.mark.parametrize(
-    ("model", "options"),
-    [
-        (DECAY, {"init": INIT}),
-        (DECAY, {"init": INIT, "sigma": np.linspace(0.02, 0.04, 40), "bounds": {"tau": (0, None)}}),
-        (DECAY, {"init": {"tau": 1, "a": 2}, "fixed": {"c": "a/6"}}),
-        ("a*x + b", {"init": {"a": 0, "b": 0}}),
-        (lambda x, a, tau, c: a * np.exp(-x / tau) + c, {"init": INIT}),
-    ],
-)
-def test_the_answer_is_the_pipelines(model, options, monkeypatch):
-    repeat._plans.clear()
-    whole = jaxgd.fit(model, X, noisy(1), **options)
-    repeat._plans.clear()
-    jaxgd.fit(model, X, noisy(0), **options)
-    monkeypatch.delattr(pipeline, "read")
-    y = noisy(1)
-    again = jaxgd.fit(model, X, y, **options)
-    y[:] = 0
-    assert saved.dumps(again) == saved.dumps(whole)
-    np.testing.assert_array_equal(again.residuals, whole.residuals)
+def test_a_left_side_counts_in_every_call():
+    y = noisy(0)
+    slopes = [jaxgd.fit("sqrt(y) ~ a*x + b", X, y, init={"a": 0, "b": 0}).params["a"] for _ in range(3)]
+    assert slopes == pytest.approx([np.polyfit(X, np.sqrt(y), 1)[0]] * 3)
 
 
 def test_unusual_data_and_starts_are_still_checked():
