@@ -101,3 +101,24 @@ def test_the_disk_cache_is_never_stale_after_an_edit(tmp_path):
 def test_with_the_cache_off_nothing_is_written(tmp_path):
     found = run(EDITED, "model = 'a*x'", XDG_CACHE_HOME=str(tmp_path), JAXGD_CACHE="0")
     assert float(found) == pytest.approx(6, rel=1e-3) and not any(tmp_path.iterdir())
+
+
+LIBRARY_CALLS = """
+import jax, jax.numpy as jnp, numpy as np, jaxgd
+compiled = []
+jax.monitoring.register_event_duration_secs_listener(
+    lambda event, seconds, **_: event.endswith("backend_compile_duration") and compiled.append(seconds)
+)
+x = np.linspace(-1, 1, 40)
+basis = np.polynomial.legendre.legvander(x, 13)
+wide = jaxgd.fit(lambda basis, w: basis @ w, basis, np.exp(x), init={"w": np.zeros(14)})
+def solved(x, a):
+    return jnp.linalg.solve(jnp.array([[a, 1.0], [0.0, 2.0]]), jnp.stack([x, x]))[0]
+print(wide.params["w"][0], jaxgd.fit(solved, x, x / 6, init={"a": 2}).params["a"], len(compiled))
+"""
+
+
+def test_kept_code_that_calls_lapack_runs_in_a_fresh_process(tmp_path):
+    first, second = (run(LIBRARY_CALLS, XDG_CACHE_HOME=str(tmp_path)).split() for _ in range(2))
+    assert list(map(float, second[:2])) == pytest.approx([np.sinh(1), 3])
+    assert first[:2] == second[:2] and int(second[2]) < int(first[2])

@@ -86,8 +86,8 @@ def _make(recipe: Recipe) -> Any:
         if path and (content := _read(path)):
             return unstable.deserialize(content, recipe.devices.members)
         program = staged(recipe).lower(*shapes).compile()
-        if path:
-            _write(path, unstable.serialize(program))
+        if path and (content := unstable.serialize(program)):
+            _write(path, content)
         return program
 
 

@@ -6,6 +6,7 @@ They are used on the releases of jaxlib that they were tested with, unless the e
 import functools
 import os
 import pickle
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -71,16 +72,34 @@ def computed_once(function: Callable[..., Any], *arguments: Any) -> Any:
     return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")
 
 
-def serialize(program: jax.stages.Compiled) -> bytes:
+def serialize(program: jax.stages.Compiled) -> bytes | None:
+    """The program for `deserialize`, or None unless it is certain to run in a process that has not compiled it.
+
+    Machine code reaches a library, such as LAPACK or a GPU's solver, through a custom call, and JAX sets that library
+    up while it lowers the program. A loaded program skips that step, so the library would be a null pointer. Only
+    LAPACK is set up on loading, and a program that calls any other library is not kept.
+    """
     from jax.experimental import serialize_executable
 
-    return pickle.dumps(serialize_executable.serialize(program))
+    if (text := program.as_text()) is None:
+        return None
+    library_calls = re.findall(r'custom_call_target="([^"]*)"', text)
+    if not all(name.startswith("lapack_") for name in library_calls):
+        return None
+    try:
+        return pickle.dumps((serialize_executable.serialize(program), bool(library_calls)))
+    except (ValueError, NotImplementedError):  # how JAX refuses, under some of its settings
+        return None
 
 
 def deserialize(content: bytes, devices: tuple[Any, ...]) -> jax.stages.Compiled:
     from jax.experimental import serialize_executable
 
-    code, arguments, results = pickle.loads(content)
+    (code, arguments, results), calls_lapack = pickle.loads(content)
+    if calls_lapack:
+        from jaxlib.cpu import _lapack
+
+        _lapack.initialize()
     return serialize_executable.deserialize_and_load(code, arguments, results, devices[0].client, list(devices))
 
 
