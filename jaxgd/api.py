@@ -1,12 +1,11 @@
 """`fit`, `fit_many` and `load`."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxgd.data.source import Given
-from jaxgd.errors import FitWarning, InputError
+from jaxgd.errors import InputError, warn
 from jaxgd.inference.compare import comparison
 from jaxgd.options import Options
 from jaxgd.pipeline import run
@@ -133,7 +132,7 @@ def fit_many(
 
 def _warned(result: Any) -> Any:
     for text in result.warnings:
-        warnings.warn(text, FitWarning, stacklevel=3)
+        warn(text)
     return result
 
 

@@ -1,11 +1,18 @@
 """The one error and the one warning that jaxgd raises, and what their checks and messages share."""
 
+import contextlib
 import functools
 import os
+import re
 import sys
+import threading
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+# Control codes, lone surrogates, and the marks that break a line or reverse its direction.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class InputError(ValueError):
@@ -16,12 +23,44 @@ class FitWarning(UserWarning):
     """A reason to doubt a fit. The same sentence stands in the fit's report."""
 
 
+def escaped(mark: str) -> str:
+    return mark.encode("unicode_escape").decode()
+
+
+def visible(text: str) -> str:
+    """With each control code written out, as ``\\x1b``."""
+    return _CONTROLS.sub(lambda found: escaped(found[0]), text)
+
+
 def warn(text: str) -> None:
-    """Issue a `FitWarning` from the user's own line."""
+    """Issue a `FitWarning` from the user's own line. It may quote a label, which must not steer their terminal."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("jaxgd.", "numpy.")):
         level, frame = level + 1, frame.f_back
-    warnings.warn(text, FitWarning, stacklevel=level)
+    warnings.warn(visible(text), FitWarning, stacklevel=level)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Ignore the warnings of this thread. `warnings.catch_warnings` would swallow those of every other one too."""
+    entry: Any = "ignore", _InThread(threading.get_ident()), Warning, None, 0
+    filters: Any = warnings.filters
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # the filters were reset meanwhile
+            filters.remove(entry)
+
+
+class _InThread:
+    """Stands in a filter for the pattern of a message, and matches whatever one thread issues."""
+
+    def __init__(self, thread: int) -> None:
+        self.thread = thread
+
+    def match(self, message: str) -> bool:
+        return threading.get_ident() == self.thread
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -10,7 +10,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxgd.backend import unstable
 from jaxgd.backend.devices import Devices, call, own_settings
+from jaxgd.backend.threads import Pool
 
 # Linux allows a process 65,530 memory maps. A program takes a few for each kernel, and has one or some hundred.
 MOST_KERNELS, USUAL_KERNELS = 4000, 100
@@ -28,7 +28,7 @@ FOLDER_BYTES = 2**27  # several hundred models
 
 _programs: dict[Hashable, "Compiled"] = {}
 _lock, _clock = threading.Lock(), itertools.count()
-_compilers = ThreadPoolExecutor(4, "jaxgd-compile")
+_compilers = Pool(4, "jaxgd-compile")
 
 
 class Recipe(NamedTuple):
@@ -98,7 +98,8 @@ def _path(recipe: Recipe, shapes: Any) -> Path | None:
     if recipe.identity is None or not wanted or config.jax_compilation_cache_dir or jax.distributed.is_initialized():
         return None
     devices = [(each.id, each.device_kind, each.client.platform_version) for each in recipe.devices.members]
-    name = hashlib.sha256(repr((_build(), recipe.identity, shapes, devices)).encode()).hexdigest()
+    settings = sorted(config.values.items())  # some of JAX's change the code, as by leaving it unoptimised
+    name = hashlib.sha256(repr((_build(), settings, recipe.identity, shapes, devices)).encode()).hexdigest()
     folder = _private_folder()
     return folder and folder / f"{name}-cache"
 
@@ -143,9 +144,13 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, content: bytes) -> None:
     with contextlib.suppress(OSError):  # the disk may be full, or another run may be trimming too
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix="-cache", delete=False) as draft:
-            draft.write(hashlib.sha256(content).digest() + content)
-        os.replace(draft.name, path)
+        handle, draft = tempfile.mkstemp(dir=path.parent, suffix="-cache")
+        try:
+            with open(handle, "wb") as file:
+                file.write(hashlib.sha256(content).digest() + content)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
         trim(path.parent, FOLDER_BYTES)
 
 

@@ -122,7 +122,8 @@ def call(program: Any, *arguments: Any) -> np.ndarray:
 
 def _note_fork() -> None:
     global _forked
-    _forked = unstable.has_started()
+    has_chosen_a_device = _named.cache_info().misses > 0
+    _forked = has_chosen_a_device or unstable.has_started()
 
 
 if hasattr(os, "register_at_fork"):

@@ -190,7 +190,15 @@ def _option(value: Any, rules: bool) -> Hashable:
     return value
 
 
-_OWN = {id(item) for module in (jax.lax, jax.lax.linalg, core.primitives) for item in vars(module).values()}
+# The primitives whose meaning is settled by the releases of JAX and of jaxgd, so that their names identify them.
+_SETTLED = {id(item) for module in (jax.lax, jax.lax.linalg, core.primitives) for item in vars(module).values()}
+
+
+def new_primitive(name: str) -> core.Primitive:
+    """One of jaxgd's own, which must live as long as the process."""
+    primitive = core.Primitive(name)
+    _SETTLED.add(id(primitive))
+    return primitive
 
 
 def _is_plain(key: Any) -> bool:
@@ -198,7 +206,7 @@ def _is_plain(key: Any) -> bool:
     if isinstance(key, tuple):
         return all(map(_is_plain, key))
     if isinstance(key, core.Primitive):
-        return id(key) in _OWN
+        return id(key) in _SETTLED
     if isinstance(key, str | bytes | int | enum.Enum):
         return True
     familiar = type(key).__module__.partition(".")[0] in ("builtins", "numpy", "jax", "jaxlib")

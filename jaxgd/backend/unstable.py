@@ -104,9 +104,9 @@ def deserialize(content: bytes, devices: tuple[Any, ...]) -> jax.stages.Compiled
 
 
 def has_started() -> bool:
-    """Whether JAX has threads running, which a forked process would wait for in vain."""
+    """Whether JAX is known to have threads running, which a forked process would wait for in vain."""
     if not ENABLED:
-        return True
+        return False
     from jax._src import xla_bridge
 
     return xla_bridge.backends_are_initialized()

@@ -9,7 +9,8 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jaxgd.io.terminal import printable, visible
+from jaxgd.errors import visible
+from jaxgd.io.terminal import printable
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 interrupted = threading.Event()

@@ -12,8 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jaxgd.errors import InputError
-from jaxgd.io.terminal import visible
+from jaxgd.errors import InputError, visible
 
 FilePath = str | os.PathLike[str]
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.errors import counted, listed
+from jaxgd.errors import counted, listed, visible
 from jaxgd.inference.delta import peaks
 from jaxgd.inference.doubts import ALIKE
 from jaxgd.inference.estimate import Estimate, How
 from jaxgd.inference.fitted import Fitted, Subject
-from jaxgd.io.terminal import aligned, printable, visible
+from jaxgd.io.terminal import aligned, printable
 from jaxgd.solve.loss import LOSSES
 
 TABLE_ROWS = 16  # beyond which arrays are abbreviated, and then the table itself

@@ -1,33 +1,23 @@
 """The terminal: text that shows as it was typed, columns that line up, and a progress bar."""
 
 import codecs
-import re
 import sys
 import time
 from collections.abc import Sequence
 from typing import Any, Self
 
-# Control codes, lone surrogates, and the marks that break a line or reverse its direction.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from jaxgd.errors import escaped, visible
+
 _SPELLED = {"±": "+/-", "²": "^2", "χ": "chi", "×": "x", "−": "-", "…": "..."}
 
 
 def _spell(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     missing = error.object[error.start : error.end]
-    return "".join(_SPELLED.get(mark) or _escaped(mark) for mark in missing), error.end
+    return "".join(_SPELLED.get(mark) or escaped(mark) for mark in missing), error.end
 
 
 codecs.register_error("jaxgd.spell", _spell)
-
-
-def _escaped(mark: str) -> str:
-    return mark.encode("unicode_escape").decode()
-
-
-def visible(text: str) -> str:
-    """With each control code written out, as ``\\x1b``."""
-    return _CONTROLS.sub(lambda found: _escaped(found[0]), text)
 
 
 def printable(text: str) -> str:

@@ -12,10 +12,8 @@ import math
 import queue
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +22,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgd.backend.forward_mode import with_jacobians
+from jaxgd.backend.threads import Pool
 from jaxgd.backend.tracing import Program, Traced, trace
+from jaxgd.errors import silenced
 from jaxgd.model.model import placeholder
 from jaxgd.model.parameters import Shape
 from jaxgd.model.watchdog import TimedOut, call_within
@@ -125,9 +125,9 @@ class Host:
         limit /= HURRY if self._rough else 1
         try:
             if np.isfinite(point[: self._size]).all():
-                self.calls, began = self.calls + 1, time.process_time()
+                self.calls, began = self.calls + 1, time.thread_time()
                 values = call_within(limit, self._evaluate, *arguments)
-                self._seconds, self._finished = self._seconds + time.process_time() - began, self._finished + 1
+                self._seconds, self._finished = self._seconds + time.thread_time() - began, self._finished + 1
                 return np.array(values)  # a copy, since the function may use its array again
         except TimedOut:
             self._lost += limit
@@ -211,7 +211,7 @@ def _usable(difference: Callable[[float], _Difference], step: float) -> _Differe
 
 _HOSTS = weakref.WeakValueDictionary[float, Host]()
 _HANDLES = itertools.count(1)
-_waiters = ThreadPoolExecutor(4, "jaxgd-host")
+_waiters = Pool(4, "jaxgd-host")
 # Compiled code such as LSODA keeps its state in globals, so only one thread at a time may be in a user's function.
 _LOCK = threading.RLock()
 
@@ -219,7 +219,7 @@ _LOCK = threading.RLock()
 @contextlib.contextmanager
 def _calling() -> Iterator[None]:
     """Wild points are ours, and so are the warnings that they cause."""
-    with _LOCK, jax.enable_x64(True), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with _LOCK, jax.enable_x64(True), np.errstate(all="ignore"), silenced():
         yield
 
 

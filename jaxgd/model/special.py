@@ -15,8 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+from jaxgd.backend.tracing import new_primitive
 
 Pair = tuple[Any, Any]  # the real and the imaginary part
 
@@ -51,7 +52,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 
 def _elementwise(name: str, compute: Callable[..., Array], *slopes: Callable[..., Array]) -> Callable[..., Array]:
     """A new primitive, as a function. `slopes` give its derivative by each argument."""
-    primitive = Primitive(name)
+    primitive = new_primitive(name)
 
     def call(*values: Any) -> Array:
         dtype = jnp.result_type(*values, float)

@@ -11,7 +11,9 @@ from typing import Any
 # Seconds between looks at the clock, and before another try if a bare `except` or a finalizer swallowed the exception.
 TICK, AGAIN = 0.01, 0.5
 
-_deadlines: dict[int, float] = {}  # by thread
+Clock = Callable[[], float]
+
+_deadlines: dict[int, tuple[Clock, float]] = {}  # for each thread, its clock and the reading at which its time is up
 _lock, _wanted = threading.Lock(), threading.Event()
 
 
@@ -24,15 +26,23 @@ def call_within(seconds: float, function: Callable[..., Any], *arguments: Any) -
     if seconds == math.inf:
         return function(*arguments)
     _start()
+    clock = _clock_of_this_thread()
     try:
         try:
-            _deadlines[threading.get_ident()] = time.process_time() + seconds
+            _deadlines[threading.get_ident()] = clock, clock() + seconds
             _wanted.set()
             return function(*arguments)
         finally:
             _stop()
     finally:  # again, since the exception may have come in the first
         _stop()
+
+
+def _clock_of_this_thread() -> Clock:
+    """Its processor time, as another thread can read it. Only Linux offers that, so elsewhere it is the process's."""
+    if not hasattr(time, "pthread_getcpuclockid"):
+        return time.process_time
+    return functools.partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
 
 
 def _stop() -> None:
@@ -50,7 +60,7 @@ def _watch() -> None:
         _wanted.clear()
         time.sleep(TICK)
         with _lock:
-            for thread, deadline in _deadlines.copy().items():
-                if time.process_time() > deadline:
-                    _deadlines[thread] = time.process_time() + AGAIN
+            for thread, (clock, deadline) in _deadlines.copy().items():
+                if clock() > deadline:
+                    _deadlines[thread] = clock, clock() + AGAIN
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(TimedOut))

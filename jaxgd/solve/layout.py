@@ -3,7 +3,6 @@
 import functools
 import math
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxgd.backend.devices import AXIS, Devices, from_all_processes, own_settings
+from jaxgd.backend.threads import Pool
 from jaxgd.data.arrays import Data, standard_length
 
 # The rows that one call holds on a CPU, whether of one curve or of many. A longer curve is split among the cores.
@@ -139,7 +139,7 @@ class Split(NamedTuple):
             sharding = NamedSharding(devices.mesh, PartitionSpec(AXIS) if len(devices.members) > 1 else PartitionSpec())
             return jax.make_array_from_single_device_arrays(shape, sharding, list(map(jax.device_put, parts, own)))
 
-        with ThreadPoolExecutor(len(own)) as pool:
+        with Pool(len(own)) as pool:
             copies = rows.map(copied)
         copies.y[count : len(own) * share] = np.nan
         with own_settings():

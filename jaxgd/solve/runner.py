@@ -4,7 +4,6 @@ import functools
 import threading
 import weakref
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxgd.backend import devices
 from jaxgd.backend.compiling import Compiled, Recipe, compiled
+from jaxgd.backend.threads import Pool
 from jaxgd.data.arrays import Data
 from jaxgd.solve.lanes import SCALARS, Lanes, Program, over_lanes
 from jaxgd.solve.layout import IN_TURN, Layout, laid_out, layout_for, scratch
@@ -59,7 +59,7 @@ def run(
     return np.concatenate(results)
 
 
-_helpers = ThreadPoolExecutor(max(devices.CORES, 2) - 1, "jaxgd-lanes")
+_helpers = Pool(max(devices.CORES, 2) - 1, "jaxgd-lanes")
 
 
 def compile_ahead(problem: Problem, program: Program, lanes: Lanes, count: int) -> None:
