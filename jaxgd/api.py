@@ -137,10 +137,11 @@ def _warned(result: Any) -> Any:
 
 
 def compare(*fits: Fit | Fits) -> "pandas.DataFrame":
-    """A row for each fit of the same data, in order: `rss`, `dof`, `aic`, `aicc`, `bic`, `weight`, `f` and `p`.
+    """A row for each fit of the same data: `rss`, `dof`, `aic`, `aicc`, `bic`, `weight`, `against`, `f` and `p`.
 
-    `weight` is the Akaike weight. `f` and `p` test a fit against the one before, and hold only if one of the two is a
-    special case of the other. Where the noise is known, `f` is the likelihood ratio: the fall in χ² or in the deviance.
+    `weight` is the Akaike weight. `f` and `p` test a fit against the row `against`, which is the best of the simpler
+    fits that are special cases of it. They are missing if there is none. Where the noise is known, `f` is the
+    likelihood ratio: the fall in χ² or in the deviance.
 
     Raises:
         InputError: if the fits are of different data, or have no likelihood on one scale.
@@ -149,7 +150,7 @@ def compare(*fits: Fit | Fits) -> "pandas.DataFrame":
 
     if not fits or not all(isinstance(each, Fit | Fits) for each in fits):
         raise InputError("compare takes results of fit or fit_many, each as an argument: compare(first, second).")
-    return pandas.DataFrame(comparison([(each.estimate, each.subject) for each in fits]))
+    return pandas.DataFrame(comparison([(each.estimate, each.subject) for each in fits])).astype({"against": "Int64"})
 
 
 def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, *, group: Any = None) -> Fit:

@@ -4,7 +4,7 @@ import fnmatch
 import graphlib
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,11 +62,22 @@ class Options(NamedTuple):
 
     @property
     def _shared(self) -> list[str]:
-        return [self.shared] if isinstance(self.shared, str) else [] if self.shared is None else list(self.shared)
+        if self.shared is None or isinstance(self.shared, str):
+            return [] if self.shared is None else [self.shared]
+        if not (isinstance(self.shared, Iterable) and all(isinstance(name, str) for name in self.shared)):
+            raise InputError(f'shared takes names, as in shared=["tau"], or "*" for all. It is {self.shared!r}.')
+        return list(self.shared)
 
     def shared_names(self, parameters: Parameters) -> tuple[str, ...]:
         """A fixed parameter is the same for all the curves as it is."""
         names = {name for key in self._shared for name in _matching(key, "shared", parameters.names)}
+        for name, formula in parameters.ties:
+            if name in names and (
+                apart := sorted(set(parse(formula).names) - names - set(CONSTANTS) - _held(parameters))
+            ):
+                raise InputError(
+                    f"{name} is tied to {listed(apart)}, so it has one value only if that has. Share both."
+                )
         return tuple(name for name in parameters.names if name in names - parameters.fixed) if names else ()
 
     def shapes(self, parameters: tuple[str, ...], curves: int | None = None) -> tuple[Shape, ...]:
@@ -186,6 +197,11 @@ class Options(NamedTuple):
         rates = _vector(layout, self.learning_rate, "learning_rate")[: layout.size]
         _positive(rates.min(), f"The learning_rate of {layout.labels[rates.argmin()]}")
         return rates
+
+
+def _held(parameters: Parameters) -> frozenset[str]:
+    """Those that are fixed at a number."""
+    return parameters.fixed.difference(dict(parameters.ties))
 
 
 def _matching(key: Any, what: str, names: tuple[str, ...]) -> list[str]:

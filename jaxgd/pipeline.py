@@ -16,7 +16,14 @@ from jaxgd.data.source import Given, Source, read
 from jaxgd.errors import InputError, counted, listed
 from jaxgd.inference.estimate import Estimate, Method, estimate, gathered, in_units
 from jaxgd.inference.fitted import Part, Subject
-from jaxgd.inference.function_checks import gives_the_same, seeded, tried_on_host
+from jaxgd.inference.function_checks import (
+    fails_on_rows_left_out,
+    gives_the_same,
+    kept_for_later,
+    require_one_reading,
+    seeded,
+    tried_on_host,
+)
 from jaxgd.io.terminal import ProgressBar
 from jaxgd.model.binding import Binding, coefficient
 from jaxgd.model.formula import names_in
@@ -38,6 +45,7 @@ STEP_LEFT = 5e-4
 CLEARLY_BETTER = 15.0
 # The curves on which that is tried, and the steps that it gets.
 TRIED, FREED_STEPS = 8, 200
+ONLY_FITTED_ROWS = "The function fails on the rows that are left out, so it is given only those that are fitted."
 
 
 class Outcome(NamedTuple):
@@ -61,7 +69,8 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
             found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
-    subject = Subject(source.model, parts, source.table.path if source.table else None)
+    maker = kept_for_later(source.model, parts) if isinstance(source.model, Function) else source.model
+    subject = Subject(maker, parts, source.table.path if source.table else None)
     return Outcome(found, subject, groups)
 
 
@@ -76,8 +85,10 @@ def _fit_all(
     widths = tuple([column.shape[2:] for column in data.columns])
     # An init value as long as a row of x is a vector of weights on that row, even if there are as many curves.
     each = None if count == 1 or (count,) in widths else count
-    shapes = options.shapes(source.parameters, each)
-    model = options.model(source.model, shapes, longest, widths)
+    shapes, length = options.shapes(source.parameters, each), int(curves.lengths.max(initial=0))
+    if each and isinstance(source.model, Function):
+        require_one_reading(source.model, {**options.init[0], **options.fixed}, shapes, curves)
+    model = options.model(source.model, shapes, length, widths)
     whole = options.problem(source, model, data, data.y.size, distributed)
     tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), GAIN / 50) if many else POLISHED
     settings = options.settings(whole, tolerance, progress, each)
@@ -89,16 +100,23 @@ def _fit_all(
     shared = options.shared_names(model.parameters)
     faults = _faults(curves, model.size - sum(len(model.parameters.places[name]) for name in shared), many, distributed)
     usable = ~np.isin(np.arange(count), list(faults)) if faults else None
-    pieces = list(prepare.pieces(curves, usable, many and model.row_wise, model.row_wise))
+    pieces = list(prepare.pieces(curves, usable, model.row_wise, many))
 
     def problem_of(piece: Piece) -> Problem:
         rows = piece.data.y.shape[1]
-        own = model if model.row_wise or rows == longest else options.model(source.model, shapes, rows, widths)
+        own = model if model.row_wise or rows == length else options.model(source.model, shapes, rows, widths)
         return whole if piece.data is data else dataclasses.replace(whole, model=own, data=piece.data)
 
     problems = list(map(problem_of, pieces))
-    if model.numerical and pieces:
-        problems[0] = tried_on_host(problems[0], settings._replace(init=settings.init_of(pieces[0].numbers[:1])))
+    if isinstance(source.model, Function) and not model.row_wise and problems:
+        inits = [settings.init_of(piece.numbers) for piece in pieces]
+        if any(map(functools.partial(fails_on_rows_left_out, source.model), problems, inits)):
+            description = source.description._replace(notes=(*source.description.notes, ONLY_FITTED_ROWS))
+            return _fit_all(
+                source._replace(description=description), curves._replace(given=None), options, many, progress
+            )
+        if model.numerical:
+            problems = tried_on_host(problems, settings._replace(init=inits[0][:1]))
     if not many:
         found = _fit_piece(method, problems[0], pieces[0], settings)
         if found.doubts and found.status[0] == Status.DIVERGED:
@@ -145,7 +163,7 @@ def _refuse_impossible_rows(source: Source, problem: Problem, piece: Piece) -> N
         random.choice([1, 1, -1], (64, size)) * 10 ** random.normal(0, np.linspace(0.3, 4, 64)[:, None], (64, size)),
         1.0,
     )
-    broken = np.ones(problem.data.y.shape[1], bool)
+    broken = ~np.isnan(problem.data.y[0])
     for params in trials:
         broken &= ~np.isfinite(
             evaluate(problem.model, problem.with_fixed(params[None]), problem.data.columns, problem.devices)[0]

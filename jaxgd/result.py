@@ -76,12 +76,19 @@ class Fit(Fitted, Questions):
         return report.html(self)
 
 
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """A copy at each use would make a loop over a large batch take the square of its time."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def _array(name: str) -> Any:
-    return property(lambda fits: getattr(fits.estimate, name))
+    return property(lambda fits: _read_only(getattr(fits.estimate, name)))
 
 
 class Fits(Questions):
-    """The fits of many curves. Each array has an entry for each curve, and ``fits[i]`` is a `Fit`.
+    """The fits of many curves. Each array is read-only, with an entry for each curve, and ``fits[i]`` is a `Fit`.
 
     Attributes:
         params, stderr: dicts of arrays by name. A curve whose data is unusable has NaN.
@@ -93,17 +100,22 @@ class Fits(Questions):
     """
 
     def __init__(self, estimate: Estimate, subject: Subject | None, groups: np.ndarray | None, by: str) -> None:
-        self.estimate, self.subject, self.groups, self.by = estimate, subject or _without_data(estimate), groups, by
+        self.estimate, self.subject, self.by = estimate, subject or _without_data(estimate), by
+        self.groups = None if groups is None else _read_only(groups)
 
     n, dof, mse, rmse, r2, steps, status = map(_array, ("n", "dof", "mse", "rmse", "r2", "steps", "status"))
 
-    @functools.cached_property
+    @property
     def params(self) -> dict[str, np.ndarray]:
-        return self.estimate.method.parameters.named(self.estimate.values)
+        return self.estimate.method.parameters.split(_read_only(self.estimate.values))
+
+    @property
+    def stderr(self) -> dict[str, np.ndarray]:
+        return self.estimate.method.parameters.split(self._errors)
 
     @functools.cached_property
-    def stderr(self) -> dict[str, np.ndarray]:
-        return self.estimate.method.parameters.named(self.estimate.errors)
+    def _errors(self) -> np.ndarray:
+        return _read_only(self.estimate.errors)
 
     @property
     def rss(self) -> np.ndarray:
@@ -117,9 +129,9 @@ class Fits(Questions):
     def doubtful(self) -> np.ndarray:
         return np.isin(np.arange(len(self)), list(self.estimate.doubts))
 
-    @functools.cached_property
+    @property
     def warnings(self) -> list[str]:
-        return [*self.estimate.method.warnings, *([self._summary()] if self.estimate.doubts else [])]
+        return [*self.estimate.method.warnings, *([self._summary] if self.estimate.doubts else [])]
 
     @property
     def _noun(self) -> str:
@@ -133,6 +145,7 @@ class Fits(Questions):
         names = first if self.groups is None else self.groups[first].tolist()
         return listed([*names, f"{more:,} more"] if more > 0 else names)
 
+    @functools.cached_property
     def _summary(self) -> str:
         doubts, having = self.estimate.doubts, defaultdict(list)
         for curve in sorted(doubts):
@@ -169,13 +182,15 @@ class Fits(Questions):
         limits = [answer for question, answer in self.estimate.asked if not question.name][-1:]
         for place in parameters.order:
             label = parameters.labels[place]
-            table += [(label, self.estimate.values[:, place]), (f"{label}_stderr", errors[:, place])]
+            table += [(label, _read_only(self.estimate.values)[:, place]), (f"{label}_stderr", errors[:, place])]
             table += [
-                (f"{label}_{end}", each[:, at, place]) for each in limits for at, end in enumerate(("low", "high"))
+                (f"{label}_{end}", each[:, at, place].copy())
+                for each in limits
+                for at, end in enumerate(("low", "high"))
             ]
         for label, found, level in report.derived(self.estimate, self.subject):
             ends = ("", "_stderr", "_low", "_high")[: 4 if level else 2]
-            table += [(label + end, column) for end, column in zip(ends, found.T, strict=False)]
+            table += [(label + end, column) for end, column in zip(ends, found.T.copy(), strict=False)]
         table += [(name, getattr(self, name)) for name in ("n", "rss", "rmse", "r2", "steps", "converged")]
         doubts = np.full(len(self), "", object)
         doubts[list(self.estimate.doubts)] = ["; ".join(self._kinds(curve)) for curve in self.estimate.doubts]

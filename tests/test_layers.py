@@ -12,7 +12,7 @@ from conftest import ROOT
 PACKAGE = ROOT / "jaxgd"
 LAYERS = (
     "errors backend core model io.tables data solve search inference strategy io sharing options pipeline "
-    "plot result api scipy_api cli __main__"
+    "plot result api scipy_losses scipy_api cli __main__"
 ).split()
 UNSTABLE = "jax._src", "jax.experimental", "jax.lib", "jaxlib"
 SCRIPT = """

@@ -18,6 +18,8 @@ from jax.extend import core
 
 # Between two output times. `odeint` has no limit of its own, and a stiff trial point would take hours.
 SOLVER_STEPS = 4096
+# The relative length of a step that stands for none.
+INSTANT = 1e-6
 # For each ODE solver, the function inside it whose reverse rule is the adjoint.
 _ADJOINTS = {"_odeint_wrapper": "_odeint", "diffeqsolve": "fn_wrapped"}
 
@@ -136,7 +138,14 @@ def _odeint_steps(*inputs: Array, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts
     end = lax.while_loop(lambda state: unfinished(*state)[0] & (state[0] < SOLVER_STEPS), step, [*inputs[first:]])
     # Would it go on, given a fresh count and a step size above zero? Then it has not arrived.
     failed = unfinished(jnp.zeros_like(end[0]), *end[1:4], jnp.ones_like(end[4]), *end[5:])[0]
-    return [_void(value, failed) for value in end]
+    count, y, slope, t, dt, step_start, polynomial = end
+    # The result is read off a polynomial over the last step. Where the first time repeats there has been none, so a
+    # constant stands in. A time before that step lies outside the polynomial's range.
+    is_at_start = step_start == t
+    polynomial = jnp.where(is_at_start, jnp.zeros_like(polynomial).at[-1].set(y), polynomial)
+    step_start = jnp.where(is_at_start, t - INSTANT * (jnp.abs(t) + INSTANT), step_start)
+    failed |= ~unfinished(jnp.zeros_like(count), y, slope, step_start, jnp.ones_like(dt), step_start, polynomial)[0]
+    return [_void(value, failed) for value in (count, y, slope, t, dt, step_start, polynomial)]
 
 
 def _transposed(eqn: Any) -> Callable[..., list[Array]]:

@@ -201,12 +201,16 @@ def new_primitive(name: str) -> core.Primitive:
     return primitive
 
 
+def is_settled(primitive: core.Primitive) -> bool:
+    return id(primitive) in _SETTLED
+
+
 def _is_plain(key: Any) -> bool:
     """Whether its text tells all about it. That of a callback or of another library's primitive does not."""
     if isinstance(key, tuple):
         return all(map(_is_plain, key))
     if isinstance(key, core.Primitive):
-        return id(key) in _SETTLED
+        return is_settled(key)
     if isinstance(key, str | bytes | int | enum.Enum):
         return True
     familiar = type(key).__module__.partition(".")[0] in ("builtins", "numpy", "jax", "jaxlib")

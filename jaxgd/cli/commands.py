@@ -233,7 +233,11 @@ def predict(
       jaxgd predict blog.json next.csv --interval prediction --level 0.9 --output forecast.csv
       jaxgd predict standards.json unknowns.csv --invert
     """
-    noise = {what: column for what, column in (("sigma", sigma), ("weights", weights)) if column is not None}
+    noise = {
+        what: column
+        for what, column in (("sigma", flags.number_or_text(sigma)), ("weights", flags.number_or_text(weights)))
+        if column is not None
+    }
     if noise and ((interval or (invert and "prediction")) != "prediction" or len(noise) > 1):
         raise InputError("--sigma or --weights, but not both, go with --interval prediction.")
     if within and not invert:

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +14,10 @@ import numpy as np
 import jaxgd
 from jaxgd.cli.flags import reworded
 from jaxgd.cli.process import emit, tell
-from jaxgd.data.source import Given, column_named, read
+from jaxgd.data.source import Given, Source, column_named, read
 from jaxgd.errors import FitWarning, InputError, listed
 from jaxgd.inference.compare import comparison
+from jaxgd.inference.delta import require_known_names
 from jaxgd.inference.doubts import Kind
 from jaxgd.inference.fitted import with_twins
 from jaxgd.io import output, report, saved
@@ -61,6 +62,10 @@ def fit_file(file: str, formulas: list[str], options: dict[str, Any], reading: d
     table = open_table(file, [*names, *given.hints], **reading)
     if given.by is not None and outputs.plot:
         _require_few_groups(table, given.by)
+    if outputs.derive:
+        _require_derivable(
+            outputs.derive.values(), [read(text, given._replace(data=table), _declared(options)) for text in formulas]
+        )
 
     fit: Callable[..., Any] = jaxgd.fit if given.by is None else jaxgd.fit_many
     with warnings.catch_warnings(record=True) as caught:
@@ -68,10 +73,7 @@ def fit_file(file: str, formulas: list[str], options: dict[str, Any], reading: d
         results = [fit(text, table, **own) for text, own in _own_options(formulas, options, table)]
         compared = comparison([(each.estimate, each.subject) for each in results]) if len(results) > 1 else {}
         best = results[int(np.argmax(np.nan_to_num(compared.get("weight", 1))))]
-        if outputs.confint:
-            best.confint(outputs.level, outputs.confint, seed=options["seed"])
-        for name, formula in outputs.derive.items():
-            best.derive(str(formula), outputs.level, name=name)
+        refusals = _ask(best, outputs, options["seed"])
 
     reword = functools.partial(reworded, names=(*names, *table.names))
     sources = {text: each.estimate.method.description.text for each in results for text in each.warnings if compared}
@@ -87,7 +89,44 @@ def fit_file(file: str, formulas: list[str], options: dict[str, Any], reading: d
                 stream.write(_json(best, compared).encode())
         if outputs.plot:
             _draw(results if compared and given.by is None else [best], outputs.plot, outputs.picture_format)
+    if refusals:
+        raise refusals[0]
     return 0 if all(np.all(each.converged) for each in results) else 1
+
+
+def _require_derivable(quantities: Iterable[Any], sources: list[Source]) -> None:
+    """Each must suit at least one of the formulas, since the best is not yet known."""
+    for quantity in quantities:
+        errors = []
+        for source in sources:
+            try:
+                require_known_names(str(quantity), source.description, source.parameters)
+            except InputError as error:
+                errors.append(error)
+        if len(errors) == len(sources):
+            raise InputError(f"--derive: {errors[0]}")
+
+
+def _ask(result: Fit | Fits, outputs: Outputs, seed: int) -> list[InputError]:
+    """Add the intervals and the derived values. Those that are refused do not cost the fit, so they are returned."""
+    questions: list[Callable[[], Any]] = []
+    if outputs.confint:
+        questions.append(functools.partial(result.confint, outputs.level, outputs.confint, seed=seed))
+    for name, formula in outputs.derive.items():
+        questions.append(functools.partial(result.derive, str(formula), outputs.level, name=name))
+    refusals = []
+    for question in questions:
+        try:
+            question()
+        except InputError as error:
+            refusals.append(error)
+    return refusals
+
+
+def _declared(options: dict[str, Any]) -> frozenset[str]:
+    return frozenset().union(
+        options["bounds"] or (), options["fixed"] or (), options.get("shared") or (), *options["init"] or ()
+    )
 
 
 def _require_few_groups(table: Table, by: str) -> None:
@@ -99,8 +138,7 @@ def _require_few_groups(table: Table, by: str) -> None:
 
 def _own_options(formulas: list[str], options: dict[str, Any], table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
     """What goes by name goes to the formulas that have that name. If none has it all get it, and the first objects."""
-    declared = frozenset().union(options["bounds"] or (), options["fixed"] or (), *options["init"] or ())
-    parameters = [read(text, Given(table), declared).parameters if formulas[1:] else () for text in formulas]
+    parameters = [read(text, Given(table), _declared(options)).parameters if formulas[1:] else () for text in formulas]
 
     def own(value: Any, at: int) -> Any:
         if not isinstance(value, dict | list):
@@ -122,9 +160,11 @@ def _print(result: Fit | Fits, compared: dict[str, np.ndarray], reword: Callable
     if as_json:
         return emit([_json(result, compared)])
     if compared:
-        cells = [[key, *(_cell(key, value) for value in column.tolist())] for key, column in compared.items()]
-        lines = aligned([*zip(*cells, strict=True)], "<" + ">" * (len(cells) - 1))
-        print(*lines, "", "f and p test each formula against the one before. The best by weight:", "", sep="\n")
+        columns = {"": np.arange(len(compared["model"])), **compared}
+        cells = [[key, *(_cell(key, value) for value in column.tolist())] for key, column in columns.items()]
+        lines = aligned([*zip(*cells, strict=True)], "<<" + ">" * (len(cells) - 2))
+        key = "f and p test a formula against the best simpler one that is a special case of it. The best by weight:"
+        print(*lines, "", key, "", sep="\n")
         sys.stdout.flush()
     if isinstance(result, Fit):
         return print(report.text(result, reword), flush=True)
@@ -133,7 +173,7 @@ def _print(result: Fit | Fits, compared: dict[str, np.ndarray], reword: Callable
 
 def _cell(key: str, value: Any) -> str:
     if not isinstance(value, float):
-        return str(value)
+        return "" if value is None else str(value)
     digits = {"rss": ".6g", "weight": ".3g", "f": ".5g", "p": ".4g"}.get(key, ".2f")
     return "" if np.isnan(value) else format(value, digits)
 

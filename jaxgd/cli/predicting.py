@@ -13,6 +13,7 @@ from jaxgd.data.description import Description
 from jaxgd.data.prepare import as_column
 from jaxgd.data.source import column_named, numbers_of
 from jaxgd.errors import FitWarning, InputError, counted, listed
+from jaxgd.inference.invert import sought_input
 from jaxgd.io import output, saved
 from jaxgd.io.tables import Table, open_table, to_numbers
 from jaxgd.model.binding import match_column
@@ -26,7 +27,7 @@ Named = dict[str, np.ndarray]
 class Question(NamedTuple):
     invert: bool
     options: dict[str, Any]  # of `Fit.invert`, or of `Fit.interval` if one is wanted
-    noise: dict[str, str]  # the column of the new observations' sigma or weights
+    noise: dict[str, str | float]  # the new observations' sigma or weights: a column, or one number
 
     def needs(self, description: Description) -> dict[str, str]:
         """From the names that the file must have to the fitted table's spelling of each."""
@@ -42,7 +43,8 @@ class Question(NamedTuple):
         target = description.formula.target
         y = evaluate(target, known, np) if target else known[description.target]
         found = fit.invert(y, **self.options, **noise)
-        return {next(iter(description.inputs.values())): found.value, "low": found.low, "high": found.high}
+        sought = sought_input(fit.estimate, fit.subject, self.options.get("within"))[0]
+        return {sought: found.value, "low": found.low, "high": found.high}
 
 
 def predict_file(path: str, file: str, question: Question, reading: dict[str, Any], target: str | None) -> None:
@@ -54,12 +56,14 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
     by, fits = _saved_fits(path)
     description = next(iter(fits.values())).estimate.method.description
     needed = question.needs(description)
-    table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *question.noise.values()], **reading)
+    noise_columns = [column for column in question.noise.values() if isinstance(column, str)]
+    table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *noise_columns], **reading)
     known = {column: _column(table, name, column) for name, column in needed.items()}
     noise = {what: numbers_of(column, what, table) for what, column in question.noise.items()}
     columns, count = list(known.items()), len(next(iter(known.values())))
+    noise = {what: values if values.ndim else np.full(count, values) for what, values in noise.items()}
     if any(column.shape != (count,) for column in (*known.values(), *noise.values())):
-        raise InputError(f"{table.source}: {listed([*known, *question.noise.values()])} must hold one number a row.")
+        raise InputError(f"{table.source}: {listed([*known, *noise_columns])} must hold one number a row.")
     if question.invert and match_column(table.names[0], [*known, *description.inputs.values(), by or ""]) is None:
         columns.insert(0, (table.names[0], table.labels_at(0)))  # which as a rule names the samples
     members: dict[str, Any] = {"": slice(None)}

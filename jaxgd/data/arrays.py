@@ -27,11 +27,18 @@ class Data(NamedTuple):
         """Some of the curves."""
         return self.map(lambda array: array if len(array) == 1 else array[index])
 
+    def curve(self, number: int) -> "Data":
+        """One curve with no leading axis, absent rows included."""
+        return self.map(lambda array: array[number if len(array) > 1 else 0])
+
     def rows(self, curve: int) -> "Data":
-        """The rows that one curve has, with no leading axis."""
-        own = self.map(lambda array: array[curve if len(array) > 1 else 0])
+        """The same, with only the rows that are there."""
+        own = self.curve(curve)
         present = ~np.isnan(own.y)
-        return own if present.all() else own.map(lambda array: array[present])
+        if present.all():
+            return own
+        rows = own.map(lambda array: array[present])
+        return rows._replace(weight=rows.weight[:, present]) if self.correlated else rows
 
     def stacked(self) -> "Data":
         """Rows with no leading axis, as one curve."""

@@ -47,17 +47,32 @@ class Curves(NamedTuple):
     faults: dict[int, str]  # why a curve cannot be fitted
     warnings: tuple[str, ...]
     whole: bool  # whether every row is there, and of an ordinary size
+    # Flags shaped as y, for the rows that a function which mixes rows is given, whether or not they are fitted. None
+    # if those are just the fitted ones.
+    given: np.ndarray | None = None
+
+    def rows_among(self, rows: np.ndarray) -> np.ndarray:
+        """How many of the flagged rows each curve has."""
+        if self.codes is None:
+            return rows.sum(axis=1)
+        return np.bincount(self.codes[rows[0] & (self.codes >= 0)], minlength=len(self.counts))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Of each curve, as a function that mixes rows sees it."""
+        return self.counts if self.given is None else self.rows_among(self.given)
 
 
 def one_curve(source: Source) -> Curves:
     data = _aligned(source).stacked()
     if _is_ordinary(source, data):
         return Curves(_weighted(source, data), None, np.array(data.y.shape[1:]), {}, (), True)
+    given = _given_rows(source, data)
     data, gaps, wrong = _screened(source, data)
     for cause, rows in wrong.items():
         first, many = source.place(int(np.argmax(rows))), counted(int(rows.sum()), "row")
         raise InputError(f"{first}: {cause} ({many} in all). {_remedy(cause)}")
-    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False)
+    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False, given)
 
 
 def rows_of_y(source: Source) -> Curves:
@@ -87,13 +102,14 @@ def rows_of_y(source: Source) -> Curves:
     data = Data(tuple(per_curve(column, "x") for column in source.columns), y, noise, sigma_x)
     if _is_ordinary(source, data):
         return Curves(_weighted(source, data), None, np.full(len(y), y.shape[1]), {}, (), True)
+    given = _given_rows(source, data)
     data, _, wrong = _screened(source, data)
     faults: dict[int, str] = {}
     for cause, cells in wrong.items():
         if len(y) > 1 and cells.all(axis=0).any():
             raise InputError(f"Point {int(np.argmax(cells.all(axis=0)))} of every curve: {cause}. {_remedy(cause)}")
         faults |= dict.fromkeys(np.flatnonzero(cells.any(axis=1)).tolist(), cause)
-    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False)
+    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False, given)
 
 
 def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
@@ -108,6 +124,7 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
     labels = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
     kept = labels if source.wanted is None else np.where(source.wanted, labels, np.array(None))
     codes, groups = pandas.factorize(kept)
+    given = _has_inputs(data)
     data, gaps, wrong = _screened(source, data)
     unlabelled = (codes < 0) & (source.wanted is None or source.wanted)
     gaps |= {by if isinstance(by, str) else "by": unlabelled[None]} if unlabelled.any() else {}
@@ -118,10 +135,30 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
     }
     if faults and len(faults) == len(groups):
         raise InputError(f"{faults[0]}. {_remedy(faults[0])}")
-    codes = np.where(np.isnan(data.y[0]), -1, codes)
-    counts = np.bincount(codes[codes >= 0], minlength=len(groups))
+    counts = np.bincount(codes[(codes >= 0) & ~np.isnan(data.y[0])], minlength=len(groups))
+    if source.wanted is not None:  # the rows that it leaves out still belong to their groups
+        codes = pandas.Index(groups, dtype=object).get_indexer(pandas.Index(labels, dtype=object))
     groups = np.asarray(groups, labels.dtype) if labels.dtype.kind in "iub" else np.asarray(groups)
-    return Curves(data, codes, counts, faults, _dropped(source, gaps), False), groups
+    return Curves(data, codes, counts, faults, _dropped(source, gaps), False, given), groups
+
+
+def _has_inputs(data: Data) -> np.ndarray:
+    """Flags shaped as y. A row whose x is missing has nothing to give to a function."""
+    finite = [np.isfinite(column).all(axis=tuple(range(2, column.ndim))) for column in data.columns]
+    return np.broadcast_to(functools.reduce(np.logical_and, finite), data.y.shape)
+
+
+def _given_rows(source: Source, data: Data) -> np.ndarray:
+    """Those with inputs, unless they belong to another series than the one that `where` chooses.
+
+    A table may hold several series, one below another, and a new one begins wherever x falls back.
+    """
+    x, rows = data.columns[0], _has_inputs(data)
+    if source.wanted is None or x.shape != (1, source.wanted.size):
+        return rows
+    series = np.cumsum(np.diff(x[0], prepend=x[0, 0]) < 0)
+    chosen = series[source.wanted.ravel()]
+    return rows & (series == chosen[0]) if chosen[0] == chosen[-1] else rows
 
 
 def _aligned(source: Source) -> Data:
@@ -226,7 +263,7 @@ def _screened(source: Source, data: Data) -> tuple[Data, dict[str, np.ndarray], 
     absent = _any_of([absent, *wrong.values()], data.y.shape)
     if absent.any():
         data = data.map(_repaired)._replace(y=np.where(absent, np.nan, data.y))
-    return data if matrix is None else data._replace(weight=_whitener(matrix, absent)[None]), gaps, wrong
+    return data if matrix is None else data._replace(weight=inverse_cholesky(matrix, absent)[None]), gaps, wrong
 
 
 def _any_of(masks: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
@@ -240,7 +277,7 @@ def _repaired(array: np.ndarray) -> np.ndarray:
     return array[np.arange(len(array))[:, None], places] if broken.any() else array
 
 
-def _whitener(covariance: np.ndarray, absent: np.ndarray) -> np.ndarray:
+def inverse_cholesky(covariance: np.ndarray, absent: np.ndarray) -> np.ndarray:
     """The inverse Cholesky factor over the rows that are there, and the identity for the others."""
     if (absent != absent[0]).any():
         raise InputError("With a covariance matrix as sigma, all the curves must have the same points. Fit them apart.")
@@ -278,29 +315,35 @@ def _dropped(source: Source, gaps: dict[str, np.ndarray]) -> tuple[str, ...]:
 _FIRST = np.zeros(1, int)
 
 
-def pieces(curves: Curves, usable: np.ndarray | None, keeps_gaps: bool, paddable: bool) -> Iterator[Piece]:
-    """The `usable` curves. A curve keeps absent rows only if it `keeps_gaps`, and gains some only if `paddable`."""
+def pieces(curves: Curves, usable: np.ndarray | None, row_wise: bool, many: bool) -> Iterator[Piece]:
+    """The `usable` curves.
+
+    For a model that takes each row by itself, absent rows are removed or added as suits the solver. A function that
+    mixes rows must see exactly its `given` ones: an ODE starts at the first time, fitted or not.
+    """
     count = len(curves.counts)
     if curves.whole and count == 1 and usable is None:
         yield Piece(_FIRST, curves.data, None)
         return
     numbers = np.arange(count) if usable is None else np.flatnonzero(usable)
-    if curves.codes is None and (curves.whole or keeps_gaps):
+    kept = None if curves.whole else ~np.isnan(curves.data.y) if row_wise or curves.given is None else curves.given
+    if kept is None or (curves.codes is None and ((row_wise and many) or kept.all())):
         whole = [Piece(np.arange(count), curves.data, None).of(slice(None) if usable is None else usable)]
     else:
-        whole = list(_compacted(curves, numbers, paddable))
+        whole = list(_compacted(curves, kept, numbers, paddable=row_wise))
     for piece in whole:
         for part in [piece] if curves.whole else _by_size(piece):
             yield from (part.of(slice(at, at + AT_ONCE)) for at in range(0, len(part.numbers), AT_ONCE))
 
 
-def _compacted(curves: Curves, numbers: np.ndarray, paddable: bool) -> Iterator[Piece]:
-    """Each curve's own rows moved to its front, with curves of about one length together."""
-    data, counts, points = curves.data, curves.counts, curves.data.y.shape[1]
+def _compacted(curves: Curves, kept: np.ndarray, numbers: np.ndarray, paddable: bool) -> Iterator[Piece]:
+    """Each curve's `kept` rows moved to its front, with curves of about one length together."""
+    data, counts, points = curves.data, curves.rows_among(kept), curves.data.y.shape[1]
     if curves.codes is None:
-        order = np.flatnonzero(~np.isnan(data.y))
+        order = np.flatnonzero(kept)
     else:
-        order = np.argsort(curves.codes, kind="stable")[np.sum(curves.codes < 0) :]
+        codes = np.where(kept[0], curves.codes, -1)
+        order = np.argsort(codes, kind="stable")[np.sum(codes < 0) :]
     firsts, lengths = np.cumsum(counts) - counts, counts[numbers]
     if paddable:
         is_few = lengths.max(initial=0) * len(numbers) <= PADDED_POINTS

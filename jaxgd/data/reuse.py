@@ -119,5 +119,5 @@ def restored_model(description: Description, parameters: Parameters, function: A
             f"The function has the parameters {listed(found.names)}, but the saved fit has {listed(names)}."
         )
     return dataclasses.replace(
-        found, names=names, form=description.form, keys=tuple(description.inputs), on_host=on_host
+        found.as_it_is_now(), names=names, form=description.form, keys=tuple(description.inputs), on_host=on_host
     )

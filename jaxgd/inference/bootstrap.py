@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Subject
@@ -19,6 +20,8 @@ def bootstrap_limits(estimate: Estimate, subject: Subject, level: float, resampl
     least = round(2 / (1 - level))
     if not isinstance(resamples, int | np.integer) or not least <= resamples <= MOST_RESAMPLES:
         raise InputError(f"resamples must be a whole number from {least:,} to 10 million, not {resamples!r}.")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
     size, random = estimate.method.parameters.size, np.random.default_rng(seed)
     limits, most = np.full((len(estimate.n), 2, size), np.nan), 1 + POINTS // (resamples * size)
     for refit in joined(estimate, subject) if estimate.method.joint else refits(estimate, subject, most):
@@ -38,7 +41,7 @@ def _draws(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndar
     for own, params, _ in refit.by_curve():
         data, curve = own.data, evaluate(own.model, own.with_fixed(params), own.data.columns, own.devices)
         curves.append((own, curve))
-        left.append((data.y - curve) * (1 if data.weight is None or data.correlated else data.weight))
+        left.append(_weighted(data, data.y - curve))
     edges, pool = np.cumsum([each.size // fits for each in left]), np.hstack([each.reshape(fits, -1) for each in left])
     lanes, known = np.arange(fits).repeat(resamples), first.absolute and first.loss.tuning is None
     work = edges[-1] + refit.params.shape[1] * first.model.size
@@ -51,6 +54,13 @@ def _draws(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndar
         drawn = refit._replace(numbers=refit.numbers[which], problems=problems, scale=refit.scale[which])
         found.append(drawn.descend(refit.params[which], False, np.arange(len(which)), WITHIN)[0])
     return np.concatenate(found) * refit.tiled("units")
+
+
+def _weighted(data: Data, residuals: np.ndarray) -> np.ndarray:
+    """As noise of weight one, and NaN for an absent row."""
+    if data.correlated:
+        return np.where(np.isnan(data.y), np.nan, np.nan_to_num(residuals) @ data.weight[0].T)
+    return residuals if data.weight is None else residuals * data.weight
 
 
 def _resampled(residuals: np.ndarray, dof: np.ndarray, which: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -1,14 +1,20 @@
-"""Several fits of the same data: information criteria, and a test of each against the one before."""
+"""Several fits of the same data: information criteria, and a test of each against a simpler one that it holds."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.errors import InputError, listed
+from jaxgd.errors import InputError, listed, warn
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Subject, census
+from jaxgd.inference.nesting import is_nested
 from jaxgd.solve.loss import LOSSES
+
+# Two fits have the same weights if their logarithms differ by less than this, on average.
+SAME_WEIGHTS = 1e-9
+# A rise in the deviance that no descent's tolerance explains.
+CLEARLY_WORSE = 0.01
 
 
 class _Totals(NamedTuple):
@@ -22,6 +28,7 @@ class _Totals(NamedTuple):
     dof: int
     rss: float
     log_weight: float
+    weight_digest: float  # NaN if a saved fit lacks it
     deviance: float
 
     @classmethod
@@ -52,26 +59,29 @@ class _Totals(NamedTuple):
             dof=int(estimate.dof[0] if method.joint else estimate.dof.sum()),
             rss=np.sum(estimate.mse * n),
             log_weight=weight,
+            weight_digest=rows.weight_digest.sum(),
             deviance=deviance.sum() if method.absolute else pooled,
         )
 
 
 @np.errstate(all="ignore")
 def comparison(fits: Sequence[tuple[Estimate, Subject]]) -> dict[str, np.ndarray]:
-    """The columns of `jaxgd.compare`."""
+    """The columns of `jaxgd.compare`. `against` holds the number of a row, from 0, or None."""
     rows = [_Totals.of(number, *fit) for number, fit in enumerate(fits, 1)]
     for number, row in enumerate(rows, 1):
         _require_comparable(rows[0], row, number)
-    model, _, _, known, n, dof, rss, _, deviance = map(np.array, zip(*rows, strict=True))
+    model, _, _, known, n, dof, rss, _, _, deviance = map(np.array, zip(*rows, strict=True))
     # An estimated variance is one more parameter, and adds n. Where all have one that is left out, as in `Fit.aic`.
     extra, size = ~known & known.any(), n - dof + ~known
     deviance, counted = deviance + extra * n, n - dof + extra
     aic = deviance + 2 * counted
     aicc = np.where(n > size + 1, aic + 2 * size * (size + 1) / (n - size - 1), np.inf)
     support = np.where(aic == aic.min(), 1, np.exp((aic.min() - aic) / 2))
-    f, p = np.array([(np.nan, np.nan), *map(_test, rows, rows[1:])]).T
+    against = [_best_nested(fits, rows, at) for at in range(len(rows))]
+    tests = [(np.nan, np.nan) if at is None else _test(rows[at], row) for at, row in zip(against, rows, strict=True)]
+    f, p = np.array(tests).T
     criteria = {"aic": aic, "aicc": aicc, "bic": deviance + np.log(n) * counted, "weight": support / support.sum()}
-    return {"model": model, "rss": rss, "dof": dof, **criteria, "f": f, "p": p}
+    return {"model": model, "rss": rss, "dof": dof, **criteria, "against": np.array(against, object), "f": f, "p": p}
 
 
 def _require_comparable(first: _Totals, row: _Totals, number: int) -> None:
@@ -89,14 +99,30 @@ def _require_comparable(first: _Totals, row: _Totals, number: int) -> None:
         )
 
 
-def _test(before: _Totals, after: _Totals) -> tuple[Any, Any]:
-    """F and its p, or where the noise is known the likelihood ratio and its p. Both take the fits to be nested."""
+def _best_nested(fits: Sequence[tuple[Estimate, Subject]], rows: list[_Totals], larger: int) -> int | None:
+    """The row that fits best among those that are special cases of the row `larger`."""
+    large = rows[larger]
+    simpler = [at for at, row in enumerate(rows) if row.dof > large.dof and _has_same_noise(row, large)]
+    simpler.sort(key=lambda at: (rows[at].deviance, rows[at].dof, rows[at].model))
+    best = next((at for at in simpler if is_nested(fits[at], fits[larger])), None)
+    if best is not None and large.deviance > rows[best].deviance + CLEARLY_WORSE:
+        warn(
+            f"{large.model} fits worse than {rows[best].model}, which is a special case of it. So it is not in its "
+            "best minimum, and its test says nothing. Fit it again with no init, or from the simpler fit's values."
+        )
+    return best
+
+
+def _has_same_noise(one: _Totals, other: _Totals) -> bool:
+    differences = one.log_weight - other.log_weight, np.nan_to_num(one.weight_digest - other.weight_digest)
+    return one.known == other.known and np.abs(differences).max() <= SAME_WEIGHTS * one.n
+
+
+def _test(small: _Totals, large: _Totals) -> tuple[Any, Any]:
+    """F and its p, or where the noise is known the likelihood ratio and its p."""
     from scipy.special import chdtrc, fdtrc
 
-    small, large = sorted((before, after), key=lambda row: -row.dof)
     freed, gain = small.dof - large.dof, max(small.deviance - large.deviance, 0)
-    if not freed or small.known != large.known or not np.isclose(small.log_weight, large.log_weight, 1e-9):
-        return np.nan, np.nan
     if large.known:
         return gain, chdtrc(freed, gain)
     f = np.expm1(gain / large.n) * large.dof / freed

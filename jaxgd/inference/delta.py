@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,23 +11,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgd.backend.devices import own_settings
+from jaxgd.data.description import Description
 from jaxgd.data.reuse import binding_of
 from jaxgd.errors import InputError, listed, suggestion
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Subject, census, quantile
+from jaxgd.inference.identifiability import is_determined
 from jaxgd.inference.refit import refits
 from jaxgd.model.formula import parse
-from jaxgd.model.numpy_tracing import call_traced
+from jaxgd.model.host import calling
+from jaxgd.model.numpy_tracing import Untranslatable, call_natively, call_traced
 from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.model.parameters import Parameters
-from jaxgd.solve.descent import measured
-from jaxgd.solve.lanes import Lanes
 
 Named = dict[str, Any]
-# A central difference over this part of a value or of its error is good to about nine digits.
-NUDGE = 1e-5
-# A gradient with under this part of itself in the directions that the data leave open has none there.
-LEAK = 1e-6
+# Central differences are taken over ever smaller parts of a standard error, until two in a row agree this well.
+STEPS, SETTLED = 10.0 ** -np.arange(3, 10), 1e-6
+# No step is under this part of its parameter, where rounding would leave under five digits.
+LEAST_STEP = 1e-11
+# A function's translation serves for its derivatives if it gives the function's own values to this part.
+SAME_VALUE = 1e-9
 
 
 class Quantity(NamedTuple):
@@ -48,17 +51,22 @@ def derived(estimate: Estimate, subject: Subject, what: str | Callable[..., Any]
     """(curves, the fields of a `Quantity`, ...)."""
     parameters = estimate.method.parameters
     names, function = _of_formula(what) if isinstance(what, str) else _of_function(what, parameters.names)
-    others = [name for name in names if name not in parameters.names and name not in CONSTANTS]
-    constants = {name: _constant(estimate, subject, name) for name in others}
+    constants = {name: _constant(estimate, subject, name) for name in _other_names(names, parameters.names)}
     if isinstance(what, str):
         values, slopes = _differentiated(_program(function, parameters), estimate.values, constants)
     else:
-        try:  # compiled anew, since what the function reads from outside may have changed
-            program = _program.__wrapped__(functools.partial(function, call_traced), parameters)
-            values, slopes = _differentiated(program, estimate.values, constants)
-        except Exception:  # JAX cannot follow it. A fault of its own comes up again below
-            values, slopes = _by_differences(functools.partial(function, operator.call), estimate, constants)
+        values, slopes = _with_slopes(function, estimate, constants)
     return _propagated(estimate, subject, values, slopes, level)
+
+
+def _other_names(names: Iterable[str], parameters: Collection[str]) -> list[str]:
+    return [name for name in names if name not in parameters and name not in CONSTANTS]
+
+
+def require_known_names(formula: str, description: Description, parameters: tuple[str, ...]) -> None:
+    """The part of `derived`'s checks that needs no fit."""
+    for name in _other_names(_of_formula(formula)[0], parameters):
+        _input_named(name, description, parameters)
 
 
 def peaks(estimate: Estimate, subject: Subject) -> dict[str, np.ndarray]:
@@ -95,13 +103,17 @@ def _of_function(function: Any, parameters: tuple[str, ...]) -> tuple[tuple[str,
     return tuple(names), lambda call, named: call(function, **{name: (CONSTANTS | named)[name] for name in names})
 
 
-def _constant(estimate: Estimate, subject: Subject, name: str) -> np.ndarray:
-    """The value that an input has in all the rows of each curve."""
-    description, parameters = estimate.method.description, estimate.method.parameters.names
+def _input_named(name: str, description: Description, parameters: tuple[str, ...]) -> int:
     at = next((at for at, names in enumerate(description.inputs.items()) if name in names), None)
     if at is None:
         hint = suggestion(name, [*parameters, *description.inputs])
         raise InputError(f'"{name}" is not a parameter or an input of this fit, which has {listed(parameters)}.{hint}')
+    return at
+
+
+def _constant(estimate: Estimate, subject: Subject, name: str) -> np.ndarray:
+    """The value that an input has in all the rows of each curve."""
+    at = _input_named(name, estimate.method.description, estimate.method.parameters.names)
     ranges = census(estimate, subject).ranges
     if np.isnan(ranges[:, at]).all() or np.any(ranges[:, at, 0] < ranges[:, at, 1]):
         raise InputError(f'"{name}" has no one value in the rows that this fit holds. Write a number in its place.')
@@ -122,17 +134,64 @@ def _differentiated(program: Any, values: np.ndarray, constants: Named) -> tuple
     return np.array(found), np.array(slopes)
 
 
-def _by_differences(function: Callable[[Named], Any], estimate: Estimate, constants: Named) -> tuple[np.ndarray, ...]:
-    def at(values: np.ndarray) -> np.ndarray:
-        named = enumerate(map(estimate.method.parameters.named, values))
-        given = (own | {name: each[curve] for name, each in constants.items()} for curve, own in named)
-        return np.array([function(own) for own in given], float)
+def _with_slopes(function: Callable[..., Any], estimate: Estimate, constants: Named) -> tuple[np.ndarray, np.ndarray]:
+    """The values of a user's function, and its derivatives by every parameter along a last axis."""
 
-    values, errors = estimate.values, np.nan_to_num(estimate.errors, posinf=1.0)
-    steps = NUDGE * np.where(values == 0, errors, np.abs(values))
-    moves = (steps * unit for unit in np.eye(values.shape[1]))
-    slopes = [(at(values + move) - at(values - move)).T / (2 * move.sum(axis=1) + 1e-300) for move in moves]
-    return at(values), np.stack([each.T for each in slopes], axis=-1)
+    def itself(values: np.ndarray) -> np.ndarray:
+        found = []
+        for curve, vector in enumerate(values):
+            named = {name: part.copy()[()] for name, part in estimate.method.parameters.split(vector).items()}
+            with calling():
+                found.append(function(operator.call, named | {name: each[curve] for name, each in constants.items()}))
+        if np.iscomplexobj(found):
+            raise InputError(
+                "derive needs a real quantity, and the function returns a complex one. Return its abs or its angle, "
+                "or a list of its real and imaginary parts."
+            )
+        return np.array(found, float)
+
+    values = itself(estimate.values)
+    for through in call_traced, call_natively:
+        # Compiled anew, since what the function reads from outside may have changed.
+        program = _program.__wrapped__(functools.partial(function, through), estimate.method.parameters)
+        try:
+            traced, slopes = _differentiated(program, estimate.values, constants)
+        except Untranslatable:
+            break
+        except Exception:
+            continue
+        if traced.shape == values.shape and np.allclose(traced, values, SAME_VALUE, 0, equal_nan=True):
+            return values, slopes
+        break
+    differences = [_by_differences(itself, estimate, place) for place in range(estimate.values.shape[1])]
+    return values, np.stack(differences, axis=-1)
+
+
+def _by_differences(function: Callable[[np.ndarray], np.ndarray], estimate: Estimate, place: int) -> np.ndarray:
+    """The derivative by one parameter. Its standard error is the scale that matters, whatever its own size is."""
+    values, error = estimate.values, estimate.errors[:, place]
+    size = np.abs(values[:, place])
+    scale = np.where((error > 0) & (error < np.inf), error, np.where(size > 0, size, 1))
+
+    def difference(part: float) -> np.ndarray:
+        up, down = values.copy(), values.copy()
+        up[:, place] += np.maximum(part * scale, LEAST_STEP * size)
+        down[:, place] -= up[:, place] - values[:, place]
+        try:
+            return ((function(up) - function(down)).T / (up - down)[:, place]).T
+        except (ValueError, ArithmeticError):  # the step has left its domain
+            return np.nan * function(values)
+
+    last = best = difference(STEPS[0])
+    least_change = np.full(best.shape, np.inf)
+    for part in STEPS[1:]:
+        slope = difference(part)
+        change = np.abs(slope - last)
+        best, least_change = np.where(change < least_change, last, best), np.fmin(change, least_change)
+        if np.all(least_change <= SETTLED * np.abs(best)):
+            break
+        last = slope
+    return best
 
 
 @np.errstate(all="ignore")
@@ -159,10 +218,7 @@ def _undetermined(estimate: Estimate, subject: Subject, slopes: np.ndarray) -> n
     found = np.asarray(np.any((slopes != 0) & estimate.undetermined[:, None], axis=2))
     for curve in np.flatnonzero(found.any(axis=1) & estimate.factor.any(axis=(1, 2)) & bool(subject.parts)).tolist():
         refit = next(refits(estimate.of([curve]), subject.of(curve), 1))
-        root = measured(refit.problems[0], Lanes(refit.params, scale=refit.scale), np.zeros(1, int)).root[0]
-        norms, rank = np.linalg.norm(root, axis=0), np.count_nonzero(estimate.factor[curve].any(axis=1))
-        if np.isfinite(root).all() and rank < len(root):
-            scaled = np.where(slopes[curve] == 0, 0, slopes[curve] * refit.tiled("units") / norms)
-            leak = scaled @ np.linalg.svd(np.nan_to_num(root / norms))[2][rank:].T
-            found[curve] &= ~(np.linalg.norm(leak, axis=1) < LEAK * np.linalg.norm(scaled, axis=1))
+        problem, units = refit.problems[0], refit.tiled("units")
+        factor, gradients = estimate.factor[curve] / units, slopes[curve] * units
+        found[curve] &= ~is_determined(problem, refit.params[0], refit.scale, factor, gradients)
     return found

@@ -14,7 +14,9 @@ from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.inference.diagnostics import Verdict
 from jaxgd.inference.doubts import Doubt, Kind
+from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
+from jaxgd.inference.sparse_counts import factor_for_counts
 from jaxgd.model.model import with_ties
 from jaxgd.model.parameters import Parameters
 from jaxgd.solve.evaluate import residuals
@@ -111,6 +113,7 @@ class Method(NamedTuple):
     warnings: tuple[str, ...] = ()  # about the data as a whole
     signature: Signature | None = None  # of a saved function
     joint: Joint | None = None
+    bounds: tuple[Any, Any] = (-np.inf, np.inf)  # of the free parameters
 
     @classmethod
     def of(cls, description: Description, problem: Problem, settings: Settings, warnings: tuple[str, ...]) -> "Method":
@@ -119,8 +122,8 @@ class Method(NamedTuple):
         rule = own_rule if settings.own_rule else "Levenberg-Marquardt"
         rule += " with numerical derivatives" * problem.model.numerical
         device = (problem.devices.spread(True) if problem.distributed else problem.devices).name
-        parameters = problem.model.parameters
-        return cls(description, parameters, weighting, problem.loss.name, rule, device, problem.absolute, warnings)
+        parameters, loss, bounds = problem.model.parameters, problem.loss.name, (problem.low, problem.high)
+        return cls(description, parameters, weighting, loss, rule, device, problem.absolute, warnings, bounds=bounds)
 
 
 class Census(NamedTuple):
@@ -129,6 +132,7 @@ class Census(NamedTuple):
     ranges: np.ndarray  # (curves, inputs, 2)
     digest: np.ndarray  # a sum of hashes, so that it is the same however the rows are ordered and grouped
     log_weight: np.ndarray  # summed. NaN if nothing is known of the rows
+    weight_digest: np.ndarray  # the same sum with a factor from each row's hash, so it shows which row has which weight
 
 
 class Question(NamedTuple):
@@ -167,6 +171,9 @@ class Estimate(NamedTuple):
     path: np.ndarray | None = None  # of a lone curve: a row of free parameters and MSE for each point
     census: Census | None = None  # of a fit that has left its data behind
     asked: tuple[tuple[Question, np.ndarray], ...] = ()  # with the answers, the latest last
+    # These two are worked out from the data when they are needed, and kept only by a fit that leaves its data behind.
+    noise_levels: dict[int, NoiseLevels] | None = None  # of the curves whose rows differ in weight
+    open_directions: dict[int, np.ndarray] | None = None  # of those with undetermined parameters
 
     def of(self, curves: Any) -> "Estimate":
         census = self.census and Census(*(part[curves] for part in self.census))
@@ -262,6 +269,8 @@ def estimate(
     factor = verdict.whitener * (noise / np.sqrt(count))[:, None, None]
     if verdict.doubts and (unknown := ~(noise < np.inf)).any():
         factor[unknown], noise[unknown], undetermined = 0, np.inf, undetermined | unknown[:, None]
+    if problem.loss.known_dispersion and not (pooled or problem.distributed):
+        factor = factor_for_counts(problem, ends.params, factor)
 
     scale, discounted = ends.scale * math.nan, {}
     if problem.loss.tuning is not None:

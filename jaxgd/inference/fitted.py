@@ -10,17 +10,18 @@ from jaxgd.backend import devices
 from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
-from jaxgd.data.prepare import as_column, weight_from
 from jaxgd.data.reuse import binding_of, flattened_for, inputs_for
-from jaxgd.data.source import ModelMaker, is_table, numbers_of
-from jaxgd.errors import InputError, counted
+from jaxgd.data.source import ModelMaker
+from jaxgd.errors import InputError, counted, warn
+from jaxgd.inference import identifiability
 from jaxgd.inference.estimate import Census, Estimate, Minimum, completed, joined_twins
+from jaxgd.inference.new_noise import NoiseLevels, counts_between, given_noise, require_kind
 from jaxgd.inference.signature import Signature
-from jaxgd.io.tables import open_table
 from jaxgd.model import operations
 from jaxgd.model.binding import coefficient
 from jaxgd.model.flattening import Flattening
 from jaxgd.model.function import Function
+from jaxgd.model.host import calling
 from jaxgd.model.model import Model, tied
 from jaxgd.search.summary import samples
 from jaxgd.search.twins import choose_twins
@@ -29,7 +30,6 @@ from jaxgd.solve.loss import LOSSES, SQUARED
 from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
-TINY = 1e-9  # stands for zero in the negative binomial, which is undefined there
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: a product with it spreads each bit upwards
 
 
@@ -43,6 +43,14 @@ class _NewColumns(tuple):
         columns = cls(function.flattening.columns())
         columns.function = function
         return columns
+
+
+class _Inputs(NamedTuple):
+    """Where a result is wanted."""
+
+    columns: Columns
+    wanted: Any  # an index of their rows. The others are there for a function that mixes rows
+    shaped: Callable[[np.ndarray], Any]  # gives the values of the wanted rows the shape that the inputs came in
 
 
 class Part(NamedTuple):
@@ -62,10 +70,10 @@ class Subject(NamedTuple):
     whole: "tuple[Estimate, Subject, int] | None" = None  # the joint fit of which this is one curve, and which
 
     def of(self, curve: int) -> "Subject":
-        """One curve, with the rows that it has."""
+        """One curve. Its absent rows stay only if the model or the noise mixes rows."""
         for numbers, problem, extreme in self.parts:
             if (at := int(np.searchsorted(numbers, curve))) < len(numbers) and numbers[at] == curve:
-                data = problem.data.curves([at]) if problem.data.correlated else problem.data.rows(at).stacked()
+                data = problem.data.rows(at).stacked() if problem.row_wise else problem.data.curves([at])
                 return self._replace(parts=[Part(np.zeros(1, int), problem.on(data), extreme)])
         return self._replace(parts=[])
 
@@ -93,7 +101,7 @@ def census(estimate: Estimate, subject: Subject) -> Census:
     if estimate.census:
         return estimate.census
     count, inputs = len(estimate.n), len(estimate.method.description.inputs)
-    found = Census(np.full((count, inputs, 2), np.nan), np.zeros(count, np.uint64), np.full(count, np.nan))
+    found = Census(np.full((count, inputs, 2), np.nan), np.zeros(count, np.uint64), *np.full((2, count), np.nan))
     for numbers, problem, _ in subject.parts:
         data, present = problem.data, ~np.isnan(problem.data.y)
         for at, column in enumerate(data.columns[:inputs]):
@@ -104,6 +112,9 @@ def census(estimate: Estimate, subject: Subject) -> Census:
         hashes = sum(map(_hashed, errors), _hashed(data.y))
         found.digest[numbers] = np.sum(hashes, axis=1, where=present)
         found.log_weight[numbers] = -SQUARED.deviance(data, np.zeros(len(numbers)), np.ones(1), True) / 2
+        weights = np.diagonal(data.weight, axis1=1, axis2=2) if data.correlated else data.weight
+        logarithms = 0.0 if weights is None else np.log(np.where(present, weights, 1))
+        found.weight_digest[numbers] = np.sum(logarithms * hashes.view(np.int64) / 2**63, axis=1)
     return found
 
 
@@ -114,9 +125,62 @@ def _hashed(values: np.ndarray) -> np.ndarray:
     return (bits ^ (bits >> np.uint64(32))) * _MIXER
 
 
+@np.errstate(all="ignore")
+def noise_levels(estimate: Estimate, subject: Subject) -> dict[int, NoiseLevels] | None:
+    """For each curve whose rows differ in weight. None for a saved fit that does not tell."""
+    if estimate.method.weighting == "none" or estimate.method.description.shape:
+        return {}
+    if not subject.parts:
+        return estimate.noise_levels
+    found = {}
+    for numbers, problem, _ in subject.parts:
+        data = problem.data.uncorrelated()
+        fitted = evaluate(problem.model, estimate.values[numbers], data.columns, problem.devices)
+        for at, curve in enumerate(numbers.tolist()):
+            rows, values = data.rows(at), fitted[at, ~np.isnan(data.y[at])]
+            if np.ptp(rows.weight) and np.isfinite(values).all():
+                found[curve] = NoiseLevels.of(rows, values)
+    return found
+
+
+def unstated_noise(estimate: Estimate, subject: Subject) -> Callable[[int, Columns, np.ndarray], Any]:
+    """The standard deviation of new observations with no sigma or weights, by curve, inputs and the curve's values."""
+    if (levels := noise_levels(estimate, subject)) is None:
+        warn(
+            "This saved fit does not tell how its weights change along the curve, so the new observations get those "
+            "of a typical row. Give their own sigma or weights, or fit again."
+        )
+
+    def deviation(curve: int, columns: Columns, fitted: np.ndarray) -> Any:
+        own = (levels or {}).get(curve)
+        return estimate.noise[curve] * (own.at(columns, fitted) if own else 1 / estimate.typical_weight[curve])
+
+    return deviation
+
+
+@np.errstate(all="ignore")
+def open_directions(estimate: Estimate, subject: Subject) -> dict[int, np.ndarray]:
+    """For each curve of which the data fix some directions and not others: see `identifiability.open_directions`."""
+    if estimate.open_directions is not None:
+        return estimate.open_directions
+    found, size = {}, estimate.method.parameters.size
+    for curve in np.flatnonzero(estimate.undetermined.any(axis=1) & estimate.factor.any(axis=(1, 2))).tolist():
+        directions = None
+        for _, problem, extreme in subject.of(curve).parts:
+            params, scale = estimate.values[curve, :size], np.nan_to_num(estimate.loss_scale[[curve]], nan=1.0)
+            if not extreme:
+                directions = identifiability.open_directions(problem, params, scale, estimate.factor[curve])
+        found[curve] = identifiability.along_each(estimate.undetermined[curve]) if directions is None else directions
+    return found
+
+
 def self_contained(estimate: Estimate, subject: Subject) -> Estimate:
     """With all that would otherwise be worked out from the data when it is asked for."""
-    return with_twins(estimate, subject)._replace(census=census(estimate, subject))
+    return with_twins(estimate, subject)._replace(
+        census=census(estimate, subject),
+        noise_levels=noise_levels(estimate, subject),
+        open_directions=open_directions(estimate, subject),
+    )
 
 
 def quantile(estimate: Estimate, level: float) -> np.ndarray:
@@ -139,7 +203,7 @@ def _number(name: str, doc: str) -> Any:
 
 
 class Fitted:
-    """The view of one curve. `jaxgd.Fit` adds what writes and draws it."""
+    """The view of one curve, which hands out copies. `jaxgd.Fit` adds what writes and draws it."""
 
     def __init__(self, estimate: Estimate, subject: Subject) -> None:
         self.estimate, self.subject = estimate, subject
@@ -151,12 +215,12 @@ class Fitted:
     r2: float = _number("r2", "R² of the raw residuals.")
     steps: int = _number("steps", "The steps of the descent that gave this fit.")
 
-    @functools.cached_property
+    @property
     def params(self) -> dict[str, Any]:
         """The fitted and the fixed values, by name."""
         return self.estimate.method.parameters.named(self.estimate.values[0])
 
-    @functools.cached_property
+    @property
     def stderr(self) -> dict[str, Any]:
         """Standard errors by name: zero for a fixed parameter, and infinite for one that the data do not determine."""
         return self.estimate.method.parameters.named(self.estimate.errors[0])
@@ -224,7 +288,7 @@ class Fitted:
     @property
     def discounted(self) -> np.ndarray | None:
         """The rows that a robust loss treats as outliers, from 0."""
-        return None if self.loss_scale is None else self.estimate.discounted.get(0, np.zeros(0, int))
+        return None if self.loss_scale is None else self.estimate.discounted.get(0, np.zeros(0, int)).copy()
 
     @property
     def minima(self) -> list[Minimum]:
@@ -234,14 +298,17 @@ class Fitted:
         found = [Minimum(self.estimate.values[0], self.mse, reached)] * self.converged + poorer
         return [each._replace(params=self.estimate.method.parameters.named(each.params)) for each in found]
 
-    @functools.cached_property
+    @property
     def twins(self) -> list[dict[str, Any]]:
         """The other parameter sets that give the same curve."""
-        others = with_twins(self.estimate, self.subject).twins[0]  # type: ignore[index]
-        values = self._completed(others[np.isfinite(others).all(axis=1)])
-        return [self.estimate.method.parameters.named(each) for each in values]
+        return [self.estimate.method.parameters.named(each) for each in self._twin_values]
 
     @functools.cached_property
+    def _twin_values(self) -> np.ndarray:
+        others = with_twins(self.estimate, self.subject).twins[0]  # type: ignore[index]
+        return self._completed(others[np.isfinite(others).all(axis=1)])
+
+    @property
     def path(self) -> Path | None:
         """With ``record=True``, `params` and `mse` from the start to the last step."""
         if (path := self.estimate.path) is None:
@@ -258,7 +325,7 @@ class Fitted:
         return self.subject.parts[0].problem if self.subject.parts else None
 
     def rows(self, wanted_for: str = "Pass the x or the table to predict for.") -> Data:
-        """The rows that were fitted."""
+        """The rows that the model was given. Those that were not fitted have a y of NaN."""
         if self.problem is None:
             raise InputError(f"A loaded fit does not hold its data. {wanted_for}")
         return self.problem.data.uncorrelated().map(lambda array: array[0])
@@ -303,92 +370,102 @@ class Fitted:
         values = self.predict(function.packed(inputs)).reshape(len(inputs[0]), -1).view(float)
         return values @ np.arange(1.0, values.shape[1] + 1)
 
-    def _inputs(self, data: Any) -> tuple[Columns, Callable[[np.ndarray], Any]]:
-        """The columns, and what gives a result the shape that they came in."""
-        description, function = self.estimate.method.description, self.subject.model
+    def _inputs(self, data: Any) -> _Inputs:
+        description, function, every = self.estimate.method.description, self.subject.model, slice(None)
         if data is None:
-            columns, own = self.rows().columns, self.flattening
-            return columns, functools.partial(own.restored, rows=columns[-1]) if own else lambda values: values
+            rows, own = self.rows(), self.flattening
+            fitted = ~np.isnan(rows.y)
+            shaped = functools.partial(own.restored, rows=rows.columns[-1][fitted]) if own else np.asarray
+            return _Inputs(rows.columns, fitted, shaped)
         if description.shape and isinstance(function, Function):
             new = _NewColumns.of(flattened_for(description, function, data, self.params.values()))
-            return new, functools.partial(new.function.flattening.restored, rows=new[-1])
+            return _Inputs(new, every, functools.partial(new.function.flattening.restored, rows=new[-1]))
         columns, shape = inputs_for(description, data)
-        return columns, lambda values: values.reshape(shape)[()]
+        return _Inputs(columns, every, lambda values: values.reshape(shape)[()])
+
+    def _predicted(self, columns: Columns) -> np.ndarray:
+        """A function that is written for NumPy is itself called, so that its own values and exceptions come back."""
+        function = columns.function if isinstance(columns, _NewColumns) else self.subject.model
+        if isinstance(function, Function) and len(columns[0]) and np.isfinite(self.estimate.values).all():
+            model = self.problem.model if self.problem else self.model_for(columns)
+            if model.translated or model.numerical:
+                with calling():
+                    return np.array(
+                        function.values(*(np.array(each)[()] for each in (*self.params.values(), *columns)))
+                    )
+        return self.at(columns)
 
     def predict(self, data: Any = None) -> np.ndarray:
         """The model at new inputs, given as to `fit`, or at the fitted rows. A row with a gap gives NaN."""
-        columns, shaped = self._inputs(data)
-        values, function = self.at(columns), self.subject.model
-        if np.isnan(values).all() and isinstance(function, Function) and not self.estimate.method.description.shape:
-            function.values(*map(np.array, (*self.params.values(), *columns)))  # to raise what it raised on the host
-        return shaped(values)
+        columns, wanted, shaped = self._inputs(data)
+        return shaped(self._predicted(columns)[wanted])
 
     @property
     def residuals(self) -> np.ndarray:
         """Observed minus fitted, for the fitted rows."""
-        rows = self.rows("Subtract predict(x) from your y.")
-        return self._inputs(None)[1](rows.y - self.at(rows.columns))
+        observed = self.rows("Subtract predict(x) from your y.").y
+        columns, wanted, shaped = self._inputs(None)
+        return shaped((observed - self._predicted(columns))[wanted])
 
     def components(self, data: Any = None) -> dict[str, np.ndarray]:
         """The additive terms of a formula, which sum to ``predict(data)``. A function is one term."""
-        description, (columns, shaped) = self.estimate.method.description, self._inputs(data)
+        description = self.estimate.method.description
         if description.kind != "formula":
-            return {description.text: shaped(self.at(columns))}
-        binding = binding_of(description, tuple(self.params))
-        params = self.estimate.method.parameters.named(self.estimate.values[0])
+            return {description.text: self.predict(data)}
+        params, (columns, wanted, shaped) = self.params, self._inputs(data)
+        binding = binding_of(description, tuple(params))
         named: Any = {key: np.float64(value) for name, value in params.items() for key in (name, coefficient(name))}
         named |= dict(zip(binding.inputs, columns, strict=True))
         gaps = 0 * sum(columns)
-        return {label: shaped(operations.evaluate(term, named, np) + gaps) for label, term in binding.terms.items()}
+        terms = {label: operations.evaluate(term, named, np) + gaps for label, term in binding.terms.items()}
+        return {label: shaped(values[wanted]) for label, values in terms.items()}
 
     def interval(
         self, data: Any = None, level: float = 0.95, kind: str = "confidence", *, sigma: Any = None, weights: Any = None
     ) -> Interval:
         """``(low, high)`` for the curve, or with ``kind="prediction"`` for a new observation.
 
-        After a weighted fit, `sigma` or `weights` give the new observations' own. Left out, they are typical ones.
+        It is infinite where the data leave the curve open. After a weighted fit, `sigma` or `weights` give the new
+        observations' own. Left out, they are those of the fitted rows nearby.
         """
-        estimate, (columns, shaped) = self.estimate, self._inputs(data)
-        reach, centre, factor = quantile(estimate, level)[0], self.at(columns), estimate.factor
-        error = self.at(columns, factor=factor) if factor.any() or not estimate.undetermined.any() else np.inf
-        own = self.rows().weight if data is None else None
+        require_kind(kind)
+        reach, inputs = quantile(self.estimate, level)[0], self._inputs(data)
+        centre, error = self._predicted(inputs.columns)[inputs.wanted], self._errors(inputs.columns)[inputs.wanted]
+        if kind == "prediction" and LOSSES[self.estimate.method.loss].known_dispersion:
+            return Interval(*map(inputs.shaped, counts_between(centre, error, level)))
+        if kind == "prediction":
+            error = np.hypot(error, self._new_noise(data, inputs, centre, sigma, weights))
+        half = np.where(np.isinf(error), np.inf, reach * error)
+        return Interval(inputs.shaped(centre - half), inputs.shaped(centre + half))
+
+    @functools.cached_property
+    def _open_directions(self) -> np.ndarray | None:
+        return open_directions(self.estimate, self.subject).get(0)
+
+    @functools.cached_property
+    def _unstated_noise(self) -> Callable[[int, Columns, np.ndarray], Any]:
+        return unstated_noise(self.estimate, self.subject)
+
+    def _errors(self, columns: Columns) -> np.ndarray:
+        """The standard error of the curve at each row."""
+        if self.estimate.undetermined.any() and not self.estimate.factor.any():
+            return np.full(len(columns[0]), np.inf)
+        errors = self.at(columns, factor=self.estimate.factor)
+        if self._open_directions is None:
+            return errors
+        return np.where(self.at(columns, factor=self._open_directions[None]) > 1, np.inf, errors)
+
+    def _new_noise(self, data: Any, inputs: _Inputs, centre: np.ndarray, sigma: Any, weights: Any) -> Any:
+        """The standard deviation of a new observation at each wanted row."""
+        columns, wanted, _ = inputs
+        if sigma is None and weights is None:
+            if data is None and (own := self.rows().weight) is not None:
+                return self.estimate.noise[0] / own[wanted]
+            return self._unstated_noise(0, columns, centre)
         if flattening := columns.function.flattening if isinstance(columns, _NewColumns) else self.flattening:
+            rows = columns[-1][wanted].astype(int)
             sigma, weights = (
-                None if given is None else flattening.spread(np.asarray(given), "sigma")[columns[-1].astype(int)]
+                None if given is None else flattening.spread(np.asarray(given), "sigma")[rows]
                 for given in (sigma, weights)
             )
-        noise = new_noise(estimate, kind, len(centre), sigma, weights, data, own)[0]
-        if kind == "prediction" and LOSSES[estimate.method.loss].known_dispersion:
-            return Interval(*map(shaped, _counts_between(centre, error, level)))
-        error = np.hypot(error, noise)
-        half = np.where(np.isinf(error), np.inf, reach * error)
-        return Interval(shaped(centre - half), shaped(centre + half))
-
-
-def new_noise(
-    estimate: Estimate, kind: str, rows: int, sigma: Any, weights: Any, data: Any = None, own: Any = None
-) -> np.ndarray:
-    """(curves, rows): the standard deviation that such a band adds. NaN for counts, where the curve gives it."""
-    if kind not in ("confidence", "prediction"):
-        raise InputError(f'kind must be "confidence" or "prediction", not {kind!r}.')
-    (what, given), ones = ("weights", weights) if sigma is None else ("sigma", sigma), np.ones((len(estimate.n), rows))
-    if kind == "confidence" or LOSSES[estimate.method.loss].known_dispersion:
-        return ones * (0 if kind == "confidence" else np.nan)
-    if given is None:
-        return ones * estimate.noise[:, None] / (estimate.typical_weight[:, None] if own is None else own)
-    table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None
-    values = as_column(numbers_of(given, what, table))
-    if values.shape not in ((), (rows,)) or np.any((values <= 0) | np.isinf(values)):
-        raise InputError(f"{what} must be one positive number, or one for each of the {rows:,} rows.")
-    return ones * (1.0 if what == "sigma" else estimate.noise[:, None]) / weight_from(what, values)
-
-
-@np.errstate(all="ignore")
-def _counts_between(mean: np.ndarray, error: Any, level: float) -> np.ndarray:
-    """Whole numbers that hold a new count. A Poisson count whose mean is in doubt is negative binomial."""
-    from scipy.stats import nbinom
-
-    mean = np.maximum(mean, TINY)
-    excess = np.maximum(error**2 / mean, TINY)
-    limits = nbinom.ppf([[(1 - level) / 2], [(1 + level) / 2]], mean / excess, 1 / (1 + excess))
-    return np.where(np.isinf(error), np.array([[0], [np.inf]]), limits)
+        return given_noise(self.estimate.noise, len(centre), sigma, weights, data)[0]

@@ -1,17 +1,22 @@
-"""What a fit of a Python function adds: its defaults as a start, its own exceptions, and a test of its translation."""
+"""What a fit of a Python function adds: its defaults as a start, and the checks that take a call of the function."""
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxgd.data.arrays import Data
+from jaxgd.data.prepare import Curves
+from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate, completed
 from jaxgd.inference.fitted import Part
+from jaxgd.model.flattening import copied
 from jaxgd.model.function import Function
-from jaxgd.model.parameters import Parameters
+from jaxgd.model.host import calling
+from jaxgd.model.parameters import Parameters, Shape
 from jaxgd.solve.layout import CPU_BLOCK
 from jaxgd.solve.problem import Problem, Settings
 
@@ -19,7 +24,10 @@ from jaxgd.solve.problem import Problem, Settings
 TRIALS = 48
 # A translation is right if the residuals' size agrees to this part of itself, or to the square of it of y's size.
 AGREEMENT = 1e-6
-CHECKED_CURVES = 3
+# The curves of a batch that are checked, evenly spread, beside those with the least and the most of each parameter.
+CHECKED_CURVES = 16
+# Points at which a function is tried with and without the rows that are left out.
+TRIALS_OF_ROWS = 8
 # A parameter is linear if, at this many points, the second difference is below this part of the values.
 LINEAR_POINTS, STRAIGHT = 6, 1e-11
 
@@ -37,23 +45,31 @@ def seeded(function: Function, problem: Problem, settings: Settings) -> Settings
     return settings._replace(init=start if settings.starts == 1 else np.concatenate([start, settings.init], axis=1))
 
 
-def tried_on_host(problem: Problem, settings: Settings) -> Problem:
+def _trial_points(problem: Problem, init: np.ndarray, x: np.ndarray) -> Iterator[np.ndarray]:
+    """The first of the (starts, parameters) `init`, and then the last. What they lack is drawn ever more widely."""
+    random = np.random.default_rng(0)
+    for trial in range(TRIALS if np.isnan(init).any() or len(init) > 1 else 1):
+        given = init[-1 if trial else 0]
+        size = np.abs(random.choice(x.ravel(), len(given))) if trial % 2 else 1.0
+        drawn = size * 10 ** (4 * trial / TRIALS * random.uniform(-1, 1, len(given)))
+        yield problem.filled(np.where(np.isnan(given), drawn, given), 1.0)
+
+
+def tried_on_host(problems: list[Problem], settings: Settings) -> list[Problem]:
     """An exception at the user's own start is theirs to see. So is one that comes wherever the function is tried.
 
-    If there is a search to come, the model learns its linear parameters from the points where the function works.
+    If there is a search to come, the models learn their linear parameters from the points where the function works.
+    The first curve stands for all.
     """
-    model, random = problem.model, np.random.default_rng(0)
-    rows, errors, points = problem.data.map(lambda array: array[0]), [], []
+    first, errors, points = problems[0], [], []
+    model, rows = first.model, first.data.curve(0)
 
     def attempt(params: np.ndarray) -> tuple[np.ndarray, Exception | None]:
-        values = completed(model.parameters, params[None], problem.fixed)[0]
-        return model.host.attempt(not settings.has_one_start, _arguments(model.parameters, values, rows))
+        values = completed(model.parameters, params[None], first.fixed)[0]
+        curve, error = model.host.attempt(not settings.has_one_start, _arguments(model.parameters, values, rows))
+        return curve[~np.isnan(rows.y)], error
 
-    for trial in range(1 if settings.has_one_start else TRIALS):
-        given = settings.init[0, -1 if trial else 0]
-        size = np.abs(random.choice(rows.columns[0].ravel(), len(given))) if trial % 2 else 1.0
-        drawn = size * 10 ** (4 * trial / TRIALS * random.uniform(-1, 1, len(given)))
-        start = problem.filled(np.where(np.isnan(given), drawn, given), 1.0)
+    for start in _trial_points(first, settings.init[0], rows.columns[0]):
         values, error = attempt(start)
         errors.append(error)
         points += [start] if np.isfinite(values).all() and np.ptp(values) else []
@@ -62,9 +78,72 @@ def tried_on_host(problem: Problem, settings: Settings) -> Problem:
     if all(errors):
         raise errors[0]  # type: ignore[misc]
     if settings.has_one_start:
-        return problem
+        return problems
     linear = _linear_places(lambda params: attempt(params)[0], points)
-    return dataclasses.replace(problem, model=dataclasses.replace(model, seen_linear=linear))
+    return [dataclasses.replace(each, model=dataclasses.replace(each.model, seen_linear=linear)) for each in problems]
+
+
+def fails_on_rows_left_out(function: Function, problem: Problem, init: np.ndarray) -> bool:
+    """Whether, for some curve, the function works on the fitted rows alone and never on all that it is given.
+
+    Leaving rows out is how people avoid an x that a spline or a solver refuses.
+    """
+    parameters, data = problem.model.parameters, problem.data
+
+    def works(params: np.ndarray, rows: Data) -> bool:
+        values = completed(parameters, params[None], problem.fixed)[0]
+        curve = _called(function, _arguments(parameters, values, rows))
+        return curve is not None and bool(np.isfinite(curve[~np.isnan(rows.y)]).all())
+
+    with_gaps = np.flatnonzero(np.isnan(data.y).any(axis=1)).tolist() if function.flattening is None else []
+    inputs_that_work = set()
+    for curve in with_gaps:
+        rows, works_without = data.curve(curve), False
+        inputs = b"".join(column.tobytes() for column in rows.columns)
+        if inputs in inputs_that_work:
+            continue
+        for params in itertools.islice(_trial_points(problem, init[curve], rows.columns[0]), TRIALS_OF_ROWS):
+            if works(params, rows):
+                inputs_that_work.add(inputs)
+                break
+            works_without = works_without or works(params, data.rows(curve))
+        if works_without and inputs not in inputs_that_work:
+            return True
+    return False
+
+
+def require_one_reading(
+    function: Function, given: Mapping[str, Any], shapes: tuple[Shape, ...], curves: Curves
+) -> None:
+    """A vector in init that is as long as the batch is one number for each curve, unless the function takes vectors."""
+    count, named = len(curves.counts), dict(zip(function.names, shapes, strict=True))
+    unclear = [name for name, shape in named.items() if np.shape(given.get(name, 0)) == (count,) and not shape]
+    columns = [column[0] for column in curves.data.columns]
+    if not unclear or count == len(columns[0]):  # in the second case any function would broadcast them
+        return
+    values = {name: given.get(name, 1.0) for name in function.names}
+    values = {name: np.array(1.0 if isinstance(value, str) else value, float) for name, value in values.items()}
+    with_vectors = _called(function, [*(value.copy()[()] for value in values.values()), *copied(columns)])
+    if with_vectors is None:
+        return
+    first = [value[0] if name in unclear else value[()] for name, value in values.items()]
+    with_numbers = _called(function, [*first, *copied(columns)])
+    # A solver takes a vector of starting values, but a model that returns the first solution ignores the others.
+    if with_numbers is None or not np.allclose(with_vectors, with_numbers, AGREEMENT**0.5, 0, equal_nan=True):
+        raise InputError(
+            f'init for "{unclear[0]}" has {count} entries, which may be a vector for the function or a number for each '
+            f"of the {count} curves. Give it a row for each curve: shape ({count}, {count}) for a vector, as from "
+            f"np.tile(value, ({count}, 1)), or ({count}, 1) for a number."
+        )
+
+
+def _called(function: Function, arguments: list[Any]) -> np.ndarray | None:
+    """Its values, or None if it raises."""
+    try:
+        with calling():
+            return function.values(*arguments)
+    except Exception:
+        return None
 
 
 def _linear_places(function: Callable[[np.ndarray], np.ndarray], points: list[np.ndarray]) -> frozenset[int]:
@@ -89,10 +168,13 @@ def _linear_places(function: Callable[[np.ndarray], np.ndarray], points: list[np
 
 
 def gives_the_same(function: Function, found: Estimate, parts: list[Part]) -> bool:
-    """Whether the function itself leaves the residuals that its traced translation left, at the fitted parameters."""
-    for numbers, problem, extreme in parts[:CHECKED_CURVES]:
-        for at, curve in enumerate(numbers[:CHECKED_CURVES].tolist() if problem.model.translated else ()):
-            rows = problem.data.rows(at)
+    """Whether the function itself leaves the residuals that its translation left, at the fitted parameters.
+
+    Only what is plainly safe is translated, so this is a net for what a trace cannot see, such as a test of a type.
+    """
+    for numbers, problem, extreme in parts:
+        for at in _telling_curves(found.values[numbers]) if problem.model.translated else ():
+            rows, curve = problem.data.curve(at), numbers[at]
             step = CPU_BLOCK if problem.row_wise and not function.flattening else len(rows.y) or 1
             try:
                 with jax.enable_x64(True):
@@ -102,16 +184,34 @@ def gives_the_same(function: Function, found: Estimate, parts: list[Part]) -> bo
                     )
             except Exception:
                 return False
-            rmse, traced = np.sqrt(np.divide(squares, len(rows.y))), found.rmse[curve]
-            allowed = AGREEMENT * (rmse + AGREEMENT * np.abs(rows.y).max())
+            rmse, traced = np.sqrt(np.divide(squares, found.n[curve])), found.rmse[curve]
+            allowed = AGREEMENT * (rmse + AGREEMENT * np.fmax.reduce(np.abs(rows.y), initial=0))
             if abs(rmse - traced) > allowed or (rmse < np.inf) != (traced < np.inf):
                 return problem.distributed or extreme  # one process, or a sum of squares that overflows, cannot tell
     return True
 
 
+def _telling_curves(values: np.ndarray) -> Iterable[int]:
+    """A branch that only some curves take is most likely taken where a parameter is least or greatest."""
+    if len(values) <= CHECKED_CURVES:
+        return range(len(values))
+    spread = np.linspace(0, len(values) - 1, CHECKED_CURVES).astype(int)
+    return {*spread.tolist(), *values.argmin(axis=0).tolist(), *values.argmax(axis=0).tolist()}
+
+
+def kept_for_later(function: Function, parts: list[Part]) -> Function:
+    """The function as it was fitted, which from now on serves the result in place of the user's own."""
+    kept = function.as_it_is_now(max((part.problem.data.y.shape[1] for part in parts), default=0))
+    for part in parts:
+        if host := part.problem.model.host:
+            host.evaluate = kept.values
+    return kept
+
+
 def _squares(function: Function, problem: Problem, values: np.ndarray, rows: Data, part: slice) -> float:
     rows = Data(tuple([column[part] for column in rows.columns]), rows.y[part])
     left = rows.y - function.values(*_arguments(problem.model.parameters, values, rows))
+    left[np.isnan(rows.y)] = 0
     return np.einsum("i,i", left, left)
 
 

@@ -9,10 +9,12 @@ from jaxgd.backend import devices
 from jaxgd.errors import InputError, listed, warn
 from jaxgd.inference.delta import Quantity
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, Subject, census, new_noise, quantile
+from jaxgd.inference.fitted import Fitted, Subject, census, open_directions, quantile, unstated_noise
+from jaxgd.inference.new_noise import given_noise, require_kind
 from jaxgd.io.tables import as_column_values, to_numbers
 from jaxgd.model.model import Model
 from jaxgd.solve.evaluate import evaluate
+from jaxgd.solve.loss import LOSSES
 
 # The curve is looked at evenly over the range, and by ratios towards its lower end and zero, as doses span decades.
 _RATIOS = np.geomspace(1e-12, 0.8, 120)
@@ -37,6 +39,7 @@ class _Band(NamedTuple):
     model: Model
     values: np.ndarray
     factor: np.ndarray
+    open_directions: np.ndarray  # zeros if there are none
     constants: np.ndarray  # the value of each input, or NaN for the one that is sought
     y: np.ndarray
     noise: np.ndarray  # NaN for counts, whose variance is the curve
@@ -44,8 +47,12 @@ class _Band(NamedTuple):
     def of(self, lanes: Any) -> "_Band":
         return _Band(self.model, *(part[lanes] for part in self[1:]))  # type: ignore[index]
 
+    def columns(self, x: np.ndarray) -> list[np.ndarray]:
+        """The model's inputs, each of shape (lanes, points) as `x` is."""
+        return [np.where(np.isnan(own[:, None]), x, own[:, None]) for own in self.constants.T]
+
     def _at(self, x: np.ndarray, factor: Any = None) -> np.ndarray:
-        columns = [np.where(np.isnan(own[:, None]), x, own[:, None]) for own in self.constants.T]
+        columns = self.columns(x)
         values: Any = self.values
         if not self.model.row_wise:  # one x to a call, so that an x which the function refuses spoils no other
             values, factor = (None if each is None else each.repeat(x.shape[1], axis=0) for each in (values, factor))
@@ -57,7 +64,10 @@ class _Band(NamedTuple):
 
     def error(self, x: np.ndarray) -> np.ndarray:
         noise = self.noise[:, None]
-        return np.hypot(self._at(x, self.factor), np.where(np.isnan(noise), np.sqrt(np.maximum(self._at(x), 0)), noise))
+        errors = self._at(x, self.factor)
+        if self.open_directions.any():
+            errors = np.where(self._at(x, self.open_directions) > 1, np.inf, errors)
+        return np.hypot(errors, np.where(np.isnan(noise), np.sqrt(np.maximum(self._at(x), 0)), noise))
 
 
 def _last_where(holds: Callable[[np.ndarray], np.ndarray], inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
@@ -109,7 +119,7 @@ def _quantities(band: _Band, grid: np.ndarray, x: np.ndarray, reach: np.ndarray)
     return np.column_stack([x, band.error(x[:, None])[:, 0] / np.abs(slope), *limits])
 
 
-def _input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
+def sought_input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
     """The column that is sought, its range for each curve, and the values of the others."""
     description, ranges = estimate.method.description, census(estimate, subject).ranges
     varies = np.asarray(np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1))
@@ -136,24 +146,48 @@ def _pointwise(estimate: Estimate, subject: Subject, span: np.ndarray, constants
     return model
 
 
+def _stated_noise(estimate: Estimate, kind: str, count: int, sigma: Any, weights: Any) -> np.ndarray | None:
+    """(curves, values of y), as in `_Band`. None if it depends on where each y lies on its curve."""
+    require_kind(kind)
+    if kind == "confidence" or LOSSES[estimate.method.loss].known_dispersion:
+        return np.full((len(estimate.n), count), 0.0 if kind == "confidence" else np.nan)
+    return None if sigma is None and weights is None else given_noise(estimate.noise, count, sigma, weights)
+
+
+def _with_noise_at(band: _Band, x: np.ndarray, curves: np.ndarray, deviation: Callable[..., Any]) -> _Band:
+    """With the noise that each lane's curve has at its `x`."""
+    columns, noise = band.columns(x[:, None]), band.noise.copy()
+    for curve in np.unique(curves).tolist():
+        own = curves == curve
+        noise[own] += deviation(curve, tuple(column[own, 0] for column in columns), band.y[own])
+    return band._replace(noise=noise)
+
+
 def inverted(
     estimate: Estimate, subject: Subject, y: np.ndarray, level: float, kind: str, within: Any, sigma: Any, weights: Any
 ) -> Quantity:
     """Arrays of shape (curves, *y.shape)."""
-    (column, span, constants), reach = _input(estimate, subject, within), np.fmax(quantile(estimate, level), 1e-9)
+    (column, span, constants), reach = sought_input(estimate, subject, within), np.fmax(quantile(estimate, level), 1e-9)
     model = _pointwise(estimate, subject, span, constants)
-    noise = new_noise(estimate, kind, y.size, sigma, weights)
+    noise = _stated_noise(estimate, kind, y.size, sigma, weights)
+    unstated = unstated_noise(estimate, subject) if noise is None else None
+    noise = np.zeros((len(span), y.size)) if noise is None else noise
     noise[estimate.undetermined.any(axis=1) & ~estimate.factor.any(axis=(1, 2))] = np.inf
+    directions = np.zeros_like(estimate.factor)
+    for number, matrix in open_directions(estimate, subject).items():
+        directions[number] = matrix
+
     found, counts = np.full((noise.size, 4), np.nan), np.zeros(noise.size, int)
     for lanes in np.array_split(np.arange(noise.size), 1 + noise.size // LANES):
         curve, at = np.divmod(lanes, max(y.size, 1))
         ends = span[curve, :1], span[curve, 1:]
-        parts = estimate.values[curve], estimate.factor[curve], constants[curve], y.flat[at], noise[curve, at]
-        band, grid = _Band(model, *parts), _grid(*ends)
+        fit = estimate.values[curve], estimate.factor[curve], directions[curve], constants[curve]
+        band, grid = _Band(model, *fit, y.flat[at], noise[curve, at]), _grid(*ends)
         owner, roots = _roots(band, grid, *ends, BEYOND if within is None else 0)
         counts[lanes] = np.bincount(owner, minlength=len(lanes))
         own = owner[lone := counts[lanes][owner] == 1]
-        found[lanes[own]] = _quantities(band.of(own), grid[own], roots[lone], reach[curve[own]])
+        band = band.of(own) if unstated is None else _with_noise_at(band.of(own), roots[lone], curve[own], unstated)
+        found[lanes[own]] = _quantities(band, grid[own], roots[lone], reach[curve[own]])
     origin, asked = dict(estimate.method.description.origins).get(column), np.outer(estimate.mse >= 0, ~np.isnan(y))
     if y.ndim == 0 and len(span) == 1 and asked.all() and counts[0] != 1:
         if len(roots):

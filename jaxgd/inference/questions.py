@@ -1,10 +1,12 @@
 """What can be asked of one fit or of many alike. The answers are kept, for the report, the table and the saved fit."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from jaxgd.core.status import Status
 from jaxgd.errors import InputError
 from jaxgd.inference import delta
 from jaxgd.inference.bootstrap import bootstrap_limits
@@ -14,6 +16,9 @@ from jaxgd.inference.fitted import Interval, Subject, quantile
 from jaxgd.inference.invert import inverted
 from jaxgd.inference.profile import profile_limits
 from jaxgd.io.tables import as_numbers
+
+# The points on each side of an estimate at which a tie is evaluated. On an open side they span so many times its size.
+TIE_POINTS, TIE_REACH = 65, 10
 
 
 class Questions:
@@ -65,9 +70,18 @@ class Questions:
         `name` is what the report, the table and the saved fit call it.
         """
         found = delta.derived(self.estimate, self.subject, formula, level)
-        own = formula if isinstance(formula, str) else getattr(formula, "__name__", "derived")
-        self._keep(Question("derived", str(name or own.replace("<lambda>", "derived")), level), found)
+        name = name or (formula if isinstance(formula, str) else self._unused_name(formula, found))
+        self._keep(Question("derived", str(name), level), found)
         return Quantity(*map(self._shown, found.swapaxes(0, 1)))
+
+    def _unused_name(self, function: Callable[..., Any], answer: np.ndarray) -> str:
+        """The function's own, with a number after it if another quantity has that name."""
+        earlier = {question.name: other[:, :2] for question, other in self.estimate.asked}
+        name = stem = getattr(function, "__name__", "derived").replace("<lambda>", "derived")
+        numbers = itertools.count(2)
+        while name in earlier and not np.array_equal(earlier[name], answer[:, :2], equal_nan=True):
+            name = f"{stem}{next(numbers)}"
+        return name
 
     @np.errstate(all="ignore")
     def invert(
@@ -85,7 +99,7 @@ class Questions:
         Args:
             kind: ``"prediction"`` for a measured y, with its noise; or ``"confidence"`` for an exact one.
             within: ``(low, high)``, the x to search. Left out, it is the fitted range, and then well beyond.
-            sigma, weights: of the measured y, as in `interval`.
+            sigma, weights: of the measured y. Left out after a weighted fit, they are those of the rows near that x.
 
         Raises:
             InputError: if there is no such x, or several. Among many answers those are NaN, with a warning.
@@ -110,12 +124,30 @@ def _limits(estimate: Estimate, subject: Subject, method: str, level: float, res
         limits[..., :size] = profile_limits(estimate, subject, level)
     elif method == "bootstrap":
         limits[..., :size] = bootstrap_limits(estimate, subject, level, resamples, seed)
-    for _, problem, _ in subject.parts[:1]:
-        limits[..., :size] = np.clip(limits[..., :size], problem.low, problem.high)
+    nothing_determined = estimate.undetermined.all(axis=1) & ~estimate.factor.any(axis=(1, 2))
+    limits[nothing_determined & (estimate.status != Status.UNUSABLE), :, :size] = [[-np.inf], [np.inf]]
+    limits[..., :size] = np.clip(limits[..., :size], *estimate.method.bounds)
     if parameters.ties and method != "wald":
-        # One that rises or falls with a single free parameter has its limits where that one has.
-        ends = completed(parameters, limits[..., :size].reshape(-1, size), values[0, size:])
-        ends = np.sort(ends.reshape(limits.shape), axis=1)
-        single = np.count_nonzero(estimate.following(), axis=1) == 1
-        limits = np.where((single & (ends[:, 0] <= values) & (values <= ends[:, 1]))[:, None], ends, limits)
+        follows_one = np.count_nonzero(estimate.following(), axis=1) == 1
+        ranges = _ranges_of_ties(estimate, limits[..., :size])
+        limits[..., size:] = np.where(follows_one[:, None] & ~np.isnan(ranges), ranges, limits)[..., size:]
     return limits
+
+
+def _ranges_of_ties(estimate: Estimate, limits: np.ndarray) -> np.ndarray:
+    """(curves, 2, parameters): the least and the most of each, as the free ones go through their `limits` together.
+
+    For a tie to a single one that is its interval. It need not be monotonic: a square is least where its root is zero.
+    """
+    parameters = estimate.method.parameters
+    centre, fixed = estimate.values[:, : parameters.size], estimate.values[0, parameters.size :]
+    points = [limits[:, 0], limits[:, 1], *(np.clip(zero, limits[:, 0], limits[:, 1]) for zero in (-1e-300, 1e-300))]
+    ends = np.where(
+        np.isinf(limits), centre[:, None] + np.sign(limits) * TIE_REACH * (1 + np.abs(centre[:, None])), limits
+    )
+    inside = (centre + part * (ends[:, side] - centre) for side in (0, 1) for part in np.linspace(0, 1, TIE_POINTS))
+    least = most = estimate.values
+    for point in itertools.chain(points, inside):
+        tied = completed(parameters, point, fixed)
+        least, most = np.fmin(least, tied), np.fmax(most, tied)
+    return np.stack([least, most], axis=1)

@@ -16,7 +16,8 @@ from jaxgd.errors import InputError, listed
 from jaxgd.inference.delta import Peak, Quantity, peaks
 from jaxgd.inference.doubts import Doubt
 from jaxgd.inference.estimate import Census, Estimate, How, Joint, Method, Minimum, Question
-from jaxgd.inference.fitted import Fitted, census
+from jaxgd.inference.fitted import Fitted, census, noise_levels, open_directions
+from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
 from jaxgd.io.output import FilePath
 from jaxgd.model.parameters import Parameters
@@ -84,6 +85,13 @@ class _Rows(msgspec.Struct):
     ranges: list[tuple[_Number, _Number]]
     digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
     log_weight: _Number
+    weight_digest: _Number = "NaN"
+
+
+class _NoiseLevels(msgspec.Struct):
+    input: _Count | None
+    knots: list[float]
+    deviations: list[Annotated[float, msgspec.Meta(gt=0)]]
 
 
 class _Intervals(msgspec.Struct):
@@ -139,6 +147,9 @@ class _Fit(msgspec.Struct):
     intervals: list[_Intervals] = []
     derived: list[_Derived] = []
     joint: _Joint | None = None
+    bounds: tuple[list[_Number], list[_Number]] | None = None
+    open_directions: list[list[float]] | None = None
+    noise_levels: _NoiseLevels | None | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Groups(msgspec.Struct):
@@ -185,6 +196,7 @@ def plain(value: Any) -> Any:
 def _fields(fit: Fitted) -> dict[str, Any]:
     estimate, method = fit.estimate, fit.estimate.method
     parameters, (how, *tally) = method.parameters, estimate.tally[0].tolist()
+    levels = noise_levels(estimate, fit.subject)
     public = "params stderr converged status message warnings n dof rss mse rmse r2 reduced_chi2 aic bic covariance"
     public += " correlation steps gradient minima twins loss_scale discounted"
     return {
@@ -198,11 +210,13 @@ def _fields(fit: Fitted) -> dict[str, Any]:
         },
         **{name: getattr(fit, name) for name in public.split()},
         "search": {"how": How(how).name.lower(), **dict(zip(_Search.__struct_fields__[1:], tally, strict=True))},
-        **{name: getattr(method, name) for name in ("rule", "device", "weighting", "loss", "joint")},
+        **{name: getattr(method, name) for name in ("rule", "device", "weighting", "loss", "joint", "bounds")},
         **{name: getattr(estimate, name)[0] for name in ("tss", "noise", "deviance", "typical_weight", "factor")},
         "raw_rss": fit.rmse * fit.rmse * fit.n,
         "variance": estimate.noise.item() * estimate.noise.item(),
         "undetermined": estimate.undetermined[0] if estimate.undetermined.any() else None,
+        "open_directions": open_directions(estimate, fit.subject).get(0),
+        **({} if levels is None else {"noise_levels": levels.get(0)}),
         "signature": fit.signature(),
         **_answers(fit),
         "path": fit.path,
@@ -221,7 +235,7 @@ def _answers(fit: Fitted) -> dict[str, Any]:
         "intervals": intervals,
         "derived": derived,
         "peaks": {label: Peak(*map(Quantity._make, found[0].T)) for label, found in shapes},
-        "rows": {"ranges": rows.ranges[0], "digest": f"{rows.digest[0]:016x}", "log_weight": rows.log_weight[0]},
+        "rows": {name: part[0] for name, part in rows._asdict().items()} | {"digest": f"{rows.digest[0]:016x}"},
     }
 
 
@@ -279,14 +293,35 @@ def _method(fit: _Fit) -> Method:
     signature: Any = fit.signature and Signature(
         fit.signature.rows, fit.signature.ranges, np.array(fit.signature.values, float)
     )
+    parameters = Parameters(model.parameters, shapes, model.fixed, model.ties)
+    low, high = parameters.unbounded if fit.bounds is None else np.array(fit.bounds, float).reshape(2, parameters.size)
     return Method(
         Description(**words),
-        Parameters(model.parameters, shapes, model.fixed, model.ties),
+        parameters,
         *(fit.weighting, fit.loss, fit.rule, fit.device),
         absolute=fit.weighting == "sigma" or LOSSES[fit.loss].known_dispersion,
         signature=signature,
         joint=joint,
+        bounds=(low, high),
     )
+
+
+def _factor(fit: _Fit, size: int) -> np.ndarray:
+    """Format 1 leaves out the rows of zeros."""
+    factor = np.zeros((1, size, size))
+    factor[0, : len(fit.factor)] = np.array(fit.factor, float).reshape(len(fit.factor), size)
+    is_exact = float(fit.variance) == 0
+    if not (factor[0].any(axis=1).all() or any(fit.undetermined or ()) or (is_exact and len(fit.factor) == size)):
+        raise ValueError("factor lacks a row, though no parameter is undetermined")
+    return factor
+
+
+def _noise_levels(fit: _Fit) -> dict[int, NoiseLevels] | None:
+    if not isinstance(levels := fit.noise_levels, _NoiseLevels):
+        return {} if levels is None else None
+    if not 0 < len(levels.knots) == len(levels.deviations) or (levels.input or 0) >= len(fit.model.inputs):
+        raise ValueError("noise_levels does not hold a deviation for each knot of an input")
+    return {0: NoiseLevels(levels.input, np.array(levels.knots), np.array(levels.deviations))}
 
 
 def _estimate(fit: _Fit) -> Estimate:
@@ -297,8 +332,7 @@ def _estimate(fit: _Fit) -> Estimate:
         parts = [np.array(named[name], float).reshape(*leading, len(at)) for name, at in parameters.places.items()]
         return np.concatenate(parts, axis=-1)
 
-    factor, path = np.zeros((1, size, size)), None
-    factor[0, : len(fit.factor)] = np.array(fit.factor, float).reshape(len(fit.factor), size)
+    factor, path = _factor(fit, size), None
     if fit.path:
         path = np.column_stack([vectors(fit.path.params, len(fit.path.mse))[:, :size], np.array(fit.path.mse, float)])
     # Format 1 has neither, nor the weights that would add to the deviance.
@@ -311,10 +345,11 @@ def _estimate(fit: _Fit) -> Estimate:
         np.array(fit.rows.ranges, float).reshape(1, len(fit.model.inputs), 2),
         np.array([int(fit.rows.digest, 16)], np.uint64),
         np.array([fit.rows.log_weight], float),
+        np.array([fit.rows.weight_digest], float),
     )
     asked = [(Question(own.method, "", own.level), [vectors(own.low), vectors(own.high)]) for own in fit.intervals]
     asked += [(Question("derived", own.name, own.level), list(msgspec.structs.astuple(own)[2:])) for own in fit.derived]
-    return Estimate(  # type: ignore[call-arg]
+    return Estimate(  # type: ignore[call-arg, misc]
         method,
         vectors(fit.params, 1),
         vectors(fit.gradient, 1)[:, :size],
@@ -331,4 +366,6 @@ def _estimate(fit: _Fit) -> Estimate:
         path,
         census,
         tuple((question, np.array([answer], float)) for question, answer in asked),
+        noise_levels=_noise_levels(fit),
+        open_directions=None if fit.open_directions is None else {0: np.reshape(fit.open_directions, (size, size))},
     )

@@ -1,6 +1,7 @@
 """Turns a Python function, written as for `curve_fit`, into a model.
 
-It is traced as it is, or through proxies that turn NumPy's calls into JAX's. Failing both, it runs on the host.
+It is traced through proxies that turn NumPy's calls into JAX's, or as it is if it is written for JAX. Failing both, it
+runs on the host.
 """
 
 import contextlib
@@ -24,10 +25,11 @@ from jaxgd.errors import InputError
 from jaxgd.model.fingerprint import fingerprint
 from jaxgd.model.flattening import Flattening, checked, copied
 from jaxgd.model.host import Host
-from jaxgd.model.jaxprs import works_row_by_row
+from jaxgd.model.jaxprs import any_rows, works_row_by_row
 from jaxgd.model.model import Model, placeholder
-from jaxgd.model.numpy_tracing import TooLong, call_traced
+from jaxgd.model.numpy_tracing import Untranslatable, call_natively, call_traced
 from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.model.snapshot import snapshot
 
 # A model is remembered, with its analyses, only if it closes over fewer numbers than this.
 SMALL = 10_000
@@ -57,7 +59,7 @@ class Function:
             if item.kind == item.VAR_POSITIONAL:
                 names += _numbered(item.name, declared, needed=not names)
             elif item.kind != item.VAR_KEYWORD and (
-                item.default is item.empty or _has_numeric_default(item) or item.name in declared
+                item.default is item.empty or has_numeric_default(item) or item.name in declared
             ):
                 names.append(item.name)
         if not names:
@@ -66,7 +68,11 @@ class Function:
 
     @property
     def defaults(self) -> dict[str, float]:
-        return {item.name: item.default for item in self.arguments if _has_numeric_default(item)}
+        return {item.name: item.default for item in self.arguments if has_numeric_default(item)}
+
+    def as_it_is_now(self, rows: int = 0) -> "Function":
+        """A copy that later changes to the function's variables do not reach."""
+        return dataclasses.replace(self, function=snapshot(self.function, rows))
 
     def call(self, x: Any, params: Iterable[Any], through: Callable[..., Any] = operator.call) -> Any:
         named, positional = dict(zip(self.names, params, strict=True)), list[Any]()
@@ -141,27 +147,33 @@ class Function:
                 function = lambda *values: evaluate(through, values[:count], values[count:])  # noqa: E731
                 return trace(function, *map(placeholder, shapes), hoist=True, forward=True)
 
-        routes = call_traced, operator.call
-        flattening = self.flattening
-        for through in routes if not flattening or (flattening.points and math.prod(flattening.outputs) <= FEW) else ():
-            with contextlib.suppress(Exception):
-                if not works_row_by_row(traced(self._by_points, through, _any_rows()).program.jaxpr):
-                    break
-                return _model(traced(self._by_points, through, 1), parameters, True, through is call_traced)
-        for through in routes:
+        def by_either_route(evaluate: Any, rows: Any) -> tuple[Traced, Any]:
+            """JAX's tracers are only for a function that is written for them. NumPy code would lose its writes."""
             try:
-                return _model(traced(self._whole, through, rows), parameters, False, through is call_traced)
-            except TooLong:
-                break
+                return traced(evaluate, call_traced, rows), call_traced
+            except Untranslatable:
+                raise
             except Exception:
-                continue
+                return traced(evaluate, call_natively, rows), call_natively
+
+        flattening = self.flattening
+        if not flattening or (flattening.points and math.prod(flattening.outputs) <= FEW):
+            with contextlib.suppress(Exception):
+                for_any_rows, through = by_either_route(self._by_points, any_rows())
+                if works_row_by_row(for_any_rows.program.jaxpr):
+                    return _model(traced(self._by_points, through, 1), parameters, True, through is call_traced)
+        with contextlib.suppress(Exception):
+            whole, through = by_either_route(self._whole, rows)
+            return _model(whole, parameters, False, through is call_traced)
         return None
 
 
 def arguments_of(function: Any) -> tuple[str, list[inspect.Parameter]]:
     """The name of the input, and the arguments after it."""
     try:
-        first, *rest = inspect.signature(function).parameters.values()
+        first, *rest = inspect.signature(
+            function.pyfunc if isinstance(function, np.vectorize) else function
+        ).parameters.values()
     except (TypeError, ValueError):
         raise InputError(
             f'The model must be a formula, such as "a*x + b", or a function f(x, a, b). It is {function!r}.'
@@ -169,8 +181,9 @@ def arguments_of(function: Any) -> tuple[str, list[inspect.Parameter]]:
     return ("x", [first, *rest]) if first.kind == first.VAR_POSITIONAL else (first.name, rest)
 
 
-def _has_numeric_default(item: inspect.Parameter) -> bool:
-    return type(item.default) in (int, float, np.float64) and item.kind != item.KEYWORD_ONLY
+def has_numeric_default(item: inspect.Parameter) -> bool:
+    is_number = isinstance(item.default, int | float | np.integer | np.floating) and type(item.default) is not bool
+    return is_number and item.kind != item.KEYWORD_ONLY
 
 
 def _numbered(star: str, declared: Iterable[str], needed: bool = False) -> list[str]:
@@ -199,11 +212,6 @@ def _row_by_row(function: Callable[..., Any], rows: Iterable[Any], /, *positiona
 def _wants_a_scalar(error: Exception) -> bool:
     """Whether this is how `if`, `math` or `quad` fail on an array."""
     return isinstance(error, TypeError) or re.search("truth value|Python scalar|a sequence", str(error)) is not None
-
-
-@functools.cache
-def _any_rows() -> Any:
-    return jax.export.symbolic_shape("rows")[0]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Graph:
         leaves = [self._constant(value) for value in constants]
         leaves += [self._add("parameter", (), tuple(places)) for places in positions]
         leaves += [self._add("column", (), (index, None)) for index in range(len(jaxpr.invars) - len(leaves))]
-        self.output: int = walk(jaxpr, leaves, self._apply, self._constant, custom=True)[0]
+        self.output: int = walk(jaxpr, leaves, self._apply, self._constant)[0]
         self.users: list[list[int]] = [[] for _ in self.nodes]
         for index in self.ancestry(self.output):
             for source in dict.fromkeys(self.nodes[index].inputs):

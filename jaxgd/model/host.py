@@ -68,7 +68,7 @@ class Host:
     """`evaluate` takes the parameters and the columns, and gives a real number for each row. It may raise."""
 
     def __init__(self, evaluate: Callable[..., np.ndarray], shapes: tuple[Shape, ...], columns: tuple[Shape, ...]):
-        self._evaluate, self._shapes, self._rows = evaluate, (*shapes, *columns), columns[0][0]
+        self.evaluate, self._shapes, self._rows = evaluate, (*shapes, *columns), columns[0][0]
         ends = [0, *itertools.accumulate(map(math.prod, self._shapes))]
         self._parts = [slice(*pair) for pair in itertools.pairwise(ends)]
         self._size = ends[len(shapes)]
@@ -86,7 +86,7 @@ class Host:
 
     def serve(self, rough: bool, program: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
         """Have another thread wait for compiled code, while this one, which hears Ctrl-C, answers its requests."""
-        with _calling():
+        with calling():
             requests = self.requests = queue.SimpleQueue()
             self._set(rough)
             result = _waiters.submit(program, *arguments)
@@ -111,7 +111,7 @@ class Host:
 
     def attempt(self, rough: bool, arguments: Sequence[np.ndarray]) -> tuple[np.ndarray, Exception | None]:
         """The values, or NaN and what the function raised."""
-        with _calling():
+        with calling():
             self._set(rough)
             self._error = None
             return self._value(np.concatenate([*map(np.ravel, arguments)]).tobytes()), self._error
@@ -126,7 +126,7 @@ class Host:
         try:
             if np.isfinite(point[: self._size]).all():
                 self.calls, began = self.calls + 1, time.thread_time()
-                values = call_within(limit, self._evaluate, *arguments)
+                values = call_within(limit, self.evaluate, *arguments)
                 self._seconds, self._finished = self._seconds + time.thread_time() - began, self._finished + 1
                 return np.array(values)  # a copy, since the function may use its array again
         except TimedOut:
@@ -217,8 +217,8 @@ _LOCK = threading.RLock()
 
 
 @contextlib.contextmanager
-def _calling() -> Iterator[None]:
-    """Wild points are ours, and so are the warnings that they cause."""
+def calling() -> Iterator[None]:
+    """Around a call of a user's function. Wild points are ours, and so are the warnings that they cause."""
     with _LOCK, jax.enable_x64(True), np.errstate(all="ignore"), silenced():
         yield
 

@@ -1,8 +1,9 @@
 """Walks a traced model: to run it with usable derivatives, and to see whether it treats each row alone."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +13,13 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
 from jaxgd.backend.forward_mode import bind
-from jaxgd.model import elementary
+from jaxgd.backend.tracing import is_settled
+from jaxgd.model import elementary, rounding
 from jaxgd.model.special import PRIMITIVES
 
 # Where these are finite, their derivative can still be infinite or NaN: sqrt(0), 0**n, 1/(1 + exp(800)).
 STEEP = frozenset(
-    "sqrt rsqrt cbrt pow div exp exp2 expm1 log log1p tanh logistic erf erfc atan atan2 asin acos acosh".split()
+    "sqrt rsqrt cbrt pow div exp exp2 expm1 log log2 log1p tanh logistic erf erfc atan atan2 asin acos acosh".split()
 )
 ELEMENTWISE = STEEP.union(
     PRIMITIVES,
@@ -25,30 +27,40 @@ ELEMENTWISE = STEEP.union(
     "cosh asinh atanh lgamma digamma igamma igammac erf_inv bessel_i0e bessel_i1e lt le gt ge eq ne and or not xor "
     "is_finite convert_element_type stop_gradient copy copy_p real imag complex conj".split(),
 )
+_COSTLY = frozenset({"while", "scan", "custom_vmap_call", "custom_jvp_call", "pure_callback"})
 
 
-def inner_jaxpr(eqn: Any, custom: bool = True) -> Any:
-    """The jaxpr that an equation merely calls, if any. Looking inside a `custom` one loses its derivative rule."""
+def inner_jaxpr(eqn: Any) -> Any:
+    """The jaxpr that an equation merely calls, if any."""
     if eqn.primitive.name in ("jit", "pjit"):
         return eqn.params["jaxpr"]
-    return eqn.params["call_jaxpr"] if custom and eqn.primitive.name == "custom_jvp_call" else None
+    return eqn.params["call_jaxpr"] if eqn.primitive.name == "custom_jvp_call" else None
+
+
+def _plain_call(eqn: Any) -> Any:
+    """The same, but not of a function with a derivative rule, which looking inside would lose."""
+    return None if eqn.primitive.name == "custom_jvp_call" else inner_jaxpr(eqn)
 
 
 def walk(
-    jaxpr: Any, arguments: Sequence[Any], apply: Callable[..., list[Any]], constant: Callable[[Any], Any], custom: bool
+    jaxpr: Any,
+    arguments: Sequence[Any],
+    apply: Callable[..., list[Any]],
+    constant: Callable[[Any], Any] = lambda value: value,
+    inlined: Callable[[Any], Any] = inner_jaxpr,
 ) -> list[Any]:
-    """Interpret `jaxpr`, with calls inlined. ``apply(eqn, *inputs)`` gives an equation's outputs."""
+    """Interpret `jaxpr`. ``apply(eqn, *inputs)`` gives an equation's outputs, unless ``inlined(eqn)`` is a jaxpr."""
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
     def read(atom: Any) -> Any:
         return constant(atom.val) if isinstance(atom, core.Literal) else values[atom]
 
     for eqn in jaxpr.eqns:
-        inputs, inner = [*map(read, eqn.invars)], inner_jaxpr(eqn, custom)
+        inputs, inner = [*map(read, eqn.invars)], inlined(eqn)
         if inner is None:
             outputs = apply(eqn, *inputs)
         else:
-            outputs = walk(inner.jaxpr, [*map(constant, inner.consts), *inputs], apply, constant, custom)
+            outputs = walk(inner.jaxpr, [*map(constant, inner.consts), *inputs], apply, constant, inlined)
         values.update(zip(eqn.outvars, outputs, strict=True))
     return [*map(read, jaxpr.outvars)]
 
@@ -73,7 +85,65 @@ def run(jaxpr: Any, arguments: Sequence[Any]) -> Array:
         real = all(atom.aval.dtype == np.float64 for atom in eqn.invars)
         return [_with_finite_slopes(eqn)(*inputs)] if steep and real else bind(eqn, *inputs)
 
-    return walk(jaxpr, arguments, apply, lambda value: value, custom=False)[0]
+    return _with_exact_steps(jaxpr, arguments, apply)
+
+
+class _Twice(NamedTuple):
+    """A value as it is computed for speed, and as NumPy would round it if it feeds a step."""
+
+    fast: Any
+    exact: Any
+
+    @classmethod
+    def same(cls, value: Any) -> "_Twice":
+        return cls(value, value)
+
+
+def _with_exact_steps(jaxpr: Any, arguments: Sequence[Any], apply: Callable[..., list[Any]]) -> Array:
+    """Evaluate `jaxpr` by `apply`, but give each `floor`, comparison or other step its exactly rounded inputs."""
+    feeds_a_step, numbers = _feeding_steps(jaxpr), itertools.count()
+
+    def both(eqn: Any, *inputs: _Twice) -> list[_Twice]:
+        is_needed_exactly = next(numbers) in feeds_a_step
+        if rounding.is_step(eqn):
+            return [*map(_Twice.same, bind(eqn, *map(_exact_with_slope, inputs)))]
+        fast_inputs, inner = [each.fast for each in inputs], _plain_call(eqn)
+        if inner is None:
+            fast = apply(eqn, *fast_inputs)
+        else:
+            fast = walk(inner.jaxpr, [*inner.consts, *fast_inputs], apply, inlined=_plain_call)
+        if not is_needed_exactly:
+            return [*map(_Twice.same, fast)]
+        return [*map(_Twice, fast, rounding.exactly(eqn, *(jax.lax.stop_gradient(each.exact) for each in inputs)))]
+
+    return walk(jaxpr, [*map(_Twice.same, arguments)], both, _Twice.same, _inexact_call)[0].fast
+
+
+def _exact_with_slope(value: _Twice) -> Any:
+    """A remainder has a derivative between its steps, which only the fast value carries."""
+    if value.exact is value.fast:
+        return value.fast
+    return value.exact + finite(value.fast - jax.lax.stop_gradient(value.fast))
+
+
+def _inexact_call(eqn: Any) -> Any:
+    return None if rounding.has_exact_form(eqn) else _plain_call(eqn)
+
+
+def _feeding_steps(jaxpr: Any) -> set[int]:
+    """The equations that lead to a step, numbered as they are walked. A loop or a solver is not run twice for that."""
+    found: set[int] = set()
+    numbers, nothing = itertools.count(), frozenset[int]()
+
+    def with_ancestors(eqn: Any, *inputs: frozenset[int]) -> list[frozenset[int]]:
+        number, ancestors = next(numbers), nothing.union(*inputs)
+        if rounding.is_step(eqn):
+            found.update(ancestors)
+        ends_here = rounding.is_step(eqn) or eqn.primitive.name in _COSTLY
+        return [nothing if ends_here else ancestors | {number}] * len(eqn.outvars)
+
+    walk(jaxpr, [nothing] * len(jaxpr.invars), with_ancestors, lambda _: nothing, _inexact_call)
+    return found
 
 
 def finite(values: Array) -> Array:
@@ -115,6 +185,20 @@ def _with_finite_slopes(eqn: Any) -> Callable[..., Array]:
     return function
 
 
+@functools.cache
+def any_rows() -> Any:
+    """A symbolic number of rows."""
+    return jax.export.symbolic_shape("rows")[0]
+
+
+def _is_elementwise(eqn: Any) -> bool:
+    """Each release of JAX brings new primitives. One that mixes entries has an option that names an axis."""
+    if eqn.primitive.name in ELEMENTWISE:
+        return True
+    same_shapes = all(atom.aval.shape in ((), eqn.outvars[0].aval.shape) for atom in eqn.invars)
+    return same_shapes and is_settled(eqn.primitive) and eqn.params.keys() <= {"accuracy", "new_dtype", "unroll"}
+
+
 def works_row_by_row(jaxpr: Any) -> bool:
     """Whether each row of the result depends on that row of the input alone.
 
@@ -128,6 +212,8 @@ def works_row_by_row(jaxpr: Any) -> bool:
         name, inner = eqn.primitive.name, inner_jaxpr(eqn)
         if inner is not None:
             return all(map(keeps_rows_apart, inner.jaxpr.eqns))
+        if name == "scan":  # over something other than the rows, such as the coefficients of a polynomial
+            return isinstance(eqn.params["length"], int) and all(map(keeps_rows_apart, eqn.params["jaxpr"].jaxpr.eqns))
         inputs = [atom for atom in eqn.invars if row_axes(atom)]
         if name == "dim_as_value" or not all(len(row_axes(var)) <= 1 for var in eqn.outvars):
             return False
@@ -145,7 +231,7 @@ def works_row_by_row(jaxpr: Any) -> bool:
             summed = eqn.params["dimension_numbers"][0]
             return not any(set(row_axes(atom)) & set(axes) for atom, axes in zip(eqn.invars, summed, strict=True))
         shaping = ("broadcast_in_dim", "slice", "squeeze", "concatenate", "transpose", "split", "stack", "unstack")
-        reductions = "reduce_sum", "reduce_prod", "reduce_max", "reduce_min"
-        return name in ELEMENTWISE or name in shaping or name in reductions
+        reductions = "reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "argmax", "argmin"
+        return _is_elementwise(eqn) or name in shaping or name in reductions
 
     return row_axes(jaxpr.outvars[0]) == [0] and all(map(keeps_rows_apart, jaxpr.eqns))

@@ -18,6 +18,7 @@ from jax import Array
 from jax.interpreters import ad, batching, mlir
 
 from jaxgd.backend.tracing import new_primitive
+from jaxgd.model.rounding import log2, log10
 
 Pair = tuple[Any, Any]  # the real and the imaginary part
 
@@ -227,14 +228,18 @@ def _erfcx_slope(x: Array) -> Array:
 
 erfcx = _elementwise("erfcx", _erfcx, _erfcx_slope)
 j0, j1 = _bessel(0), _bessel(1)
-i0e = jax.lax.bessel_i0e
+_OURS: dict[str, Callable[..., Any]] = {
+    "j0": j0,
+    "j1": j1,
+    "erfcx": erfcx,
+    "voigt_profile": voigt_profile,
+    "log2": log2,
+    "log10": log10,
+}
 
 
 def function_named(name: str, xp: Any) -> Callable[..., Any]:
     """A function of NumPy's or of `scipy.special`, for arrays of `xp`, which is NumPy or `jax.numpy`."""
-    if hasattr(xp, name):
-        return getattr(xp, name)
     if xp is np:
-        return getattr(_scipy(), name)
-    ours: dict[str, Callable[..., Any]] = {"j0": j0, "j1": j1, "erfcx": erfcx, "voigt_profile": voigt_profile}
-    return ours.get(name) or getattr(importlib.import_module("jax.scipy.special"), name)
+        return getattr(np if hasattr(np, name) else _scipy(), name)
+    return _OURS.get(name) or getattr(xp if hasattr(xp, name) else importlib.import_module("jax.scipy.special"), name)

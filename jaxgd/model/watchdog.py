@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import math
 import threading
 import time
@@ -26,7 +27,16 @@ def call_within(seconds: float, function: Callable[..., Any], *arguments: Any) -
     if seconds == math.inf:
         return function(*arguments)
     _start()
-    clock = _clock_of_this_thread()
+    clock, was_collecting = _clock_of_this_thread(), gc.isenabled()
+    gc.disable()  # a collection of JAX's many objects can take longer than the function is allowed
+    try:
+        return _timed(clock, seconds, function, *arguments)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _timed(clock: Clock, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         try:
             _deadlines[threading.get_ident()] = clock, clock() + seconds

@@ -118,7 +118,7 @@ class Scene:
         if not fitted or self.fit.discounted is None or not len(self.fit.discounted):
             return np.zeros(len(self.x), bool)
         distance = np.abs((self.rows.y - self.predicted) * (1 if self.rows.weight is None else self.rows.weight))
-        return distance >= np.sort(distance)[-len(self.fit.discounted)]
+        return distance >= np.sort(np.nan_to_num(distance))[-len(self.fit.discounted)]
 
     def _bars(self) -> np.ndarray:
         (_, y, weight, sigma_x), method = self.rows, self.fit.estimate.method
@@ -126,7 +126,7 @@ class Scene:
         if sigma_x and self.place is not None:
             bars[:2] = sigma_x[self.place].ravel()
         if weight is not None and method.weighting == "sigma":
-            bars[2:] = 1 / weight
+            bars[2:] = 1 / np.where(np.isnan(y), np.nan, weight)
         elif LOSSES[method.loss].known_dispersion:  # Garwood's interval of one sigma, which an empty bin also has
             bars[2:] = y - np.nan_to_num(gammaincinv(y, ndtr(-1))), gammaincinv(y + 1, ndtr(1)) - y
         return bars
@@ -223,7 +223,7 @@ def one_fit(fit: Any) -> Fitted:
 
 
 def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
-    """The fitted rows, or others that the user passes, less those with a gap."""
+    """The fitted rows, or others that the user passes, less those with a gap that the model can do without."""
     if data is None:
         rows = fit.rows("Pass data=table, or data=x, y=y.")
         rows = rows._replace(sigma_x=tuple(each[0] for each in fit.problem.data.sigma_x))  # type: ignore[union-attr]
@@ -231,10 +231,14 @@ def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
         rows = Data(inputs_for(fit.estimate.method.description, data)[0], as_column(_observations(fit, data, y)))
     if rows.y.shape != (count := len(rows.columns[0]),):
         raise InputError(f"y needs one number for each of the {count:,} rows, but has shape {rows.y.shape}.")
-    whole = np.all([np.isfinite(each).all(axis=tuple(range(1, each.ndim))) for each in (rows.y, *rows.columns)], axis=0)
+    has_inputs = np.all([np.isfinite(each).all(axis=tuple(range(1, each.ndim))) for each in rows.columns], axis=0)
+    whole = has_inputs & np.isfinite(rows.y)
     if not whole.any():
         raise InputError("There is no row to draw: the data is empty, or every row has a gap.")
-    return rows if whole.all() else rows.map(lambda array: array[whole])
+    if whole.all():
+        return rows
+    kept = whole if fit.model_for(rows.columns).row_wise else has_inputs
+    return rows._replace(y=np.where(whole, rows.y, np.nan)).map(lambda array: array[kept])
 
 
 def _observations(fit: Fitted, data: Any, y: Any) -> np.ndarray:

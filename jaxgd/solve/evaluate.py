@@ -27,10 +27,12 @@ def evaluate(
     place: devices.Devices,
     factor: Any = None,
     rough: bool = False,
+    signed: bool = False,
 ) -> np.ndarray:
     """(lanes, rows), from a row of `values` for each lane and columns of shape (lanes or 1, rows, ...).
 
     Given for each lane a `factor` F of the free parameters' covariance FᵀF, it gives the standard errors instead.
+    If F has one row, `signed` makes that the derivative along it.
     """
     lanes, rows, place = len(values), columns[0].shape[1], place.first
     # A call is small enough that an interval never holds a whole Jacobian.
@@ -50,23 +52,27 @@ def evaluate(
         own = padded(values, lane, width), None if factor is None else padded(factor, lane, width)
         arguments = own, parts, model.numbers, model.arrays
         shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments[:2]))
-        identity = repr(("evaluate", model.key, factor is None)) if isinstance(model.key, str) else None
-        one_kernel, function = model.simple and place.on_cpu, functools.partial(_lanes, model)
+        identity = repr(("evaluate", model.key, factor is None, signed)) if isinstance(model.key, str) else None
+        one_kernel, function = model.simple and place.on_cpu, functools.partial(_lanes, model, signed)
         function = as_one_kernel(function) if one_kernel else function  # type: ignore[assignment]
         recipe = functools.partial(Recipe, function, arguments, place, identity, one_kernel)
-        program = compiled((model.key, shapes, factor is None, place), recipe)
+        program = compiled((model.key, shapes, factor is None, signed, place), recipe)
         part = model.call(program, *arguments, rough=rough)
         found[lane : lane + width, row : row + length] = part[: lanes - lane, : rows - row]
     return found
 
 
-def _lanes(model: Model, own: tuple[Array, Array | None], columns: list[Array], numbers: Array, arrays: Any) -> Array:
+def _lanes(
+    model: Model, signed: bool, own: tuple[Array, Array | None], columns: list[Array], numbers: Array, arrays: Any
+) -> Array:
     def one(values: Array, factor: Array | None, columns: list[Array]) -> Array:
         params, known = values[: model.size], Known(jnp.concatenate([values[model.size :], numbers]), arrays)
         if factor is None:
             return model.predict(params, known, columns)
         predictions, jacobian, _ = model.linearize(params, known, columns)
         parts = jnp.sum(factor[:, :, None] * finite(jacobian), axis=1)
+        if signed:
+            return parts[0]
         largest = jnp.maximum(jnp.max(jnp.abs(parts), axis=0), np.finfo(float).tiny)  # so that no square overflows
         return jnp.where(jnp.isnan(predictions), jnp.nan, largest * jnp.sqrt(jnp.sum((parts / largest) ** 2, axis=0)))
 

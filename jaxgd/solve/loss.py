@@ -20,12 +20,14 @@ MAD_TO_SIGMA = 1 / statistics.NormalDist().inv_cdf(0.75)
 _SERIES_BELOW = 1e-3
 # A mean count is followed exactly down to this. Below, where a start may well be, the deviance goes on as a parabola.
 _LEAST_MEAN = 1e-10
+# The same for an empty row, whose mean may end at zero. It can then lie below zero by the root of this, and no more.
+LEAST_EMPTY_MEAN = 1e-14
 
 
 def weighted(rows: Data, misfit: Array) -> Array:
     """Along the last axis, and zero for an absent row."""
     if rows.correlated:
-        return jnp.matmul(misfit, rows.weight.T, precision="highest")
+        return jnp.matmul(jnp.where(jnp.isnan(rows.y), 0, misfit), rows.weight.T, precision="highest")
     return jnp.where(jnp.isnan(rows.y), 0, misfit if rows.weight is None else misfit * rows.weight)
 
 
@@ -120,13 +122,14 @@ class Poisson(Loss):
         series = 1 - excess * (2 / 3 - excess * (1 / 2 - excess * (2 / 5 - excess / 3)))
         ratio = jnp.where(small, series, 2 * (far - _log(jnp.where(small, 2.0, mean / counts))) / far**2)
         counted = excess * jnp.sqrt(counts * ratio) - (mean - prediction) / _LEAST_MEAN**0.5
-        # An empty row's deviance is 2μ, which is rounded off at zero and mirrored below it.
-        empty = jnp.sqrt(2 * jnp.sqrt(prediction**2 + _LEAST_MEAN**2))
+        # An empty row's deviance is 2μ. Below zero its root goes on along its tangent, which is as good as a wall.
+        above = jnp.where(prediction > 0, prediction, 0)
+        empty = jnp.sqrt(2 * above + LEAST_EMPTY_MEAN) + (prediction - above) / LEAST_EMPTY_MEAN**0.5
         return jnp.where(jnp.isnan(rows.y), 0, jnp.where(rows.y > 0, counted, empty))
 
     def information(self, prediction: Array, rows: Data) -> Array:
-        size = jnp.where(rows.y > 0, prediction, jnp.abs(prediction))
-        return jnp.where(jnp.isnan(rows.y), 0, jax.lax.rsqrt(jnp.maximum(size, _LEAST_MEAN)))
+        least = jnp.where(rows.y > 0, _LEAST_MEAN, LEAST_EMPTY_MEAN)
+        return jnp.where(jnp.isnan(rows.y), 0, jax.lax.rsqrt(jnp.maximum(prediction, least)))
 
     def deviance(self, data: Data, mse: np.ndarray, count: np.ndarray, absolute: bool) -> np.ndarray:
         from scipy.special import gammaln, xlogy

@@ -73,8 +73,7 @@ class Problem:
         return self.split_of(0)
 
     def split_of(self, curve: int) -> Split:
-        rows = self.data.map(lambda array: array[curve % len(array)])
-        return Split.of(rows, self.model.size, self.devices, self.distributed, self.room)
+        return Split.of(self.data.curve(curve), self.model.size, self.devices, self.distributed, self.room)
 
     def on(self, data: Data, **changes: Any) -> "Problem":
         """The same on other curves, which this process holds whole."""

@@ -1,0 +1,74 @@
+"""The noise of a new observation, which a prediction interval adds to the error of the curve."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.data.arrays import Data
+from jaxgd.data.prepare import as_column, weight_from
+from jaxgd.data.source import is_table, numbers_of
+from jaxgd.errors import InputError
+from jaxgd.io.tables import open_table
+
+# The most points through which the noise is followed along a curve.
+KNOTS = 64
+TINY = 1e-9  # stands for zero in the negative binomial, which is undefined there
+
+
+class NoiseLevels(NamedTuple):
+    """How the noise of a weighted fit changes along its one input that varies, or else with the curve's value."""
+
+    input: int | None
+    knots: np.ndarray  # rising
+    deviations: np.ndarray  # the standard deviation at each knot, over that of a row of weight one
+
+    @classmethod
+    def of(cls, rows: Data, fitted: np.ndarray) -> "NoiseLevels":
+        """From the rows of one curve, each with its own weight, and the curve's value at each."""
+        varying = [at for at, column in enumerate(rows.columns) if np.ptp(column, axis=0).any()]
+        along = varying[0] if len(varying) == 1 and rows.columns[varying[0]].ndim == 1 else None
+        positions = fitted if along is None else rows.columns[along]
+        distinct, ranks = np.unique(positions, return_inverse=True)
+        bins = ranks * min(KNOTS, len(distinct)) // len(distinct)
+        sizes, unit = np.bincount(bins), rows.weight.max()
+        variances = np.bincount(bins, (unit / rows.weight) ** 2) / sizes
+        return cls(along, np.bincount(bins, positions) / sizes, np.sqrt(variances) / unit)
+
+    def at(self, columns: Sequence[np.ndarray], fitted: np.ndarray) -> np.ndarray:
+        """Interpolated. Past either end it goes on growing as it did from the middle knot, and never shrinks."""
+        positions = fitted if self.input is None else columns[self.input]
+        found, middle = np.interp(positions, self.knots, self.deviations), len(self.knots) // 2
+        for end, distance in ((0, self.knots[0] - positions), (-1, positions - self.knots[-1])):
+            if span := abs(self.knots[end] - self.knots[middle]):
+                growth = max(self.deviations[end] - self.deviations[middle], 0) / span
+                found += growth * np.maximum(distance, 0)
+        return found
+
+
+def require_kind(kind: str) -> None:
+    if kind not in ("confidence", "prediction"):
+        raise InputError(f'kind must be "confidence" or "prediction", not {kind!r}.')
+
+
+def given_noise(noise: np.ndarray, rows: int, sigma: Any, weights: Any, data: Any = None) -> np.ndarray:
+    """(curves, rows) standard deviations, from the user's `sigma` or `weights`, and each curve's at weight one."""
+    what, given = ("weights", weights) if sigma is None else ("sigma", sigma)
+    table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None
+    values = as_column(numbers_of(given, what, table))
+    if values.shape not in ((), (rows,)) or np.any((values <= 0) | np.isinf(values)):
+        raise InputError(f"{what} must be one positive number, or one for each of the {rows:,} rows.")
+    unit = 1.0 if what == "sigma" else noise[:, None]
+    return np.ones((len(noise), rows)) * unit / weight_from(what, values)
+
+
+@np.errstate(all="ignore")
+def counts_between(mean: np.ndarray, error: Any, level: float) -> np.ndarray:
+    """Whole numbers that hold a new count. A Poisson count whose mean is in doubt is negative binomial."""
+    from scipy.stats import nbinom
+
+    # With a mean of zero that distribution would allow no count at all, however large the error.
+    mean = np.maximum(mean, np.clip(np.minimum(error, 1), TINY, None))
+    excess = np.maximum(error**2 / mean, TINY)
+    limits = nbinom.ppf([[(1 - level) / 2], [(1 + level) / 2]], mean / excess, 1 / (1 + excess))
+    return np.where(np.isinf(error), np.array([[0], [np.inf]]), limits)
