@@ -8,15 +8,26 @@ import numpy as np
 
 from jaxgd.errors import InputError, fold, listed
 from jaxgd.io.tables.cells import AmbiguousTime, NotANumber
+from jaxgd.io.tables.column import Column
 from jaxgd.io.tables.files import read_file
 from jaxgd.io.tables.grid import Options, name_list
 from jaxgd.io.tables.table import Table, in_memory
-from jaxgd.io.tables.values import as_column_values, as_numbers, require_same_order, to_numbers
+from jaxgd.io.tables.values import as_column_values, as_numbers, read_values, require_same_order, to_numbers
 
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["Table", "as_column_values", "as_numbers", "open_table", "read_table", "require_same_order", "to_numbers"]
+__all__ = [
+    "Column",
+    "Table",
+    "as_column_values",
+    "as_numbers",
+    "open_table",
+    "read_table",
+    "read_values",
+    "require_same_order",
+    "to_numbers",
+]
 
 
 def open_table(data: Any, hints: Sequence[str] = (), **reading: Any) -> Table:
@@ -36,7 +47,7 @@ def open_table(data: Any, hints: Sequence[str] = (), **reading: Any) -> Table:
         table = in_memory(data)
     else:
         raise InputError("A table in memory has no lines. Leave out lines, and take a slice of it.")
-    table.dates = options.dates
+    table.time_style = options.time_style
     return table
 
 
@@ -65,6 +76,7 @@ def read_table(
         separator: the character between cells, if it is not one of ``, ; |``, a tab or spaces.
         lines: the first and the last line to read, from 1: ``"12:80"``, ``"12:"`` or ``(12, 80)``.
         dates: ``"dmy"``, ``"mdy"``, ``"ymd"`` or a format such as ``"%d.%m.%Y"``, where ``01/02/2024`` is ambiguous.
+            Where times step back, ``"clock"`` adds a day and ``"elapsed"`` does not. Both go as ``"dmy,clock"``.
         columns: the columns to keep. They also help to find the header, and no other column can cause an error.
 
     Raises:

@@ -13,8 +13,10 @@ import numpy as np
 from jaxgd.errors import InputError, counted, fold
 from jaxgd.io.tables import cells
 from jaxgd.io.tables.cells import NUMBER, NotANumber, quoted
+from jaxgd.io.tables.column import Column
 from jaxgd.io.tables.layout import HEAD_LINES, Layout, Row, find_layout
 from jaxgd.io.tables.table import Table
+from jaxgd.io.tables.times import TimeStyle, are_times, read_times
 from jaxgd.io.tables.values import to_labels
 
 TAIL_ROWS = 4  # totals, a mean and the like stand among this many last rows
@@ -26,7 +28,6 @@ _SUM = re.compile(
 )
 _SUMMARY = re.compile(rf"{_SUM.pattern}|average|avg|mean|mittelwert|moyenne|平均|median|m(in|ax)(imum)?|sd|std?dev|std")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
-_DATE_FORMAT = re.compile(r"[^%]*((%[aAbBdfHIjmMpSyYz])(?!.*\2)[^%]*)+")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -51,8 +52,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f'--decimal is "." or ",", not "{self.decimal}".')
-        if self.dates not in (None, *cells.ORDERS) and not _DATE_FORMAT.fullmatch(str(self.dates)):
-            raise InputError(f'--dates is dmy, mdy, ymd or a format such as %d.%m.%Y, not "{self.dates}".')
+        self.time_style = TimeStyle.of(self.dates)
         if self.separator is not None:
             mark = self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
             if len(mark) != 1 or mark not in ",;\t| :~^&@!/=*$":
@@ -88,7 +88,8 @@ class Grid(Table):
     edges: dict[int, Sequence[str]]  # the first and the last rows by their numbers, with a cell for each name
 
     def __init__(self, source: str, layout: Layout, options: Options) -> None:
-        self.source, self.layout, self.options, self.dates = source, layout, options, options.dates
+        self.source, self.layout, self.options = source, layout, options
+        self.time_style = options.time_style
         self.where = f"{source}, {self.line}"
         names, columns = layout.names, counted(len(layout.names), "column")
         if options.names is not None:
@@ -133,7 +134,7 @@ class Grid(Table):
     def positions(self) -> np.ndarray:
         return np.asarray(self.lines) - (self.lines[0] if self.note else self.layout.start)
 
-    def column_at(self, index: int) -> np.ndarray:
+    def read_at(self, index: int) -> Column:
         self._refuse_totals()
         sample = [row[index] for row in self.edges.values() if index < len(row)]
         if not sample and self.options.hints:
@@ -141,14 +142,14 @@ class Grid(Table):
                 f'{self.header_place()}: the rows end before column "{self.names[index]}". '
                 "If the names do not stand above their columns, give them with --names."
             )
-        if cells.are_times(sample, self.dates):
-            return self.converted(index, cells.times, self.cells(index), self.dates)
+        if are_times(sample, self.time_style):
+            return self.converted(index, read_times, self.cells(index), self.time_style)
         values = self.values(index)
         last = len(values) - 1
         others = self._numbers_in(last) if _ends_in_sum(values) else []
         if len(others) > 1 and all(_ends_in_sum(self._readable(i)) for i in others):
             raise self._total(last, "each of its numbers is the sum of those above")
-        return values
+        return Column(values)
 
     def labels_at(self, index: int) -> np.ndarray:
         self._refuse_totals()

@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxgd.errors import InputError, fold, listed, suggestion
 from jaxgd.io.tables.cells import NotANumber, quoted
+from jaxgd.io.tables.column import Column
+from jaxgd.io.tables.times import UNSTATED, TimeStyle
 from jaxgd.io.tables.values import complaint, require_same_order, to_column, to_labels, to_numbers
+
+Converted = TypeVar("Converted")
 
 
 class Table(ABC):
@@ -20,11 +24,18 @@ class Table(ABC):
     path: str | None = None  # in full, if it was read from a file
     note = ""  # which lines were read, if any were left out
     advice = ""  # what else to try when a column is not found
-    dates: str | None = None  # the order or the format of dates that are written as text
+    time_style: TimeStyle = UNSTATED  # how to read dates and times that are written as text
 
     def column(self, name: str) -> np.ndarray:
         """The column as float64, complex128, datetime64 or timedelta64, with NaN or NaT for an empty cell."""
-        return self.column_at(self.index(name))
+        return self.read(name).values
+
+    def column_at(self, index: int) -> np.ndarray:
+        return self.read_at(index).values
+
+    def read(self, name: str) -> Column:
+        """As `column`, with the zone of its dates and whether its times pass midnight."""
+        return self.read_at(self.index(name))
 
     def numbers(self, name: str) -> np.ndarray:
         """The column as float64, with NaN for an empty cell. Durations are in seconds."""
@@ -61,7 +72,7 @@ class Table(ABC):
     def cell(self, row: int, index: int) -> str:
         return f'{self.place(row)}, column "{self.names[index]}"'
 
-    def converted(self, index: int, convert: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+    def converted(self, index: int, convert: Callable[..., Converted], *arguments: Any) -> Converted:
         """A conversion of one column, whose error gets the cell's place."""
         try:
             return convert(*arguments)
@@ -80,7 +91,7 @@ class Table(ABC):
         """Where a user finds this row, counted from 0."""
 
     @abstractmethod
-    def column_at(self, index: int) -> np.ndarray: ...
+    def read_at(self, index: int) -> Column: ...
 
     @abstractmethod
     def labels_at(self, index: int) -> np.ndarray: ...
@@ -106,8 +117,8 @@ class Columns(Table):
             raise column
         return column
 
-    def column_at(self, index: int) -> np.ndarray:
-        return self.converted(index, to_column, self._stored(index), self.dates)
+    def read_at(self, index: int) -> Column:
+        return self.converted(index, to_column, self._stored(index), self.time_style)
 
     def labels_at(self, index: int) -> np.ndarray:
         return self.converted(index, to_labels, self._stored(index))

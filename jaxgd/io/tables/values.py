@@ -12,6 +12,9 @@ import numpy as np
 from jaxgd.errors import InputError
 from jaxgd.io.tables import cells
 from jaxgd.io.tables.cells import NotANumber, quoted
+from jaxgd.io.tables.column import Column
+from jaxgd.io.tables.durations import across_midnight
+from jaxgd.io.tables.times import UNSTATED, TimeStyle, are_times, read_times
 
 _FLOAT64 = np.dtype(np.float64)
 _DATES, _DURATIONS = (datetime.date, np.datetime64), (datetime.timedelta, np.timedelta64, datetime.time)
@@ -30,6 +33,11 @@ def as_numbers(values: Any, what: str) -> np.ndarray:
 
 def as_column_values(values: Any, what: str) -> np.ndarray:
     """As `as_numbers`, but dates are datetime64, durations timedelta64 and complex numbers complex128."""
+    return read_values(values, what).values
+
+
+def read_values(values: Any, what: str) -> Column:
+    """As `as_column_values`, with the zone of dates and whether times pass midnight."""
     try:
         return to_column(values)
     except NotANumber as error:
@@ -69,23 +77,46 @@ def require_same_order(**named: Any) -> None:
                     )
 
 
-def to_column(values: Any, dates: str | None = None) -> np.ndarray:
+def to_column(values: Any, style: TimeStyle = UNSTATED) -> Column:
     if type(values) is np.ndarray and values.dtype is _FLOAT64:
-        return values
+        return Column(values)
     array = _array(values)
-    if array.dtype.kind in "mMc":
-        return array.astype(np.complex128, copy=False) if array.dtype.kind == "c" else array
+    if array.dtype.kind == "M":
+        return Column(array, _utc_offsets(array, _zone_of(values)))
+    if array.dtype.kind in "mc":
+        return Column(array.astype(np.complex128, copy=False) if array.dtype.kind == "c" else array)
     if array.dtype.kind not in "OUT":
-        return _floats(array)
+        return Column(_floats(array))
     entries = [None if _is_missing(entry) else entry for entry in array.flat]
     types = set(map(type, entries)) - {type(None)}
     if types and all(issubclass(kind, _DATES + _DURATIONS) or kind.__name__ == "Period" for kind in types):
-        return _times(entries).reshape(array.shape)
-    if types and types <= {str, np.str_} and cells.are_times(texts := [entry or "" for entry in entries], dates):
-        return cells.times(texts, dates).reshape(array.shape)
+        return _reshaped(_times(entries, style), array.shape)
+    if types and types <= {str, np.str_} and are_times(texts := [entry or "" for entry in entries], style):
+        return _reshaped(read_times(texts, style), array.shape)
     if types & {complex, np.complex64, np.complex128} and all(issubclass(kind, numbers.Complex) for kind in types):
-        return np.array([np.nan if entry is None else entry for entry in entries], complex).reshape(array.shape)
-    return _floats(array)
+        return Column(np.array([np.nan if entry is None else entry for entry in entries], complex).reshape(array.shape))
+    return Column(_floats(array))
+
+
+def _reshaped(column: Column, shape: tuple[int, ...]) -> Column:
+    offsets = None if column.utc_offsets is None else column.utc_offsets.reshape(shape)
+    return column._replace(values=column.values.reshape(shape), utc_offsets=offsets)
+
+
+def _zone_of(values: Any) -> Any:
+    """The time zone in the type of a pandas, polars or pyarrow column, or None."""
+    stored_as = getattr(values, "dtype", getattr(values, "type", None))
+    stored_as = getattr(stored_as, "pyarrow_dtype", stored_as)
+    return getattr(stored_as, "tz", None) or getattr(stored_as, "time_zone", None)
+
+
+def _utc_offsets(dates_in_utc: np.ndarray, zone: Any) -> np.ndarray | None:
+    if zone is None:
+        return None
+    import pandas
+
+    local = pandas.DatetimeIndex(dates_in_utc, tz="UTC").tz_convert(zone).tz_localize(None)
+    return local.to_numpy() - dates_in_utc
 
 
 def to_labels(values: Any) -> np.ndarray:
@@ -148,15 +179,27 @@ def _is_missing(value: Any) -> bool:
     return value is None or value is np.ma.masked or value is getattr(sys.modules.get("pandas"), "NA", None)
 
 
-def _times(entries: list[Any]) -> np.ndarray:
+def _times(entries: list[Any], style: TimeStyle) -> Column:
+    """Objects such as `datetime`, `time` and `timedelta`, with None for a gap."""
     import pandas
 
+    first = next(entry for entry in entries if entry is not None)
     try:
-        if isinstance(next(entry for entry in entries if entry is not None), _DURATIONS):
-            return pandas.to_timedelta([str(v) if isinstance(v, datetime.time) else v for v in entries]).to_numpy()
-        return pandas.to_datetime([getattr(v, "start_time", v) for v in entries], utc=True).tz_localize(None).to_numpy()
+        if isinstance(first, _DURATIONS):
+            times = pandas.to_timedelta([str(v) if isinstance(v, datetime.time) else v for v in entries])
+        else:
+            times = pandas.to_datetime([getattr(v, "start_time", v) for v in entries], utc=True).tz_localize(None)
     except (ValueError, TypeError) as error:
         raise NotANumber(f"these are not all dates or all durations ({error}).") from None
+    if isinstance(first, datetime.time):
+        return across_midnight(times.to_numpy(), entries, style.meaning)
+    offsets = [entry.utcoffset() if isinstance(entry, datetime.datetime) else None for entry in entries]
+    if all(offset is None for offset in offsets):
+        return Column(times.to_numpy())
+    for row, (entry, offset) in enumerate(zip(entries, offsets, strict=True)):
+        if entry is not None and offset is None:
+            raise NotANumber(f"{entry} has no time zone, though other rows have. Give every row a zone, or none.", row)
+    return Column(times.to_numpy(), pandas.to_timedelta(offsets).to_numpy())
 
 
 def _floats(array: np.ndarray) -> np.ndarray:
