@@ -1,6 +1,9 @@
 """Choosing rows by text, dates and durations, and what the report then says."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import jaxgd
@@ -11,7 +14,7 @@ TABLE = {
     "x": X,
     "y": Y,
     "state": ["treated", "control"] * 4,
-    "day": np.datetime64("2024-05-01") + np.arange(8),
+    "day": np.arange("2024-05-01", "2024-05-09", dtype="M8[D]"),
     "lap": [f"0:0{minute}:00" for minute in range(8)],
 }
 
@@ -60,3 +63,66 @@ def test_the_report_gives_the_sum_of_squares_and_names_errors_in_x():
     assert "RSS = 168 " in str(jaxgd.fit("a*x + b", X, Y))
     report = str(jaxgd.fit("a*x + b", X, Y, sigma=5, sigma_x=0.2))
     assert "sigma_x" in report and "χ² = " in report and "1 of 1" not in report
+
+
+START = pd.date_range("2024-05-01", periods=8)
+WAITS = np.array([9, 3, 7, 4, 8, 2, 6, 5])  # days
+JOBS = {"x": X, "y": 2.0 * WAITS, "start": START, "end": START + pd.to_timedelta(WAITS, "D")}
+
+
+def test_the_time_between_two_columns_of_dates_is_kept_in_a_fit_and_in_its_file(tmp_path):
+    fit = jaxgd.fit("y ~ a*(end - start) + b", JOBS)
+    assert fit.params == pytest.approx({"a": 2, "b": 0}, abs=1e-9)
+    fit.save(tmp_path / "fit.json")
+    new = {"start": ["2030-01-01"], "end": ["2030-01-11"]}
+    assert jaxgd.load(tmp_path / "fit.json").predict(new) == pytest.approx([20])
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        ("end > due", X + WAITS > 9),
+        ("due == end", X + WAITS == 9),
+        ("end - start > 4", WAITS > 4),
+        ("start + allowed < end", WAITS > 5.5),
+        ("abs(start - end) / allowed < 1", WAITS < 5.5),
+        ("end - start > allowed/86400", WAITS > 5.5),
+    ],
+)
+def test_dates_and_durations_are_compared_as_times(where, rows):
+    table = JOBS | {"due": ["2024-05-10"] * 8, "allowed": ["132:00:00"] * 8}
+    fit = jaxgd.fit("y ~ a*x", table, where=where)
+    assert (fit.n, fit.params["a"]) == (rows.sum(), pytest.approx(JOBS["y"][rows] @ X[rows] / (X[rows] @ X[rows])))
+
+
+HOURS = pd.date_range("2024-03-30 20:00", periods=40, freq="h", tz="Europe/Paris")  # into summer time
+ZONED = {
+    "pandas": pd.Series,
+    "objects": list,
+    "polars": lambda times: pl.from_pandas(pd.Series(times)),
+    "pyarrow": pa.array,
+    "text": lambda times: [time.isoformat() for time in times],
+}
+
+
+@pytest.mark.parametrize("store", ZONED.values(), ids=ZONED)
+@pytest.mark.parametrize("time", ["2024-03-31", "2024-04-01", "2024-03-31 12:00Z", "2024-03-31 12:00+09:00"])
+def test_a_date_with_no_zone_is_in_the_zone_of_its_column(store, time):
+    fit = jaxgd.fit("y ~ a*t + b", {"t": store(HOURS), "y": np.arange(40.0)}, where=f"t < '{time}'")
+    assert fit.n == (time > HOURS).sum()
+    assert "t is in days since 2024-03-30T19:00 UTC." in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        ("zoned > start", "zoned has a time zone and start has none"),
+        ("start > '2024-05-02 10:00+09:00'", "Leave out the zone"),
+        ("clock > '01:00:00'", "add 24 hours"),
+        ("start + clock < end", "count the same days again.*--dates elapsed"),
+    ],
+)
+def test_times_on_different_clocks_are_not_compared(where, cause):
+    table = JOBS | {"zoned": START.tz_localize("Asia/Tokyo"), "clock": [f"{hour % 24}:00:00" for hour in range(20, 28)]}
+    with pytest.raises(jaxgd.InputError, match=cause):
+        jaxgd.fit("y ~ a*x + b", table, where=where)

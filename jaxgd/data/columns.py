@@ -1,13 +1,15 @@
 """Columns by name as numbers, and the rows that `where` chooses."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxgd.data.description import Description
+from jaxgd.data.time_units import SECONDS_PER_DAY, in_common_units
 from jaxgd.errors import InputError, counted, listed, suggestion
-from jaxgd.io.tables import Table, as_column_values, to_numbers
+from jaxgd.io.tables import Column, Table, read_values, to_numbers
 from jaxgd.model.binding import MissingColumn, match_column
 from jaxgd.model.formula import Formula, Instruction, names_in, parse, variable
 from jaxgd.model.operations import COMPARISONS, CONSTANTS, evaluate
@@ -15,26 +17,67 @@ from jaxgd.model.parameters import Shape
 
 
 class Reader:
-    """Reads from a table or from arrays, and notes how dates and durations were taken."""
+    """Reads from a table or from arrays, and notes how dates and durations were taken.
 
-    def __init__(self, table: Table | None, arrays: dict[str, np.ndarray]) -> None:
-        self.table, self.arrays, self.origins = table, arrays, dict[str, str]()
+    All dates count from one origin, the earliest date in the first column of dates that is read, so that they can be
+    compared and subtracted.
+    """
+
+    def __init__(self, table: Table | None, arrays: Mapping[str, np.ndarray | Column]) -> None:
+        self.table, self.arrays = table, arrays
         self.names = tuple(arrays) if table is None else table.names
         self.notes = dict.fromkeys([table.note]) if table and table.note else {}
+        self.origins: dict[str, str] = {}  # by the name of each column of dates
+        self.times: dict[str, Column] = {}  # the columns of dates and of durations that have become numbers
 
-    def _column(self, name: str) -> np.ndarray:
-        return self.arrays[name] if self.table is None else self.table.column(name)
+    def _column(self, name: str) -> Column:
+        if name in self.times:
+            return self.times[name]
+        column = self.arrays[name] if self.table is None else self.table.read(name)
+        return column if isinstance(column, Column) else Column(column)
 
     def __call__(self, name: str) -> np.ndarray:
+        """The column as numbers: dates in days, and durations in seconds."""
         column = self._column(name)
-        if column.dtype.kind == "f":
-            return column
-        if column.dtype.kind == "c":
+        kind = column.values.dtype.kind
+        if kind == "f":
+            return column.values
+        if kind == "c":
             raise InputError(f"{name} is complex, and formulas are real. Use a function.")
-        numbers, origin = to_numbers(column)
-        self.origins |= {name: origin} if origin else {}
-        self.notes[f"{name} is in {f'days since {origin}' if origin else 'seconds'}."] = None
+        self.times[name] = column
+        numbers, origin = to_numbers(column.values, next(iter(self.origins.values()), None))
+        if kind == "M" and origin:
+            self.origins[name] = origin
+            unit = f"days since {origin}{' UTC' if column.has_zone else ''}"
+        else:
+            unit = "seconds, and runs on past midnight" if column.passes_midnight else "seconds"
+        self.notes[f"{name} is in {unit}."] = None
         return numbers
+
+    def require_common_units(self, formula: Formula, columns: Mapping[str, str]) -> None:
+        """Refuse a model that adds seconds to days. `columns` maps its names to the columns, which have been read."""
+        times = self._times_named(columns)
+        if len(times) < 2:
+            return
+        for side in formula.target, formula.body:
+            for date, duration in in_common_units(side, times)[1]:
+                raise InputError(
+                    f"The formula mixes {date}, which is in days, with {duration}, which is in seconds. "
+                    f"Write {duration}/{SECONDS_PER_DAY} to have it in days."
+                )
+
+    def _times_named(self, columns: Mapping[str, str]) -> dict[str, Column]:
+        """The dates and durations that one expression uses, by its names for them."""
+        times = {name: self.times[column] for name, column in columns.items() if column in self.times}
+        dates = [name for name, column in times.items() if column.values.dtype.kind == "M"]
+        clocks = [name for name, column in times.items() if column.passes_midnight]
+        if dates and clocks:
+            raise InputError(
+                f"{clocks[0]} passes midnight, and {dates[0]} may count the same days again. Give --dates elapsed to "
+                "take the times as they are written, or --dates clock to add the days (in Python, read_table(..., "
+                'dates="elapsed")).'
+            )
+        return times
 
     def wanted(self, where: Any, shape: Shape) -> np.ndarray | None:
         """The rows for which `where` holds. It is a formula of columns, or a flag for each row."""
@@ -68,7 +111,8 @@ class Reader:
         names = [name for name in names_in(tuple(code)) if name not in columns]
         found = {name: self._named(name) for name in names if name not in CONSTANTS or match_column(name, self.names)}
         columns |= {name: self(column) for name, column in found.items()}
-        values = np.asarray(evaluate(code, columns, np))
+        expression, _ = in_common_units(tuple(code), self._times_named(found))
+        values = np.asarray(evaluate(expression, columns, np))
         return values == 1 if np.isin(values, (0, 1)).all() else values
 
     def _named(self, name: str) -> str:
@@ -87,9 +131,9 @@ class Reader:
         except InputError:  # as for a column of text
             if not is_equality:
                 raise
-            column = np.zeros(0)
-        if column.dtype.kind in "mM":
-            return compare(*(column, _time(text, name, column.dtype.kind))[::order])
+            column = Column(np.zeros(0))
+        if column.values.dtype.kind in "mM":
+            return compare(*_on_one_clock(column, text, name)[::order])
         if self.table is None or not is_equality:
             raise InputError(f"{name} holds numbers, so in where write {text} without quotes.")
         labels = np.array(["" if label is None else str(label) for label in self.table.labels(name).tolist()])
@@ -104,11 +148,24 @@ class Reader:
         return description._replace(origins=tuple(self.origins.items()), notes=tuple(self.notes))
 
 
-def _time(text: str, name: str, kind: str) -> np.ndarray:
+def _on_one_clock(column: Column, text: str, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The times of the column `name` and the one in `text`, such that they can be compared."""
+    time = _time(text, name, column.values.dtype.kind)
+    if time.differs_from_utc and not column.has_zone:
+        raise InputError(f'where cannot compare {name}, which has no time zone, with "{text}". Leave out the zone.')
+    if column.passes_midnight and time.values[0] < np.nanmin(column.values):
+        raise InputError(
+            f'In where, "{text}" could be before {name} begins or after it passes midnight. For a time on the next '
+            "day add 24 hours, as in '25:30:00'."
+        )
+    return column.values if time.has_zone else column.local_values, time.values
+
+
+def _time(text: str, name: str, kind: str) -> Column:
     """`text` as a date or a duration, whichever the dtype `kind` of the column `name` is."""
     with contextlib.suppress(InputError):
-        if (value := as_column_values([text], "where")).dtype.kind == kind:
-            return value
+        if (time := read_values([text], "where")).values.dtype.kind == kind:
+            return time
     form = "dates, written as '2024-05-01'" if kind == "M" else "durations, written as '1:30:00'"
     raise InputError(f'where cannot compare {name} with "{text}". It holds {form}.')
 

@@ -1,0 +1,75 @@
+"""Dates count in days and durations in seconds. This finds the places in an expression where the two meet."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jaxgd.errors import InputError
+from jaxgd.io.tables import Column
+from jaxgd.model.formula import Expression, Instruction, applied
+from jaxgd.model.operations import FUNCTIONS
+
+SECONDS_PER_DAY = 86_400
+_ONE_DAY = (Instruction("number", float(SECONDS_PER_DAY), 0, 0, 0),)
+# The result of these is in the unit of their operands. After any other, such as a product, the unit is the user's own.
+_KEEP_THE_UNIT = {"+", "-", "negative", "positive", "abs", "minimum", "maximum", "clip", "where"}
+
+
+class _Term(NamedTuple):
+    """A part of an expression, with the columns that give it its unit."""
+
+    code: Expression
+    dates: tuple[str, ...] = ()
+    durations: tuple[str, ...] = ()
+
+
+class Meeting(NamedTuple):
+    """A column of dates and one of durations that are added, compared or divided."""
+
+    date: str
+    duration: str
+
+
+def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tuple[Expression, list[Meeting]]:
+    """The expression with its durations turned into days wherever they meet dates, and those meetings.
+
+    Raises:
+        InputError: where dates in a time zone meet dates that have none.
+    """
+    stack: list[_Term] = []
+    meetings: list[Meeting] = []
+    for step in expression:
+        if step.kind != "apply":
+            stack.append(_leaf(step, columns))
+            continue
+        operands = [stack.pop() for _ in range(step.operands)][::-1]
+        dates = tuple(name for operand in operands for name in operand.dates)
+        durations = tuple(name for operand in operands for name in operand.durations)
+        if step.value != "*":
+            _require_one_clock(dates, columns)
+            if dates and durations:
+                meetings.append(Meeting(dates[0], durations[0]))
+                operands, durations = [_in_days(operand) for operand in operands], ()
+        code = (*(each for operand in operands for each in operand.code), step)
+        operation = FUNCTIONS[step.value][0] if step.value in FUNCTIONS else step.value
+        stack.append(_Term(code, dates, durations) if operation in _KEEP_THE_UNIT else _Term(code))
+    return (stack[0].code if stack else ()), meetings
+
+
+def _leaf(step: Instruction, columns: Mapping[str, Column]) -> _Term:
+    kind = columns[step.value].values.dtype.kind if step.kind == "name" and step.value in columns else ""
+    return _Term((step,), dates=(step.value,) if kind == "M" else (), durations=(step.value,) if kind == "m" else ())
+
+
+def _in_days(term: _Term) -> _Term:
+    return _Term(applied("/", term.code, _ONE_DAY)) if term.durations else term
+
+
+def _require_one_clock(dates: tuple[str, ...], columns: Mapping[str, Column]) -> None:
+    """Dates with no zone could be in the others' local time or in UTC."""
+    without_zone = [name for name in dates if not columns[name].has_zone]
+    local = [name for name in dates if columns[name].differs_from_utc]
+    if without_zone and local:
+        raise InputError(
+            f"{local[0]} has a time zone and {without_zone[0]} has none, so the time between them is not known. "
+            "Give both a zone, or neither: in pandas, with .dt.tz_localize."
+        )
