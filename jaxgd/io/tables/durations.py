@@ -68,7 +68,9 @@ def across_midnight(times: np.ndarray, cells: Sequence[object], meaning: str | N
         return Column(times)
     if meaning == CLOCK:
         return Column(_with_days_added(times, rows))
-    is_newest_first = np.count_nonzero(np.diff(known) < _ZERO) > max(np.count_nonzero(np.diff(known) > _ZERO), 1)
+    steps = np.diff(known)
+    falls, rises = int(np.sum(steps < _ZERO)), int(np.sum(steps > _ZERO))
+    is_newest_first = falls > max(rises, 1)
     in_time_order = rows[::-1] if is_newest_first else rows
     if _is_plainly_a_clock(times[in_time_order]):
         return Column(_with_days_added(times, in_time_order), passes_midnight=True)

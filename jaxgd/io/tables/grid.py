@@ -14,7 +14,8 @@ from jaxgd.errors import InputError, counted, fold
 from jaxgd.io.tables import cells
 from jaxgd.io.tables.cells import NUMBER, NotANumber, quoted
 from jaxgd.io.tables.column import Column
-from jaxgd.io.tables.layout import HEAD_LINES, Layout, Row, find_layout
+from jaxgd.io.tables.layout import HEAD_LINES, Layout, find_layout
+from jaxgd.io.tables.rows import Row, filled_width
 from jaxgd.io.tables.table import Table
 from jaxgd.io.tables.times import TimeStyle, are_times, read_times
 from jaxgd.io.tables.values import to_labels
@@ -99,24 +100,43 @@ class Grid(Table):
             if (places := next((places for places in choices if len(places) == len(given)), None)) is None:
                 raise InputError(f"{source} has {columns}, but --names gives {len(given)}.")
             names = [dict(zip(places, given, strict=True)).get(i, "") for i in every]
+            names = names[: max(len(layout.run.kinds), filled_width(names))]  # the header may have been longer
         elif not any(names):
             raise InputError(
                 f"{self.where} {layout.run.rows[0].line + 1}: no header stands above the {columns}. "
                 "Add a line of names, or give them with --names."
             )
+        elif layout.header and layout.has_too_many_names:
+            fields = len(layout.run.kinds)
+            raise InputError(
+                f'{self.header_place()}: the rows end before column "{names[fields]}": they have '
+                f"{counted(fields, 'field')}, and {quoted(layout.header.text.strip())} has {len(names)} names. "
+                "Give a name for each field with --names."
+            )
         self.names = tuple(name_list(names))
         hints = set(map(fold, options.hints or self.names))
         self.wanted = [i for i, name in enumerate(self.names) if fold(name) in hints]
 
-    def hold(self, lines: Sequence[int] | np.ndarray, first: list[Any], last: list[Any], left_out: bool) -> None:
-        """Take rows on these lines. `first` and `last` are the cells of some at either end."""
+    def hold(
+        self, lines: Sequence[int] | np.ndarray, first: list[Any], last: list[Any], left_out: bool, comments: int
+    ) -> None:
+        """Take rows on these lines. `first` and `last` are the cells of some at either end.
+
+        `left_out` says whether the file holds anything else, and `comments` is the number of those among the rows.
+        """
         if not len(lines):
             raise InputError(f"{self.header_place()}: there are no rows of data below this header.")
         last = last[-TAIL_ROWS:]
         ends = [*enumerate(first[:HEAD_LINES]), *enumerate(last, len(lines) - len(last))]
         self.lines, self.edges = lines, {row: texts[: len(self.names)] for row, texts in ends}
-        read = f"Read {self.line}s {lines[0] + 1} to {lines[-1] + 1} of {self.source}." if left_out else ""
-        self.note = f"{read} {self.layout.assumption}".strip()
+        notes = [f"Read {self.line}s {lines[0] + 1} to {lines[-1] + 1} of {self.source}."] if left_out else []
+        if comments:
+            notes.append(f"Skipped {counted(comments, 'comment')} among them.")
+        if self.layout.assumption:
+            notes.append(self.layout.assumption)
+        if code := self.layout.missing_code:
+            notes.append(f"{code.value:g} is a missing value, as {self.line} {code.line + 1} says.")
+        self.note = " ".join(notes)
 
     @abstractmethod
     def cells(self, index: int) -> list[str]:
@@ -149,7 +169,8 @@ class Grid(Table):
         others = self._numbers_in(last) if _ends_in_sum(values) else []
         if len(others) > 1 and all(_ends_in_sum(self._readable(i)) for i in others):
             raise self._total(last, "each of its numbers is the sum of those above")
-        return Column(values)
+        code = self.layout.missing_code
+        return Column(values if code is None else np.where(values == code.value, np.nan, values))
 
     def labels_at(self, index: int) -> np.ndarray:
         self._refuse_totals()

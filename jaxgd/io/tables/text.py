@@ -14,7 +14,9 @@ import numpy as np
 from jaxgd.errors import InputError
 from jaxgd.io.tables import cells
 from jaxgd.io.tables.grid import Grid, Options
-from jaxgd.io.tables.layout import HEAD_LINES, SPACES, Layout, Row
+from jaxgd.io.tables.layout import HEAD_LINES, Layout
+from jaxgd.io.tables.marks import FIRST_CHARACTERS, stands_apart
+from jaxgd.io.tables.rows import SPACES, Row
 
 Bytes = bytes | mmap.mmap
 SEPARATORS = (",", ";", SPACES, "\t", "|")
@@ -22,6 +24,8 @@ MOST_COLUMNS = 20_000  # more than a spreadsheet holds
 _DECLARATION = re.compile(r'"?sep=([,;\t| :])"?[,;\s]*', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _COMMENT = re.compile(rb"#(?<![^\r\n]#)#*(?:[ \t][^\r\n]*)?(?![^\r\n])")  # a whole line; #N/A and #3 are cells
+# Between spaces, a comment that follows two or more numbers on their line.
+_COMMENT_AFTER_NUMBERS = re.compile(r"^((?:[-+.\d]\S* +){2,})(?:#|!|//) .*")
 _TAIL_BYTES = 2**16  # enough for a footer, or for the last few rows of a very wide table
 _BLOCK = 2**18  # bytes compared at a time, to stay in the processor's cache
 _NO_MARK = "\x01"  # a decimal mark that no number has, so that only integers are read
@@ -89,7 +93,11 @@ def _split(lines: Iterable[str], separator: str, first: int, where: str | None =
         for line in lines:
             taken.append(line)
             line = line.replace("\t", " ").strip() if separator == SPACES else line.rstrip("\r\n")
-            yield (line.replace('"', "") if line.startswith("# ") else line) + "\n"
+            if separator == SPACES and ("# " in line or "! " in line or "// " in line):
+                line = _COMMENT_AFTER_NUMBERS.sub(r"\1", line).rstrip()
+            if '"' in line and len(taken) == 1 and _quotes_nothing(line, separator):
+                line = line.replace('"', "")
+            yield line + "\n"
 
     try:
         for fields in csv.reader(fed(), delimiter=separator, skipinitialspace=True):
@@ -103,6 +111,12 @@ def _split(lines: Iterable[str], separator: str, first: int, where: str | None =
     except csv.Error:
         if where:
             raise InputError(f'{where} {first + 1}: unclosed quote. Close the " on this line, or remove it.') from None
+
+
+def _quotes_nothing(line: str, separator: str) -> bool:
+    """Whether this is a comment, in which a lone quote must not open a cell that swallows the lines below."""
+    is_marked = stands_apart(line) and not line.startswith(separator)
+    return line.startswith("# ") or (is_marked and line.count('"') % 2 == 1)
 
 
 def _is_closed(row: Row, lines: list[str], separator: str) -> bool:
@@ -122,7 +136,11 @@ class Text(Grid):
 
     def holds_more(self, lines: Iterable[str]) -> bool:
         """Whether these lines, which are no rows, hold more than the header."""
-        return sum(bool(line.strip(' \t\r\n,;"')) for line in filter(None, lines)) > bool(self.layout.header)
+        return _filled_count(lines) > bool(self.layout.header)
+
+
+def _filled_count(lines: Iterable[str]) -> int:
+    return sum(bool(line.strip(' \t\r\n,;"')) for line in filter(None, lines))
 
 
 class Split(Text):
@@ -137,7 +155,8 @@ class Split(Text):
             numbers.append(row.line)
             span = row.text.count("\n", 0, -1) + 1
             lines[row.line : row.line + span] = [""] * span
-        self.hold(numbers, self._rows, self._rows, self.holds_more(lines))
+        among = lines[numbers[0] : numbers[-1]] if numbers else []
+        self.hold(numbers, self._rows, self._rows, self.holds_more(lines), _filled_count(among))
 
     def cells(self, index: int) -> list[str]:
         return [row[index] if index < len(row) else "" for row in self._rows]
@@ -160,6 +179,8 @@ class Parsed(Text):
         last = list(layout.body(ending, self.where))[1:]
         if not first or not last or options.span.stop < len(data):
             raise ValueError
+        if layout.separator == SPACES and _COMMENT_AFTER_NUMBERS.match(" ".join(first[0].text.split())):
+            raise ValueError  # pandas refuses a later row that is too wide, but would take this one to have an index
         above, below = head[: first[0].line], tail[last[-1].line - len(head) + 1 :]
         start, stop = len("".join(above).encode()), len(data) - len("".join(below).encode())
         has_quotes, comments = data.find(b'"', start, stop) >= 0, 0
@@ -174,12 +195,14 @@ class Parsed(Text):
 
         self.edges = dict(enumerate(row.cells for row in first))
         columns = self._parse_plain()
+        if self._may_hold_comments(columns, data, start):
+            raise ValueError
         self._rows = self._filled(columns, codes, has_quotes)
         self._floats = {i: column[self._rows] for i, column in enumerate(columns) if column.dtype.kind == "f"}
         every = range(len(above), len(above) + len(columns[0]))
         lines = every if isinstance(self._rows, slice) else np.flatnonzero(self._rows) + every.start
         left_out = comments > 0 or self.holds_more(above + below)
-        self.hold(lines, [row.cells for row in first], [row.cells for row in last], left_out)
+        self.hold(lines, [row.cells for row in first], [row.cells for row in last], left_out, comments)
 
     def _parse_plain(self) -> list[np.ndarray]:
         """With the decimal mark under which most of the wanted columns are plain numbers."""
@@ -214,6 +237,20 @@ class Parsed(Text):
             **options,
         )
         return [column.to_numpy() for _, column in frame.items()]
+
+    def _may_hold_comments(self, columns: list[np.ndarray], data: Bytes, start: int) -> bool:
+        """Whether a line from byte `start` on may begin with a mark.
+
+        pandas stops at one only if it reads the first column as numbers. Of any other it keeps the first bytes.
+        """
+        run = self.layout.run
+        indent = len(run.kinds) - len(run.kinds.lstrip(cells.GAP))
+        marks = FIRST_CHARACTERS.replace(run.label_mark[:1], "").encode()
+        for column in columns[: indent + 1]:
+            first_bytes = b"" if column.dtype.kind == "f" else column.astype("S1", copy=False).tobytes()
+            if any(mark in first_bytes for mark in marks) or (b"-" in first_bytes and data.find(b"-- ", start) >= 0):
+                return True
+        return False
 
     def _filled(self, columns: list[np.ndarray], codes: np.ndarray, has_quotes: bool) -> slice | np.ndarray:
         """Which lines are not empty. pandas pads a short line in silence, so the separators must add up."""

@@ -11,7 +11,8 @@ import numpy as np
 from jaxgd.errors import InputError, fold, listed, suggestion
 from jaxgd.io.tables import cells
 from jaxgd.io.tables.grid import Grid, Options
-from jaxgd.io.tables.layout import HEAD_LINES, Layout, Row
+from jaxgd.io.tables.layout import HEAD_LINES, Layout
+from jaxgd.io.tables.rows import Row
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
@@ -111,7 +112,9 @@ class Sheet(Grid):
         typed = (cell for row in self._stored[:HEAD_LINES] for cell in row if isinstance(cell, str))
         self.proven = {cells.marks(cells.plain(cell)) for cell in typed} & {".", ","}
         left_out = sum(row.width > 0 for row in rows) > len(body) + bool(self.layout.header)
-        self.hold([row.line for row in body], self._rows, self._rows, left_out)
+        among = rows[body[0].line : body[-1].line + 1] if body else []
+        comments = sum(row.width > 0 for row in among) - len(body)
+        self.hold([row.line for row in body], self._rows, self._rows, left_out, comments)
 
     def cells(self, index: int) -> list[str]:
         return [row[index] for row in self._rows]
