@@ -92,6 +92,7 @@ def test_where_day_and_month_could_be_swapped_the_user_chooses(tmp_path):
         (["20/06/01", "21/06/01", "22/06/01"], "line 2.*year could come first or last.*--dates dmy or --dates ymd"),
         (["2024-01-31 10:00 IST"], '"IST", which does not name one time zone'),
         (["2024-01-31 10:00+25:00"], "does not name one time zone"),
+        (["2024-01-31 10:00 AMT"], 'ends in "AMT"'),
         (["2024-01-31 10:00+01:00", "2024-01-31 11:00"], "line 3.*no time zone, though other rows have"),
         ([f"15-Jan-{year:02}" for year in range(100)], "Write the years with four digits"),
         (["59:30", "1:00:00", "0:30"], "hours and minutes, or minutes and seconds"),

@@ -17,7 +17,7 @@ UNRELATED_YEARS = 40
 _FORMATS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")  # the last is 20 times slower
 _MONTHS = "january february march april may june july august september october november december".split()
 _DAY_MONTH_YEAR = re.compile(r"(?:[a-z]+,? )?(\d\d?)[-./ ]+([a-z]{3,})[-./, ]+(\d{4}|\d\d)(?![\d:])")
-_ZONE = re.compile(r":\d\d(?:[.,]\d+)?(?: ?[ap]m)?(?![\d:.,]| ?[ap]m\b) ?([-+a-z].*)")
+_ZONE = re.compile(r":\d\d(?:[.,]\d+)?(?: ?[ap]m(?=z?\b))?(?![\d:.,]| ?[ap]mz?\b) ?([-+a-z].*)")
 # A name or a remark after the offset, as in "+0100 CET" or "GMT+0100 (Paris)", only repeats it.
 _OFFSET = re.compile(r"(?:gmt|utc?)? ?([+-])(\d\d?):?([0-5]\d)?(?: [a-z]+| ?\(.*\)|\[.*\])?")
 # Hours ahead of UTC. Names such as CST, IST and BST are left out, since each stands for zones on several continents.
