@@ -13,8 +13,11 @@ import numpy as np
 from jaxgd.errors import InputError, counted, fold
 from jaxgd.io.tables import cells
 from jaxgd.io.tables.cells import NUMBER, NotANumber, quoted
-from jaxgd.io.tables.layout import HEAD_LINES, Layout, Row, find_layout
+from jaxgd.io.tables.column import Column
+from jaxgd.io.tables.layout import HEAD_LINES, Layout, find_layout
+from jaxgd.io.tables.rows import Row, filled_width
 from jaxgd.io.tables.table import Table
+from jaxgd.io.tables.times import TimeStyle, are_times, read_times
 from jaxgd.io.tables.values import to_labels
 
 TAIL_ROWS = 4  # totals, a mean and the like stand among this many last rows
@@ -26,7 +29,6 @@ _SUM = re.compile(
 )
 _SUMMARY = re.compile(rf"{_SUM.pattern}|average|avg|mean|mittelwert|moyenne|平均|median|m(in|ax)(imum)?|sd|std?dev|std")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
-_DATE_FORMAT = re.compile(r"[^%]*((%[aAbBdfHIjmMpSyYz])(?!.*\2)[^%]*)+")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -51,8 +53,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f'--decimal is "." or ",", not "{self.decimal}".')
-        if self.dates not in (None, *cells.ORDERS) and not _DATE_FORMAT.fullmatch(str(self.dates)):
-            raise InputError(f'--dates is dmy, mdy, ymd or a format such as %d.%m.%Y, not "{self.dates}".')
+        self.time_style = TimeStyle.of(self.dates)
         if self.separator is not None:
             mark = self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
             if len(mark) != 1 or mark not in ",;\t| :~^&@!/=*$":
@@ -88,7 +89,8 @@ class Grid(Table):
     edges: dict[int, Sequence[str]]  # the first and the last rows by their numbers, with a cell for each name
 
     def __init__(self, source: str, layout: Layout, options: Options) -> None:
-        self.source, self.layout, self.options, self.dates = source, layout, options, options.dates
+        self.source, self.layout, self.options = source, layout, options
+        self.time_style = options.time_style
         self.where = f"{source}, {self.line}"
         names, columns = layout.names, counted(len(layout.names), "column")
         if options.names is not None:
@@ -98,24 +100,43 @@ class Grid(Table):
             if (places := next((places for places in choices if len(places) == len(given)), None)) is None:
                 raise InputError(f"{source} has {columns}, but --names gives {len(given)}.")
             names = [dict(zip(places, given, strict=True)).get(i, "") for i in every]
+            names = names[: max(len(layout.run.kinds), filled_width(names))]  # the header may have been longer
         elif not any(names):
             raise InputError(
                 f"{self.where} {layout.run.rows[0].line + 1}: no header stands above the {columns}. "
                 "Add a line of names, or give them with --names."
             )
+        elif layout.header and layout.has_too_many_names:
+            fields = len(layout.run.kinds)
+            raise InputError(
+                f'{self.header_place()}: the rows end before column "{names[fields]}": they have '
+                f"{counted(fields, 'field')}, and {quoted(layout.header.text.strip())} has {len(names)} names. "
+                "Give a name for each field with --names."
+            )
         self.names = tuple(name_list(names))
         hints = set(map(fold, options.hints or self.names))
         self.wanted = [i for i, name in enumerate(self.names) if fold(name) in hints]
 
-    def hold(self, lines: Sequence[int] | np.ndarray, first: list[Any], last: list[Any], left_out: bool) -> None:
-        """Take rows on these lines. `first` and `last` are the cells of some at either end."""
+    def hold(
+        self, lines: Sequence[int] | np.ndarray, first: list[Any], last: list[Any], left_out: bool, comments: int
+    ) -> None:
+        """Take rows on these lines. `first` and `last` are the cells of some at either end.
+
+        `left_out` says whether the file holds anything else, and `comments` is the number of those among the rows.
+        """
         if not len(lines):
             raise InputError(f"{self.header_place()}: there are no rows of data below this header.")
         last = last[-TAIL_ROWS:]
         ends = [*enumerate(first[:HEAD_LINES]), *enumerate(last, len(lines) - len(last))]
         self.lines, self.edges = lines, {row: texts[: len(self.names)] for row, texts in ends}
-        read = f"Read {self.line}s {lines[0] + 1} to {lines[-1] + 1} of {self.source}." if left_out else ""
-        self.note = f"{read} {self.layout.assumption}".strip()
+        notes = [f"Read {self.line}s {lines[0] + 1} to {lines[-1] + 1} of {self.source}."] if left_out else []
+        if comments:
+            notes.append(f"Skipped {counted(comments, 'comment')} among them.")
+        if self.layout.assumption:
+            notes.append(self.layout.assumption)
+        if code := self.layout.missing_code:
+            notes.append(f"{code.value:g} is a missing value, as {self.line} {code.line + 1} says.")
+        self.note = " ".join(notes)
 
     @abstractmethod
     def cells(self, index: int) -> list[str]:
@@ -133,7 +154,7 @@ class Grid(Table):
     def positions(self) -> np.ndarray:
         return np.asarray(self.lines) - (self.lines[0] if self.note else self.layout.start)
 
-    def column_at(self, index: int) -> np.ndarray:
+    def read_at(self, index: int) -> Column:
         self._refuse_totals()
         sample = [row[index] for row in self.edges.values() if index < len(row)]
         if not sample and self.options.hints:
@@ -141,14 +162,15 @@ class Grid(Table):
                 f'{self.header_place()}: the rows end before column "{self.names[index]}". '
                 "If the names do not stand above their columns, give them with --names."
             )
-        if cells.are_times(sample, self.dates):
-            return self.converted(index, cells.times, self.cells(index), self.dates)
+        if are_times(sample, self.time_style):
+            return self.converted(index, read_times, self.cells(index), self.time_style)
         values = self.values(index)
         last = len(values) - 1
         others = self._numbers_in(last) if _ends_in_sum(values) else []
         if len(others) > 1 and all(_ends_in_sum(self._readable(i)) for i in others):
             raise self._total(last, "each of its numbers is the sum of those above")
-        return values
+        code = self.layout.missing_code
+        return Column(values if code is None else np.where(values == code.value, np.nan, values))
 
     def labels_at(self, index: int) -> np.ndarray:
         self._refuse_totals()
