@@ -126,3 +126,33 @@ def test_times_on_different_clocks_are_not_compared(where, cause):
     table = JOBS | {"zoned": START.tz_localize("Asia/Tokyo"), "clock": [f"{hour % 24}:00:00" for hour in range(20, 28)]}
     with pytest.raises(jaxgd.InputError, match=cause):
         jaxgd.fit("y ~ a*x + b", table, where=where)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a*(end - start - pause)", "end - pause ~ a*x + b"])
+def test_a_formula_does_not_add_seconds_to_days(formula):
+    table = JOBS | {"pause": ["12:00:00"] * 8}
+    with pytest.raises(jaxgd.InputError, match="pause/86400"):
+        jaxgd.fit(formula, table)
+    assert jaxgd.fit("y ~ a*(end - start - pause/86400) + b", table).params == pytest.approx({"a": 2, "b": 1})
+
+
+@pytest.mark.parametrize("model", ["a*x + b", lambda x, a, b: a * x + b])
+def test_new_dates_are_on_the_clock_of_the_fit(model, tmp_path):
+    hours = np.arange(40.0)
+    for arguments in (HOURS, hours), ({"x": HOURS, "y": hours},):
+        jaxgd.fit(model, *arguments, where="x < '2024-04-01'").save(tmp_path / "fit.json")
+        fit = jaxgd.load(tmp_path / "fit.json", model=model)
+        for new in HOURS[5:6].tz_convert("Asia/Tokyo"), ["2024-03-31 00:00Z"], np.array(["2024-03-31"], "M8[D]"):
+            assert fit.predict(new) == pytest.approx([5])
+        assert fit.n == (HOURS < "2024-04-01").sum()
+        with pytest.raises(jaxgd.InputError, match="had a time zone"):
+            fit.predict(["2024-03-31"])
+    with pytest.raises(jaxgd.InputError, match="had no time zone"):
+        jaxgd.fit(model, HOURS.tz_localize(None), hours).predict(HOURS)
+
+
+def test_a_new_time_of_day_says_which_side_of_midnight_it_is_on():
+    fit = jaxgd.fit("a*x + b", [f"{hour % 24}:00:00" for hour in range(20, 28)], X)
+    assert fit.predict(["25:00:00"]) == pytest.approx([5])
+    with pytest.raises(jaxgd.InputError, match="add 24 hours"):
+        fit.predict(["1:00:00"])

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxgd.cli.flags import reworded
 from jaxgd.cli.process import emit, tell
+from jaxgd.data.clocks import require_same_clock
 from jaxgd.data.description import Description
 from jaxgd.data.prepare import as_column
 from jaxgd.data.source import column_named, numbers_of
@@ -58,7 +59,7 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
     needed = question.needs(description)
     noise_columns = [column for column in question.noise.values() if isinstance(column, str)]
     table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *noise_columns], **reading)
-    known = {column: _column(table, name, column) for name, column in needed.items()}
+    known = {column: _column(table, name, column, description) for name, column in needed.items()}
     noise = {what: numbers_of(column, what, table) for what, column in question.noise.items()}
     columns, count = list(known.items()), len(next(iter(known.values())))
     noise = {what: values if values.ndim else np.full(count, values) for what, values in noise.items()}
@@ -104,10 +105,11 @@ def _saved_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
     return by, fits
 
 
-def _column(table: Table, name: str, spelling: str) -> np.ndarray:
+def _column(table: Table, name: str, spelling: str, description: Description) -> np.ndarray:
     """Dates stay dates. In a file of one column, an empty row is how a gap is written."""
-    column = table.column(match_column(spelling, table.names) or column_named(table, name))
-    column = as_column(to_numbers(column)[0] if column.dtype.kind == "m" else column)
+    new = table.read(match_column(spelling, table.names) or column_named(table, name))
+    require_same_clock(spelling, dict(description.clocks).get(spelling), new)
+    column = as_column(to_numbers(new.values)[0] if new.values.dtype.kind == "m" else new.values)
     if len(table.names) > 1 or (positions := table.positions()) is None:
         return column
     whole = np.full(positions[-1] + 1, np.nan).astype(column.dtype)

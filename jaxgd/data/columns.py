@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxgd.data.clocks import clock_of
 from jaxgd.data.description import Description
 from jaxgd.data.time_units import SECONDS_PER_DAY, in_common_units
 from jaxgd.errors import InputError, counted, listed, suggestion
@@ -145,7 +146,8 @@ class Reader:
     def described(self, description: Description) -> Description:
         if not self.notes:
             return description
-        return description._replace(origins=tuple(self.origins.items()), notes=tuple(self.notes))
+        clocks = tuple((name, clock) for name, column in self.times.items() if (clock := clock_of(column)))
+        return description._replace(origins=tuple(self.origins.items()), notes=tuple(self.notes), clocks=clocks)
 
 
 def _on_one_clock(column: Column, text: str, name: str) -> tuple[np.ndarray, np.ndarray]:

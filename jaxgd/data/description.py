@@ -15,6 +15,7 @@ class Description(NamedTuple):
     origins: tuple[tuple[str, str], ...] = ()  # for each column of dates, the one from which days are counted
     notes: tuple[str, ...] = ()  # for the report: which lines and rows were used, and in what units
     shape: tuple[int, ...] = ()  # of y, if it was flattened: see `Flattening`
+    clocks: tuple[tuple[str, str], ...] = ()  # for columns of dates and times, what `clock_of` says of them
 
     @property
     def formula(self) -> Formula:

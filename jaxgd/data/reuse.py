@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgd.data.clocks import require_same_clock
 from jaxgd.data.description import Description
 from jaxgd.data.source import ModelMaker, array_columns, column_named, formula_maker, function_columns, is_table
 from jaxgd.errors import InputError, listed
-from jaxgd.io.tables import as_column_values, open_table, to_numbers
+from jaxgd.io.tables import Column, open_table, read_values, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import names_in
@@ -29,12 +30,13 @@ def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, .
     """A fitted model's columns from new data, and the shape that its predictions should have."""
     names, wide = description.inputs, description.width
     if isinstance(data, dict):
-        data = {name: [value] if np.ndim(value) == 0 else value for name, value in data.items()}
+        data = {name: _as_sequence(value) for name, value in data.items()}
     if is_table(data):
         table = open_table(data, input_names(description))
         found = [match_column(column, table.names) or column_named(table, name) for name, column in names.items()]
         pairs = zip(names.values(), found, strict=True)
-        columns = [_numbers(description, column, table.column(name)) for column, name in pairs]
+        given = data if isinstance(data, dict) else {}
+        columns = [_numbers(description, column, table.read(name), given.get(name)) for column, name in pairs]
         if description.kind == "formula":
             columns = [column[:, 0] if column.shape[1:] == (1,) else column for column in columns]
         if len({len(column) for column in columns} - {1}) > 1:
@@ -42,7 +44,7 @@ def inputs_for(description: Description, data: Any) -> tuple[tuple[np.ndarray, .
         rows = max((len(column) for column in columns), key=lambda length: length != 1)
         columns = [np.broadcast_to(column, (rows, *column.shape[1:])) for column in columns]
         return function_columns(description.form, columns), (rows,)
-    x = _numbers(description, next(iter(names.values())), as_column_values(data, "x"))
+    x = _numbers(description, next(iter(names.values())), read_values(data, "x"), data)
     if description.kind == "formula" and x.ndim == 2 and set(names) <= set(array_columns(x)) - {"x"}:
         return tuple(array_columns(x)[name] for name in names), x.shape[:1]
     if len(names) > 1 and description.form != "matrix":
@@ -67,7 +69,7 @@ def flattened_for(description: Description, function: Function, data: Any, param
             inputs = list(inputs_for(description, data)[0])
         else:
             parts = list(data) if description.form in ("tuple", "stack") and np.iterable(data) else [data]
-            inputs = [np.atleast_1d(_numbers(description, names[0], as_column_values(part, "x"))) for part in parts]
+            inputs = [np.atleast_1d(_numbers(description, names[0], read_values(part, "x"), part)) for part in parts]
             if description.form != "matrix" and len(inputs) != len(names):
                 raise InputError(f"The fitted x held {len(names)} arrays, and this one holds {len(inputs)}.")
         x = function.packed(np.broadcast_arrays(*inputs) if description.form == "stack" else inputs)
@@ -77,9 +79,20 @@ def flattened_for(description: Description, function: Function, data: Any, param
     return dataclasses.replace(function, flattening=flattening)
 
 
-def _numbers(description: Description, column: str, values: np.ndarray) -> np.ndarray:
-    """Dates count from the fit's own origin, and plain numbers are taken as days since it."""
-    origin = dict(description.origins).get(column)
+def _as_sequence(value: Any) -> Any:
+    if np.ndim(value):
+        return value
+    return np.atleast_1d(value) if isinstance(value, np.datetime64) else [value]
+
+
+def _numbers(description: Description, column: str, new: Column, given: Any) -> np.ndarray:
+    """Dates count from the fit's own origin, and plain numbers are taken as days since it.
+
+    `new` was read from `given`. NumPy's dates, which `invert` returns, are in UTC if the fit's had a zone.
+    """
+    origin, values = dict(description.origins).get(column), new.values
+    if not (isinstance(given, np.ndarray | np.datetime64) and given.dtype.kind == "M"):
+        require_same_clock(column, dict(description.clocks).get(column), new)
     if values.dtype.kind == "c" or (values.dtype.kind == "M" and origin is None):
         raise InputError(f"{column} held plain numbers in the fit, so give it as numbers here too.")
     return to_numbers(values, origin)[0]

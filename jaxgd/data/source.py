@@ -14,7 +14,7 @@ import numpy as np
 from jaxgd.data.columns import Reader, missing_column
 from jaxgd.data.description import Description
 from jaxgd.errors import InputError, listed
-from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, require_same_order
+from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, read_values, require_same_order
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import Formula, names_in, parse
@@ -191,6 +191,7 @@ def refuse_columns_by_rows(x: np.ndarray, rows: int) -> None:
 
 def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) -> Source:
     table, arrays, target, y, named = None, {}, "y", given.y, given.named
+    with_clock = {}
     if is_table(given.data):
         if y is not None and formula.target:
             raise InputError("The formula's left side says what to fit, so leave out y.")
@@ -202,10 +203,11 @@ def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) 
             target = y if isinstance(y, str) else target
             y = _observations(y, table)
     else:
-        x, y = as_column_values(given.data, "x"), _observations(y, None)
+        x, y = read_values(given.data, "x"), _observations(y, None)
         if not given.many and y.ndim:
-            refuse_columns_by_rows(x, len(y))
-        arrays = array_columns(x, given.many)
+            refuse_columns_by_rows(x.values, len(y))
+        arrays = array_columns(x.values, given.many)
+        with_clock = {"x": x} if x.values.ndim == 1 else {}
         if formula.target:
             arrays.setdefault(next((name for name in names_in(formula.target) if name not in arrays), "y"), y)
 
@@ -213,12 +215,13 @@ def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) 
         binding = bind(formula, tuple(arrays) if table is None else table.names, declared, named)
     except MissingColumn as error:
         raise missing_column(error, table, list(arrays)) from None
-    reader = Reader(table, {"y": y, **arrays})
+    reader = Reader(table, {"y": y, **arrays, **with_clock})
     columns = tuple([reader(binding.columns[name]) for name in binding.inputs])
     if formula.target:
         target, y, wanted = _left_side(formula, binding, reader, given.where)
     else:
         wanted = reader.wanted(given.where, y.shape)
+    reader.require_common_units(formula, binding.columns)
     description = Description("formula", formula.text, target, {name: binding.columns[name] for name in binding.inputs})
     return Source(
         reader.described(description), binding.parameters, columns, y, table, formula_maker(binding), binding, wanted
@@ -278,7 +281,9 @@ def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> So
         y = _observations(y, None, True)
         form, arrays = _arrays_in(x, first, y.shape[given.many :])
         inputs = {name: name for name in arrays}
-        reader = Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays})
+        has_times = form == "array" and arrays[first].dtype.kind in "mM" and not isinstance(x, AsGiven)
+        with_clock = dict.fromkeys(("x", first), read_values(x, "x")) if has_times else {}
+        reader = Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays, **with_clock})
     columns, wanted = function_columns(form, [*map(reader, inputs.values())]), reader.wanted(given.where, y.shape)
 
     name = getattr(model, "__name__", "f").replace("<lambda>", "f")

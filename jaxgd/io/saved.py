@@ -48,6 +48,7 @@ class _Model(msgspec.Struct):
     origins: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
     shape: tuple[_Count, ...] = ()
+    clocks: tuple[tuple[str, str], ...] = ()
 
 
 class _Minimum(msgspec.Struct):
