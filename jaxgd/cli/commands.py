@@ -39,7 +39,9 @@ Encoding = Annotated[Text, Option(metavar="NAME", help="The file's encoding, suc
 Names = Annotated[Text, Option(metavar="A,B,C", help="Column names, for a file with no header.")]
 Separator = Annotated[Text, Option(metavar="MARK", help="The mark between cells, or tab or space.")]
 Lines = Annotated[Text, Option(metavar="12:80", help="The lines to read, from 1. Either end may be left out.")]
-Dates = Annotated[Text, Option(metavar="ORDER", help="dmy, mdy, ymd or a format, where 01/02/2024 is ambiguous.")]
+Dates = Annotated[
+    Text, Option(metavar="ORDER", help="dmy, mdy, ymd or a format for dates; clock or elapsed for times.")
+]
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -80,12 +80,16 @@ class Reader:
             )
         return times
 
-    def wanted(self, where: Any, shape: Shape) -> np.ndarray | None:
-        """The rows for which `where` holds. It is a formula of columns, or a flag for each row."""
+    def wanted(self, where: Any, shape: Shape, many: bool) -> np.ndarray | None:
+        """The rows for which `where` holds. It is a formula of columns, or a flag for each row.
+
+        `shape` is that of y. With `many` curves along its first axis, flags that lack that axis hold for them all.
+        """
         if where is None:
             return None
         flags = self._tested(parse(where, with_text=True)) if isinstance(where, str) else np.asarray(where)
-        if flags.dtype != bool or flags.shape not in (shape, shape[-1:], shape[:1]):
+        curve = shape[many:]
+        if flags.dtype != bool or flags.shape not in (shape, curve, curve[-1:], curve[:1]):
             raise InputError(
                 'where must be a test of columns, such as "(x > 1) & (x < 5)", or True or False for each row.'
             )

@@ -13,8 +13,9 @@ import numpy as np
 
 from jaxgd.data.columns import Reader, missing_column
 from jaxgd.data.description import Description
+from jaxgd.data.time_units import SECONDS_PER_DAY
 from jaxgd.errors import InputError, listed
-from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, read_values, require_same_order
+from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, read_values, require_same_order, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import Formula, names_in, parse
@@ -118,7 +119,10 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
         raise InputError("Give sigma or weights, not both: sigma is the noise itself, and weights are only relative.")
     weighting = "sigma" if given.sigma is not None else "weights" if given.weights is not None else "none"
     noise = given.weights if given.sigma is None else given.sigma
-    noise = None if noise is None else numbers_of(noise, weighting, source.table, source.flattening)
+    if weighting == "sigma" and source.flattening is None:
+        noise = _deviations(noise, "sigma", source.table, _is_in_days(source))
+    elif noise is not None:
+        noise = numbers_of(noise, weighting, source.table, source.flattening)
     source = source._replace(weighting=weighting, noise=noise, are_counts=are_counts)
     if given.sigma_x is None:
         return source
@@ -138,6 +142,25 @@ def numbers_of(values: Any, what: str, table: Table | None, flattening: Flatteni
     return table.numbers(column_named(table, values))
 
 
+def _is_in_days(source: Source) -> bool:
+    """Whether y is made of dates, as in ``end - start ~ ...``."""
+    if source.binding is None:
+        return False
+    columns = {source.binding.columns.get(name) for name in names_in(source.binding.formula.target)}
+    return not columns.isdisjoint(dict(source.description.origins))
+
+
+def _deviations(values: Any, what: str, table: Table | None, of_dates: bool) -> np.ndarray:
+    """Standard deviations in the units of what they belong to: a duration is in days for dates, and else in seconds."""
+    if isinstance(values, str):
+        column = None if table is None else table.column(column_named(table, values))
+    else:
+        column = as_column_values(values, what)
+    if column is None or column.dtype.kind != "m":
+        return numbers_of(values, what, table)
+    return to_numbers(column)[0] / (SECONDS_PER_DAY if of_dates else 1)
+
+
 def _errors_in_x(source: Source, given: Given) -> tuple[np.ndarray, ...]:
     """One array for each input. With several inputs, `sigma_x` goes by name, or is shaped as the matrix x."""
     if given.sigma is None:
@@ -145,8 +168,9 @@ def _errors_in_x(source: Source, given: Given) -> tuple[np.ndarray, ...]:
             "sigma_x needs sigma too, since the fit depends on their ratio. Give both, in their own units."
         )
     inputs, errors = source.description.inputs, given.sigma_x
+    dated = dict(source.description.origins)
     if not isinstance(errors, Mapping):
-        errors = numbers_of(errors, "sigma_x", source.table)
+        errors = _deviations(errors, "sigma_x", source.table, set(inputs.values()) <= set(dated))
         if len(source.columns) == 1:
             return (errors,)
         errors = array_columns(errors, given.many) if source.table is None and errors.ndim > 1 else {None: errors}
@@ -155,7 +179,7 @@ def _errors_in_x(source: Source, given: Given) -> tuple[np.ndarray, ...]:
             f'With several inputs sigma_x goes by name, as {{"{next(iter(inputs))}": 0.1}}. They are {listed(inputs)}.'
         )
     return tuple(
-        numbers_of(errors.get(name, errors.get(column, 0.0)), "sigma_x", source.table)
+        _deviations(errors.get(name, errors.get(column, 0.0)), "sigma_x", source.table, column in dated)
         for name, column in inputs.items()
     )
 
@@ -218,9 +242,9 @@ def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) 
     reader = Reader(table, {"y": y, **arrays, **with_clock})
     columns = tuple([reader(binding.columns[name]) for name in binding.inputs])
     if formula.target:
-        target, y, wanted = _left_side(formula, binding, reader, given.where)
+        target, y, wanted = _left_side(formula, binding, reader, given)
     else:
-        wanted = reader.wanted(given.where, y.shape)
+        wanted = reader.wanted(given.where, y.shape, given.many)
     reader.require_common_units(formula, binding.columns)
     description = Description("formula", formula.text, target, {name: binding.columns[name] for name in binding.inputs})
     return Source(
@@ -228,14 +252,14 @@ def _read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) 
     )
 
 
-def _left_side(formula: Formula, binding: Binding, reader: Reader, where: Any) -> tuple[str, np.ndarray, Any]:
+def _left_side(formula: Formula, binding: Binding, reader: Reader, given: Given) -> tuple[str, np.ndarray, Any]:
     """Its name, its values, and the rows that are wanted."""
     parts = {name: reader(binding.columns[name]) for name in names_in(formula.target) if name in binding.columns}
     text = formula.source(formula.target)
     if not parts or len({part.shape for part in parts.values()}) > 1:
         raise InputError(f'The left side, "{text}", must be a column, or an expression of columns of equal length.')
     y = evaluate(formula.target, parts, np)
-    wanted = reader.wanted(where, y.shape)
+    wanted = reader.wanted(given.where, y.shape, given.many)
     if len(formula.target) == 1:
         return binding.columns[formula.target[0].value], y, wanted
     broken = ~np.isfinite(y) & ~np.any([np.isnan(part) for part in parts.values()], axis=0) & (wanted is None or wanted)
@@ -284,7 +308,10 @@ def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> So
         has_times = form == "array" and arrays[first].dtype.kind in "mM" and not isinstance(x, AsGiven)
         with_clock = dict.fromkeys(("x", first), read_values(x, "x")) if has_times else {}
         reader = Reader(None, {"y": y, "x": next(iter(arrays.values())), **arrays, **with_clock})
-    columns, wanted = function_columns(form, [*map(reader, inputs.values())]), reader.wanted(given.where, y.shape)
+    columns, wanted = (
+        function_columns(form, [*map(reader, inputs.values())]),
+        reader.wanted(given.where, y.shape, given.many),
+    )
 
     name = getattr(model, "__name__", "f").replace("<lambda>", "f")
     description = Description("function", f"{name}({', '.join((first, *function.names))})", target, inputs, form)

@@ -19,10 +19,12 @@ from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.joint import descend_jointly
 from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem, Settings
+from jaxgd.solve.solution import HAND_OVER
 
-# The curve is reproduced if the residuals are under this part of its own spread. A limit is only ever approached,
-# and an ODE solver is no more exact. An unrelated model needs many parameters to come as close.
-REPRODUCED = 1e-5
+# The curve is reproduced if the residuals are under this part of its own spread.
+EXACTLY = 1e-8
+# A limit is only ever approached, and a solver or a finite difference is no more exact. For those this part will do.
+NEARLY = 1e-5
 # A flat curve has no spread, so this part of its level counts as one.
 LEAST_SPREAD = 1e-4
 # Of curves that were fitted apart, so many stand for all.
@@ -134,11 +136,11 @@ def _starts(smaller: Estimate, larger: Estimate, target: _Target) -> np.ndarray:
     return target.problem.filled(np.stack([borrowed, fitted]), 1.0)
 
 
-def _allowed_mse(data: Data) -> np.ndarray:
-    """For each curve, what a model that reproduces it may leave."""
+def _variance(data: Data) -> np.ndarray:
+    """The square of each curve's spread."""
     weight = 1.0 if data.weight is None else data.weight
     level = np.nanmean(data.y, axis=1, keepdims=True)
-    return REPRODUCED**2 * np.nanmean(((data.y - level) ** 2 + (LEAST_SPREAD * level) ** 2) * weight**2, axis=1)
+    return np.nanmean(((data.y - level) ** 2 + (LEAST_SPREAD * level) ** 2) * weight**2, axis=1)
 
 
 def _reproduced_apart(smaller: Estimate, larger: Estimate, target: _Target) -> bool:
@@ -146,12 +148,17 @@ def _reproduced_apart(smaller: Estimate, larger: Estimate, target: _Target) -> b
     chosen = np.unique(np.linspace(0, len(target.numbers) - 1, SAMPLED_CURVES).astype(int))
     starts = _starts(smaller, larger, target)[:, chosen]
     problem = target.problem.on(target.problem.data.curves(chosen))
-    allowed, missed = _allowed_mse(problem.data), np.arange(len(chosen))
+    variance, missed = _variance(problem.data), np.arange(len(chosen))
     settings = Settings(np.full((1, 1, problem.model.size), np.nan))
 
     def still_missed(params: np.ndarray, curves: np.ndarray) -> np.ndarray:
         ends = descend(problem, settings, Lanes(params), curves, patient=True)
-        return np.setdiff1d(curves, curves[ends.mse <= allowed[curves] + ends.rounding])
+        # In a well-conditioned minimum, what is left is a real difference between the models, however small.
+        is_final = problem.has_one_minimum | (
+            ends.is_sound() & (ends.condition < HAND_OVER) & (not problem.model.sequential)
+        )
+        allowed = np.where(is_final, EXACTLY, NEARLY) ** 2 * variance[curves] + ends.rounding
+        return np.setdiff1d(curves, curves[ends.mse <= allowed])
 
     for start in starts:
         if not len(missed := still_missed(start[missed], missed)):
@@ -169,5 +176,5 @@ def _reproduced_jointly(smaller: Estimate, larger: Estimate, targets: list[_Targ
     edges = np.cumsum([0, *(len(target.numbers) for target in targets)])
     parts = [(np.arange(edges[at], edges[at + 1]), target.problem) for at, target in enumerate(targets)]
     found = descend_jointly(parts, shared, starts, np.arange(edges[-1]))
-    allowed = sum(_allowed_mse(own.data) @ np.sum(~np.isnan(own.data.y), axis=1) for _, own in parts)
+    allowed = NEARLY**2 * sum(_variance(own.data) @ np.sum(~np.isnan(own.data.y), axis=1) for _, own in parts)
     return bool(found.rss.min() <= allowed)

@@ -26,6 +26,8 @@ from jaxgd.solve.loss import Loss
 STRIDE, FINE_STRIDE = 0.55, 0.08
 # A fall in τ² that is more than a descent's tolerance leaves, and the part of a standard error that a refit may leave.
 BETTER, WITHIN = 0.01, 1e-4
+# A mean count gets this part of an error past zero before the wall there stops it. Such a limit is zero.
+AT_THE_WALL = 1e-3
 # Among more curves than this, one curve hardly moves what they share, and refitting all for each would take too long.
 FEW_CURVES = 50
 NUMBERS = 2**22  # in the results of one round
@@ -80,6 +82,8 @@ class Profile:
             np.where(side, refit.tiled("high")[place], refit.tiled("low")[place]),
             stride,
         )
+        if refit.problems[0].loss.known_dispersion:
+            limits[np.abs(limits) < AT_THE_WALL * self.errors[which, place]] = 0
         self._warn_if_better()
         return (limits * refit.tiled("units")[place]).reshape(shape), walk
 
