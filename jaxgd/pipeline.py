@@ -63,13 +63,14 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
             curves, groups = prepare.rows_of_y(source) if given.many else prepare.one_curve(source), None
         many = given.many or given.by is not None
         found, parts = _fit_all(source, curves, options, many, progress)
-        if isinstance(source.model, Function) and not gives_the_same(source.model, found, parts):
-            source = source._replace(model=dataclasses.replace(source.model, on_host=True))
-            found, parts = _fit_all(source, curves, options, many, progress)
+        maker = kept_for_later(source.model, parts) if isinstance(source.model, Function) else source.model
+        if isinstance(maker, Function) and not gives_the_same(maker, found, parts):
+            on_host = dataclasses.replace(maker, function=model, on_host=True)
+            found, parts = _fit_all(source._replace(model=on_host), curves, options, many, progress)
+            maker = kept_for_later(on_host, parts)
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
             found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
-    maker = kept_for_later(source.model, parts) if isinstance(source.model, Function) else source.model
     subject = Subject(maker, parts, source.table.path if source.table else None)
     return Outcome(found, subject, groups)
 

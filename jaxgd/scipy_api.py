@@ -88,7 +88,7 @@ def curve_fit(
     folded, own_loss = None, "squared" if rho is None else loss
     if rho is not None and (callable(loss) or loss not in LOSSES or np.ndim(sigma) > y.ndim):
         folded = FoldedLoss(function, y, _whitener(sigma, y), rho, f_scale)
-        function, sigma, own_loss = folded.model(), None, "squared"
+        function, sigma, own_loss = folded.model(), folded.sigma, "squared"
     init = p0 and dict(zip(names, p0, strict=True))
     options = Options.of(
         init, _declaring(f, names) | limits, None, own_loss, None if own_loss == "squared" else f_scale

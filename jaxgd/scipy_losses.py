@@ -50,15 +50,20 @@ class FoldedLoss(NamedTuple):
         return np.sqrt(self.rho(z)[0] / z)
 
     def slopes(self, residuals: np.ndarray) -> np.ndarray:
-        """Of the folded model's values, by these residuals."""
+        """Of the folded model's residuals, by these."""
         return self.rho((residuals / self.scale) ** 2)[1] / self._shrinking(residuals)
 
+    @property
+    def sigma(self) -> float:
+        """That of a typical row, which is the folded model's for all, so that its residuals are in the units of y."""
+        return float(1 / np.median(np.diag(self.whitener) if self.whitener.ndim > self.y.ndim else self.whitener))
+
     def model(self) -> Callable[..., Any]:
-        """It misses y by the residuals whose squares sum to the loss."""
+        """It misses y by residuals whose squares, in units of `sigma`, sum to the loss."""
 
         @functools.wraps(self.function)
         def folded(x: Any, *args: Any, **named: Any) -> np.ndarray:
             residuals = self.residuals(x, *args, **named)
-            return self.y + residuals * self._shrinking(residuals)
+            return self.y + self.sigma * residuals * self._shrinking(residuals)
 
         return folded

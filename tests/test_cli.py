@@ -306,3 +306,27 @@ def test_a_measurement_is_read_off_a_calibration_where_the_band_holds_it(cli, bl
     np.testing.assert_allclose(column(rows, "views"), [(np.log(700) - intercept) / slope, np.nan])
     band = jaxgd.load("log.json").interval([float(rows[0]["low"]), float(rows[0]["high"])], kind="prediction")
     assert (band.high[0], band.low[1]) == pytest.approx([np.log(700)] * 2)
+
+
+def test_predict_takes_one_number_as_sigma(cli):
+    status, out, _ = cli("predict", "blog.json", "blog.csv", "--interval", "prediction", "--sigma", 40)
+    views = column(rows_of(out), "views")
+    expected = jaxgd.load("blog.json").interval(views, kind="prediction", sigma=40).high
+    assert status == 0 and column(rows_of(out), "high") == pytest.approx(expected)
+
+
+def test_predict_names_the_input_that_varies(cli):
+    jaxgd.fit("y ~ gain*a*t + b", {"gain": [2.0] * 4, "t": [0, 1, 2, 3], "y": [1, 3.1, 4.9, 7]}).save("fit.json")
+    Path("new.csv").write_text("y\n4\n")
+    assert column(rows_of(cli("predict", "fit.json", "new.csv", "--invert")[1]), "t") == pytest.approx([1.5])
+
+
+def test_a_typo_in_derive_is_found_before_the_fit(cli, monkeypatch):
+    monkeypatch.setattr(jaxgd, "fit", None)
+    status, out, err = cli("fit", "blog.csv", LINE, "--derive", "zero=-bb/a")
+    assert (status, out) == (2, "") and 'Did you mean "b"?' in err
+
+
+def test_a_derived_value_that_is_refused_does_not_cost_the_fit(cli):
+    status, out, err = cli("fit", "blog.csv", LINE, "--derive", "total=a*views", "--save", "fit.json")
+    assert status == 2 and "no one value" in err and "0.617436916" in out and jaxgd.load("fit.json").converged

@@ -87,7 +87,8 @@ def test_nan_is_refused_unless_omitted():
 def test_failure_is_a_runtime_error_and_an_undetermined_covariance_is_infinite():
     with pytest.raises(RuntimeError, match="Optimal parameters not found"):
         jaxgd.curve_fit(decay, X, Y, [1, 30, 5], maxfev=2)
-    values, covariance = jaxgd.curve_fit(lambda x, a, b: (a + b) * x, X, Y)
+    with pytest.warns(optimize.OptimizeWarning, match="could not be estimated"):
+        values, covariance = jaxgd.curve_fit(lambda x, a, b: (a + b) * x, X, Y)
     assert values.sum() == pytest.approx(X @ Y / (X @ X)) and np.isinf(covariance).all()
 
 
@@ -101,3 +102,72 @@ def test_a_host_function_is_called_at_most_three_times_as_often():
     theirs = optimize.curve_fit(counted, X, Y, P0, full_output=True) and len(calls)
     jaxgd.curve_fit(counted, X, Y, P0)
     assert len(calls) - theirs <= 3 * theirs
+
+
+def geman_mcclure(z):
+    return np.array([z / (1 + z), (1 + z) ** -2, -2 * (1 + z) ** -3])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "arctan", "f_scale": 0.2},
+        {"loss": geman_mcclure, "f_scale": 0.3, "sigma": 20 * SIGMA},
+        {"loss": "huber", "sigma": COVARIANCE},
+        {"max_nfev": np.inf},
+        {"maxfev": 10**12},
+    ],
+    ids=["arctan", "function", "covariance", "endless", "huge"],
+)
+def test_any_loss_and_any_limit_of_scipys(options):
+    ours, theirs = assert_same(decay, X, Y, [3, 2, 1], method="trf", full_output=True, **options)
+    assert ours[2]["fvec"] == pytest.approx(theirs[2]["fvec"], abs=1e-3)
+
+
+def test_without_p0_every_argument_is_a_parameter_up_to_a_mode():
+    assert_same(lambda x, a, tau=np.int32(1), c=None: decay(x, a, tau, c), X, Y)  # noqa: B008
+    assert len(jaxgd.curve_fit(lambda x, a, tau, c, mode="plain": decay(x, a, tau, c), X, Y)[0]) == 3
+
+
+def test_one_y_stands_for_every_value():
+    assert_same(lambda xy, a, tau, c: decay(xy[0], a, tau, c) - xy[1] + 1, np.array([X, Y]), 1, P0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ((X[:2], Y[:2], P0), {}),
+        ((X, Y, P0[:2]), {}),
+        ((X, Y, P0), {"tolerance": 1}),
+        ((X, Y, P0), {"args": ()}),
+        ((X, Y, P0), {"method": "newton"}),
+        ((X, Y, P0), {"method": "lm", "bounds": (0, 9)}),
+        ((X, Y, P0), {"bounds": (3, 9)}),
+        ((X, Y, P0), {"sigma": SIGMA[:9]}),
+        (([], [], P0), {}),
+    ],
+)
+def test_a_fault_raises_what_scipy_raises(arguments, options):
+    with pytest.raises((TypeError, ValueError)) as theirs:
+        optimize.curve_fit(decay, *arguments, **options)
+    with pytest.raises(theirs.type):
+        jaxgd.curve_fit(decay, *arguments, **options)
+
+
+def test_a_function_may_remember_its_last_arguments():
+    last = {}
+
+    def remembering(x, a, tau, c):
+        if last.get("tau") != tau:
+            last.update(tau=tau, shape=np.exp(-x / tau))
+        return a * last["shape"] + c
+
+    def remembering_by_value(x, a, tau, c):
+        if not np.array_equal(seen[-1], (a, tau, c)):
+            seen.append((a, tau, c))
+        return decay(x, *seen[-1])
+
+    seen = [None]
+    for function in remembering, remembering_by_value:
+        for _ in range(2):
+            assert_same(function, X, Y, P0)

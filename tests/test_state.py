@@ -1,10 +1,19 @@
 """A result never depends on an earlier call, and never changes once it is returned."""
 
+import json
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
 import numpy as np
+import option_grid
 import pytest
 from conftest import DECAY
+from jax.experimental.ode import odeint
 
 import jaxgd
+from jaxgd.io import saved
 
 X = np.linspace(0, 5, 40)
 INIT = {"a": 2.0, "tau": 1.0, "c": 0.1}
@@ -41,3 +50,100 @@ def test_a_function_sees_what_has_changed_around_it():
     assert jaxgd.fit(decay, X, noisy(0), init=INIT).params["a"] == pytest.approx(first["a"] / 2)
     shape = np.exp2
     assert jaxgd.fit(decay, X, noisy(0), init=INIT).params["tau"] == pytest.approx(first["tau"] * np.log(2))
+
+
+def test_each_call_of_the_grid_gives_the_same_answer_again_and_in_a_fresh_process():
+    first = {name: option_grid.answer(name) for name in option_grid.CALLS}
+    assert {name: option_grid.answer(name) for name in reversed(option_grid.CALLS)} == first
+    with_the_cache_it_left = subprocess.check_output([sys.executable, option_grid.__file__], timeout=600)
+    assert json.loads(with_the_cache_it_left) == first
+
+
+def test_editing_what_a_fit_hands_out_changes_nothing():
+    fit = jaxgd.fit(DECAY, X, noisy(0) + (X == 0), init=INIT, loss="huber", record=True)
+    before = saved.dumps(fit)
+    for named in fit.params, fit.stderr, fit.path.params, fit.minima[0].params:
+        named["a"] *= 1000
+    for array in fit.covariance, fit.residuals, fit.discounted, fit.path.mse:
+        array *= 2
+    fit.warnings.append("edited")
+    assert saved.dumps(fit) == before and fit.params["a"] < 4
+
+
+def test_the_arrays_of_a_batch_are_read_only():
+    fits = jaxgd.fit_many(DECAY, X, [noisy(0), noisy(1)], init=INIT)
+    for array in fits.params["a"], fits.stderr["a"], fits.mse, fits.n, fits.status, dict(fits.columns())["a"]:
+        with pytest.raises(ValueError, match="read-only"):
+            array[0] = 0
+
+
+class Instrument:
+    def __init__(self):
+        self.gain = 1.0
+
+    def __call__(self, x, a, b):
+        return self.gain * a * (x - x[0]) + b
+
+
+def models_with_a_gain():
+    """Each with a function that doubles its gain."""
+    gain, settings, table, instrument = 1.0, {"gain": 1.0}, np.ones(1), Instrument()
+
+    def rebind():
+        nonlocal gain
+        gain = 2.0
+
+    return {
+        "row by row": (lambda x, a, b: gain * a * x + b, rebind),
+        "mixing": (lambda x, a, b: settings["gain"] * a * (x - x.min()) + b, lambda: settings.update(gain=2.0)),
+        "host": (lambda x, a, b: table[0] * float(a) * x + b, lambda: table.fill(2)),
+        "jax": (lambda x, a, b: gain * a * jnp.subtract(x, x[0]) + b, rebind),
+        "object": (instrument, lambda: setattr(instrument, "gain", 2.0)),
+    }
+
+
+@pytest.mark.parametrize("kind", models_with_a_gain())
+def test_a_fit_keeps_its_function_as_it_was_and_the_next_one_sees_the_change(kind):
+    (model, double), y = models_with_a_gain()[kind], 2 * X + noisy(0) - noisy(1)
+    line, init = np.polyfit(X, y, 1), {"a": 1, "b": 1}
+    fit = jaxgd.fit(model, X, y, init=init, starts=1)
+    double()
+    assert fit.predict(X[:7]) == pytest.approx(np.polyval(line, X[:7]))
+    assert np.mean(fit.confint()["a"]) == pytest.approx(line[0], rel=1e-4)
+    assert jaxgd.fit(model, X, y, init=init, starts=1).params["a"] == pytest.approx(line[0] / 2)
+
+
+@pytest.mark.parametrize("inside", ["jit", "scan", "odeint"])
+def test_a_closed_over_float_may_change_inside_what_jax_remembers(inside):
+    @jax.jit
+    def scaled(x):
+        return gain * x
+
+    def step(carry, x):
+        return carry, gain * x
+
+    def rate(y, t):
+        return gain
+
+    def model(x, a, b):
+        ways = {"jit": scaled, "scan": lambda x: jax.lax.scan(step, 0, x)[1], "odeint": lambda x: odeint(rate, 0.0, x)}
+        return a * ways[inside](x) + b
+
+    for gain in 1.0, 4.0:
+        assert jaxgd.fit(model, X, 2 * X + 1, init={"a": 1, "b": 0}).params["a"] == pytest.approx(2 / gain)
+
+
+def test_unnamed_derived_functions_are_kept_side_by_side():
+    fits = jaxgd.fit_many(DECAY, X, [noisy(0), noisy(1)], init=INIT)
+    for function in (lambda a: 2 * a), (lambda tau: 1 / tau), (lambda a: 2 * a):
+        fits.derive(function)
+    table = fits.to_frame()
+    assert table["derived"].tolist() == (2 * table["a"]).tolist() and "derived3" not in table
+    assert table["derived2"].tolist() == (1 / table["tau"]).tolist()
+
+
+def test_a_saved_fit_whose_factor_lost_a_row_is_refused(tmp_path):
+    document = json.loads(saved.dumps(jaxgd.fit(DECAY, X, noisy(0), init=INIT)))
+    (tmp_path / "fit.json").write_text(json.dumps(document | {"factor": document["factor"][:2]}))
+    with pytest.raises(jaxgd.InputError, match="damaged"):
+        jaxgd.load(tmp_path / "fit.json")

@@ -156,3 +156,12 @@ def test_a_new_time_of_day_says_which_side_of_midnight_it_is_on():
     assert fit.predict(["25:00:00"]) == pytest.approx([5])
     with pytest.raises(jaxgd.InputError, match="add 24 hours"):
         fit.predict(["1:00:00"])
+
+
+@pytest.mark.parametrize("error", [np.timedelta64(6, "h"), "lag"])
+def test_a_duration_is_the_error_of_a_date_in_days(error):
+    days, y = np.arange(8.0), 2 * np.arange(8.0) + np.sin(np.arange(8.0))
+    table = {"day": np.datetime64("2024-05-01") + np.arange(8), "y": y, "lag": ["6:00:00"] * 8, "n": days}
+    dated = jaxgd.fit("y ~ a*day + b", table, sigma=0.5, sigma_x=error)
+    assert dated.stderr == pytest.approx(jaxgd.fit("y ~ a*n + b", table, sigma=0.5, sigma_x=0.25).stderr)
+    assert jaxgd.fit("day ~ a*n + b", table, sigma=error).stderr["a"] == pytest.approx(0.25 / 42**0.5)

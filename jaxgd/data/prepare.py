@@ -137,7 +137,7 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
         raise InputError(f"{faults[0]}. {_remedy(faults[0])}")
     counts = np.bincount(codes[(codes >= 0) & ~np.isnan(data.y[0])], minlength=len(groups))
     if source.wanted is not None:  # the rows that it leaves out still belong to their groups
-        codes = pandas.Index(groups, dtype=object).get_indexer(pandas.Index(labels, dtype=object))
+        codes = pandas.Index(groups, dtype=object).get_indexer(pandas.Index(labels.astype(object), dtype=object))
     groups = np.asarray(groups, labels.dtype) if labels.dtype.kind in "iub" else np.asarray(groups)
     return Curves(data, codes, counts, faults, _dropped(source, gaps), False, given), groups
 

@@ -132,5 +132,9 @@ def restored_model(description: Description, parameters: Parameters, function: A
             f"The function has the parameters {listed(found.names)}, but the saved fit has {listed(names)}."
         )
     return dataclasses.replace(
-        found.as_it_is_now(), names=names, form=description.form, keys=tuple(description.inputs), on_host=on_host
+        found.as_it_is_now(0, on_host),
+        names=names,
+        form=description.form,
+        keys=tuple(description.inputs),
+        on_host=on_host,
     )

@@ -201,10 +201,10 @@ def _telling_curves(values: np.ndarray) -> Iterable[int]:
 
 def kept_for_later(function: Function, parts: list[Part]) -> Function:
     """The function as it was fitted, which from now on serves the result in place of the user's own."""
-    kept = function.as_it_is_now(max((part.problem.data.y.shape[1] for part in parts), default=0))
-    for part in parts:
-        if host := part.problem.model.host:
-            host.evaluate = kept.values
+    hosts = [part.problem.model.host for part in parts if part.problem.model.host]
+    kept = function.as_it_is_now(max((part.problem.data.y.shape[1] for part in parts), default=0), bool(hosts))
+    for host in hosts:
+        host.evaluate = kept.values
     return kept
 
 

@@ -70,9 +70,9 @@ class Function:
     def defaults(self) -> dict[str, float]:
         return {item.name: item.default for item in self.arguments if has_numeric_default(item)}
 
-    def as_it_is_now(self, rows: int = 0) -> "Function":
+    def as_it_is_now(self, rows: int, on_host: bool) -> "Function":
         """A copy that later changes to the function's variables do not reach."""
-        return dataclasses.replace(self, function=snapshot(self.function, rows))
+        return dataclasses.replace(self, function=snapshot(unjitted(self.function), rows, keep_jit=on_host))
 
     def call(self, x: Any, params: Iterable[Any], through: Callable[..., Any] = operator.call) -> Any:
         named, positional = dict(zip(self.names, params, strict=True)), list[Any]()

@@ -29,13 +29,16 @@ _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *s
 _IMMUTABLE = frozenset({int, float, complex, bool, str, type(None), np.float64, np.ufunc, types.ModuleType, type})
 
 
-def snapshot(function: Any, rows: int = 0, replacement: Callable[[Any], Any] = lambda value: value) -> Any:
+def snapshot(
+    function: Any, rows: int = 0, replacement: Callable[[Any], Any] = lambda value: value, keep_jit: bool = False
+) -> Any:
     """The copy. It has its own arrays of up to `rows` rows, even if they are large.
 
     `replacement` sees each value that the function reads, and may give another to stand in for it.
+    A helper under `jax.jit` is copied without it, which suits a trace. With `keep_jit` it is shared.
     """
     inner = function.func if isinstance(function, functools.partial) else function
-    copier = _Copier(getattr(inner, "__module__", None), rows, replacement)
+    copier = _Copier(getattr(inner, "__module__", None), rows, replacement, keep_jit)
     new = copier.copied(function, DEEPEST)
     if new is not function and isinstance(method := getattr(type(new), "__call__", None), types.FunctionType):  # noqa: B004
         return types.MethodType(copier.copied(method, DEEPEST), new)  # of an object that is called
@@ -43,9 +46,9 @@ def snapshot(function: Any, rows: int = 0, replacement: Callable[[Any], Any] = l
 
 
 class _Copier:
-    def __init__(self, home: str | None, rows: int, replacement: Callable[[Any], Any]) -> None:
+    def __init__(self, home: str | None, rows: int, replacement: Callable[[Any], Any], keep_jit: bool) -> None:
         """The module `home` holds the model, and counts as the user's own even if it is installed."""
-        self.home, self.rows, self.replacement = home, rows, replacement
+        self.home, self.rows, self.replacement, self.keep_jit = home, rows, replacement, keep_jit
         self.copies: dict[int, Any] = {}  # by the identity of the original, so that what was shared still is
 
     def copied(self, value: Any, depth: int) -> Any:
@@ -70,7 +73,7 @@ class _Copier:
         if isinstance(value, types.FunctionType):
             return self._function(value, depth) if self._is_own(value.__module__) else value
         if type(value).__module__.startswith("jaxlib") and self._is_own(getattr(value, "__module__", None)):
-            return value if (inner := unjitted(value)) is value else self.copied(inner, depth)
+            return value if self.keep_jit or (inner := unjitted(value)) is value else self.copied(inner, depth)
         if type(value).__module__.startswith("pandas") and hasattr(value, "iloc"):
             return value.copy(deep=False)  # pandas copies the values once either side writes to them
         if isinstance(value, np.vectorize):
