@@ -110,7 +110,8 @@ class Options(NamedTuple):
             low, high = low[: layout.size], high[: layout.size]
         absolute = (source.weighting == "sigma" and not self.relative_sigma) or loss.known_dispersion
         place = devices.choose(self.device, points)
-        return Problem(model, data, fixed, low, high, place, loss, scale, absolute, distributed)
+        about: dict[str, Any] = {"input_names": tuple(source.description.inputs), "flattened": bool(source.flattening)}
+        return Problem(model, data, fixed, low, high, place, loss, scale, absolute, distributed, **about)
 
     def _box(self, layout: Parameters, source: Source) -> tuple[np.ndarray, np.ndarray]:
         """A pattern stands for each name that it matches, unless that name has bounds of its own."""

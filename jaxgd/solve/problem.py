@@ -36,6 +36,8 @@ class Problem:
     distributed: bool = False  # whether other processes hold more rows of the one curve
     units: np.ndarray | float = 1.0  # of the parameters, where they were rescaled to keep their squares finite
     room: int | None = None  # has a short curve laid out as a long one with this many blocks, to share its code
+    input_names: tuple[str, ...] = ()  # of the columns, for messages
+    flattened: bool = False  # whether the last two columns are the output and the number of each row: see `Flattening`
 
     @property
     def curves(self) -> int:
