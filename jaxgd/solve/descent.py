@@ -44,6 +44,7 @@ def descend(problem: Problem, settings: Settings, lanes: Lanes, which: np.ndarra
     after = advance(problem, settings, lanes, which[ill], by_qr=True, patient=patient)
     after = after.changed(steps=after.steps + before.steps, status=np.where(stopped, before.status, after.status))
     after.gradient[told] = before.gradient[told]
+    _mark_long_descents(after)
     path = None if ends.path is None else np.concatenate([ends.path, after.path[1:]])  # type: ignore[index]
     return ends.replaced(ill, Solution(after.table, after.size, path))
 
@@ -134,8 +135,13 @@ def resumed(
         taken += stage
         if progress and len(which) == 1:
             progress(int(taken), int(np.max(limit)), "steps")
-    ends.signs[:] = ends.signs.astype(int) | Sign.LONG * (ends.steps >= LONG_DESCENT)
+    _mark_long_descents(ends)
     return Solution(ends.table, size, np.concatenate(paths) if record else None)
+
+
+def _mark_long_descents(ends: Solution) -> None:
+    """In place. The program sees only the steps of its own call, and a descent may take several calls."""
+    ends.signs[:] = ends.signs.astype(int) | Sign.LONG * (ends.steps >= LONG_DESCENT)
 
 
 def measured(problem: Problem, lanes: Lanes, which: np.ndarray) -> Solution:
@@ -192,4 +198,5 @@ def centred(problem: Problem, settings: Settings, ends: Solution, which: np.ndar
             inside = np.all((middle > problem.low) & (middle < problem.high))
             if inside and found.is_sound()[0] and found.mse[0] <= end.mse[0] + end.rounding[0]:
                 ends = ends.replaced(lane, found.changed(steps=end.steps, status=end.status))
+                _mark_long_descents(ends)
     return ends
