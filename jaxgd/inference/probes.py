@@ -113,7 +113,9 @@ class Probes:
         """The nonlinear parameters that their errors dwarf. A straight valley to infinity shows in nothing else."""
         ends = self.ends
         errors = np.linalg.norm(ends.whitener, axis=1) * np.sqrt(ends.mse / ends.count)[:, None]
-        return ~self.problem.model.linear & (errors > LOOSE * np.abs(ends.params))
+        # With errors in x no parameter is linear: the MSE of a line levels off as the line turns vertical.
+        linear = self.problem.model.linear & (not self.problem.data.sigma_x)
+        return ~linear & (errors > LOOSE * np.abs(ends.params))
 
     def lowest_nearby(self, rows: np.ndarray) -> Lowest:
         """For these ends, the best of many trial steps: undamped, damped, and where the MSE may curve downward."""
