@@ -4,6 +4,7 @@ A term is left out by holding its amplitudes at zero, so every descent runs the 
 compiled. Candidates for a term are scored in NumPy, all terms of one shape through the nodes of the first.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,8 +27,11 @@ SHORT, LONG, PROMISING = 12, 200, 1.1
 DISTINCT = 1e-3
 # Where two terms have this cosine, one may stand for two peaks. So many are split, into halves this unlike.
 OVERLAPPING, MOST_SPLIT, SPLIT = 0.5, 6, 0.2
+# A term with this cosine to another can trade area with it. So many such terms have their widths scaled by these.
+TOUCHING, MOST_RESCALED, RESCALINGS = 0.05, 6, (3.0, 1.7, 0.5)
 # The sign that each attempt holds the amplitudes to, in units of the one that did best at first. Zero leaves them free.
 SIGNS = 1, 0, 1, -1, 0, 1, 1, 0, -1, 1
+FROM_GIVEN = 2  # attempts begin from the values that were given
 SHRINKING = 20  # the most by which one descent narrows a width
 FEW_TERMS = 4  # are cheap enough for one more attempt to confirm the best
 NUDGE, RIDGE = 1e-8, 1e-8  # for finite differences, and to keep inner products of unit vectors invertible
@@ -77,22 +81,50 @@ class _Builder:
         usual = min(first, key=lambda sign: first[sign][MSE])
         found: list[np.ndarray] = []
         bests = np.zeros(0)
+        # Attempts from a whole init are drawn to its minimum, so their agreement shows nothing.
+        uncounted = FROM_GIVEN * (not np.isnan(self.given).any())
         for attempt in range(len(SIGNS) + least):
             sign = usual * SIGNS[attempt % len(SIGNS)]
             found += self._improved(self._built(sign, attempt) if attempt else first[usual], sign)
             bests = np.append(bests, found[-1][MSE])
-            agree = np.sum(bests <= bests.min() * (1 + GAIN) + self.survey.floor[0])
+            agree = np.sum(bests[uncounted:] <= bests.min() * (1 + GAIN) + self.survey.floor[0])
             needed = 2 + self._leaves_a_pattern(min(found, key=lambda end: end[MSE])) + (len(self.terms) <= FEW_TERMS)
             if len(found) >= least and (agree >= needed or attempt + 1 >= len(SIGNS)):
                 break
-        return found
+        return found + list(self._rescaled(min(found, key=lambda end: end[MSE]), usual))
+
+    def _rescaled(self, best: np.ndarray, sign: int) -> Iterator[np.ndarray]:
+        """Ends from the best sum with one term made much wider or narrower, and held so while the others adapt.
+
+        Overlapping peaks can share out their area in several ways, as when a small peak between two others is really
+        a broad one under both. Terms that are added one at a time tend to share it the same way in every attempt.
+        """
+        is_scale = np.append(structure_of(self.problem.model).scales, np.zeros(len(self.problem.fixed), bool))
+        cosines, loss = self._overlaps(best[PARAMS:])
+        touching = np.abs(cosines - np.eye(len(loss))).max(axis=1) > TOUCHING
+        weakest = [term for term in np.argsort(loss) if touching[term]][:MOST_RESCALED]
+        for term, factor in itertools.product(weakest, RESCALINGS):
+            places = self.terms[term][1]
+            if not len(held := places[is_scale[places] & ~self.linear[places]]):
+                continue
+            start = best[PARAMS:].copy()
+            start[held] *= factor
+            low, high = self._bounds(self.none, sign)
+            start = np.clip(start, low, high)
+            low[held] = high[held] = start[held]
+            adapted = descend_whole(self.problem, self.curve, Lanes(start[None], low, high, SHORT))[0]
+            end = self._descend(adapted[PARAMS:], self.none, 0, LONG)
+            if end[MSE] < best[MSE] * (1 - GAIN) - self.survey.floor[0]:
+                yield from self._improved(end, 0)
+            elif end[MSE] > best[MSE] * (1 + GAIN):  # a return to the best is no independent sign of it
+                yield end
 
     def _leaves_a_pattern(self, end: np.ndarray) -> bool:
         return bool(doubt(self.survey, self.curve, end[None])[0] > SIGNIFICANT)
 
     def _built(self, sign: int, attempt: int) -> np.ndarray:
         """A sum from nothing. The first attempts begin from the values given, and every other one from any baseline."""
-        given = self.given if attempt < 2 else np.nan * self.given
+        given = self.given if attempt < FROM_GIVEN else np.nan * self.given
         drawn = np.where(self.problem.model.linear, 0, self._draws(given, self.survey.deviation[0], BASELINES))
         starts = drawn[:1] if attempt % 2 or self.linear[self.rest].all() else drawn
         ends = [self._descend(start, ~self.none, sign, 2 if attempt else SHORT) for start in starts]
@@ -126,12 +158,17 @@ class _Builder:
             yield changed
         yield self._descend(best[PARAMS:], self.none, 0, LONG)
 
-    def _changes(self, end: np.ndarray, sign: int) -> Iterator[np.ndarray]:
-        """Replace the terms that others can stand in for, split those that overlap, and if a pattern is left, any."""
-        params, full = end[PARAMS:], self.problem.with_fixed(end[PARAMS:])
+    def _overlaps(self, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cosines between the terms, and for each term the squares that the others cannot make up for."""
+        full = self.problem.with_fixed(params)
         curves = np.concatenate([self._values(like, params, like.places[0], full[like.places]) for like in self.sums])
         cosines = _unit(curves) @ _unit(curves).T
-        loss = np.sum(curves**2, axis=1) / np.diag(np.linalg.inv(cosines + RIDGE * np.eye(len(curves))))
+        return cosines, np.sum(curves**2, axis=1) / np.diag(np.linalg.inv(cosines + RIDGE * np.eye(len(curves))))
+
+    def _changes(self, end: np.ndarray, sign: int) -> Iterator[np.ndarray]:
+        """Replace the terms that others can stand in for, split those that overlap, and if a pattern is left, any."""
+        params = end[PARAMS:]
+        cosines, loss = self._overlaps(params)
         spare, alike = np.argsort(loss), np.argsort(-np.abs(cosines), axis=1)
 
         def without(terms: Any, limit: int) -> tuple[np.ndarray, np.ndarray]:
