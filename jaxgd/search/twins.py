@@ -36,7 +36,11 @@ MOST_REFITTED = 16
 MOST_FORMS = 16  # n like terms with a twin each have 2ⁿ forms
 MOST_VALUES = 2**22  # in one array, which bounds the memory and the work on a model that needs all of its rows
 PROBES = 5  # curves of a batch, of which the best determined one is searched
-NEARLY_ALL = 0.99  # of a batch's curves, whose forms a sign must tell apart to be voted on
+# Part of an init is a rough guess, so it chooses a form only if that is nearer by this factor. A guess that lies
+# between two forms would otherwise pick one for some curves of a batch, and the other for the rest.
+CLEARLY_NEARER = 2.0
+# A baseline under this share of its size in another form is zero but for noise, and its sign chooses nothing.
+NEARLY_ZERO = 0.1
 BLOCK = 2048  # curves that are carried at a time, to stay in the processor's cache
 LANES = 64  # about as many starts as one search for twins has, and the most ends that it takes
 
@@ -54,7 +58,6 @@ def choose_twins(
 ) -> Twins:
     """`init` is (curves or 1, parameters), and `ends` (curves, descents, parameters). Both may hold NaN."""
     params = conventional(problem, params, init)
-    init = init[:1] if np.array_equal(init[1:], init[:-1], equal_nan=True) else init
     usable = np.flatnonzero(np.isfinite(params).all(axis=1))
     forms = params[:, None]
     with np.errstate(all="ignore"):
@@ -276,6 +279,10 @@ def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
         add(pair, *(params[pair] ** power * power[::-1] for power in ([1, -1], [-1, 1])))
         add(pair, -params[pair], params[pair[::-1]], -params[pair[::-1]])
         copies += [copies[-2] + quarter * part for part in (0.5, 1) if quarter.any()]
+        # Two terms with the weights f and 1 - f change places only if their weights do.
+        weights = [place for place in places if place not in pair and 0 < params[place] < 1]
+        if weights:
+            add([*pair, *weights], np.concatenate([params[pair[::-1]], 1 - params[weights]]))
     copies += _with_roles_exchanged(problem, params)
     add(places, -params[places], (params + quarter)[places], (params + 2 * quarter)[places])
     random = np.random.default_rng(0)
@@ -335,15 +342,19 @@ def _carrier(target: _Target, twin: np.ndarray) -> Callable[[np.ndarray], np.nda
 
 
 def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
-    """By bounds, then init, then names, then the fewest negative values. What follows only makes a tie repeatable."""
+    """By bounds, then init, then names, then the fewest negative values. What follows only makes a tie repeatable.
+
+    Each curve is judged by itself, so that its form is the same in any batch.
+    """
     model, structure = problem.model, structure_of(problem.model)
     allowed = np.all((forms >= problem.low) & (forms <= problem.high), axis=2)
     allowed[:, 0] = True
     misordered = sum((forms[..., larger] < forms[..., smaller] for larger, smaller in structure.orders), 0 * allowed)
-    negative = forms < 0
-    best = _lowest(
-        allowed, _distance(np.where(allowed[..., None], forms, forms[:, :1]), init), misordered, negative.sum(axis=2)
-    )
+    negative = _is_negative(problem, forms)
+    distance, margin = _distance(np.where(allowed[..., None], forms, forms[:, :1]), init)
+    best = _lowest(allowed, distance, misordered, negative.sum(axis=2))
+    near = _lowest(allowed, np.maximum(distance - distance.min(axis=1, keepdims=True), margin))
+    preferred = _lowest(near, misordered, negative.sum(axis=2))
     vector = [*np.moveaxis(forms, -1, 0), *problem.fixed]
     differences = [
         model.graph.value(index, vector, {}, np.asarray) < 0
@@ -353,9 +364,7 @@ def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
     signs = [negative[..., kind].sum(axis=2) for kind in (structure.scales, model.linear)]
     fast_first = np.moveaxis(np.where(structure.times, forms, -forms), -1, 0)
     fast_first = fast_first[np.lexsort((model.linear, ~structure.scales))]
-    choice = _lowest(best, signs[0], sum(differences, 0 * allowed), signs[1], *fast_first).argmax(axis=1)
-    if len(init) == 1 < len(forms):
-        choice = _agreed(problem, forms, allowed, choice)
+    choice = _lowest(preferred, signs[0], sum(differences, 0 * allowed), signs[1], *fast_first).argmax(axis=1)
     params = forms[np.arange(len(forms)), choice]
     others = allowed & ~_is_rewritten(forms, params[:, None], structure.scales)
     order = np.lexsort((np.arcsinh(forms) @ np.arange(1.0, model.size + 1), ~best, ~others), axis=1)
@@ -371,12 +380,25 @@ def _lowest(among: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     return among
 
 
-def _distance(forms: np.ndarray, init: np.ndarray) -> np.ndarray:
-    """How far each form is from `init`: by ratio where all have its sign, and otherwise against the largest."""
+def _is_negative(problem: Problem, forms: np.ndarray) -> np.ndarray:
+    model = problem.model
+    is_baseline = model.linear & ~np.isin(np.arange(model.size), model.graph.amplitudes)
+    largest = np.fmax.reduce(np.abs(forms), axis=1, keepdims=True)
+    return forms < np.where(is_baseline, -NEARLY_ZERO * largest, 0)
+
+
+def _distance(forms: np.ndarray, init: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far each form is from `init`, and for each curve the difference in that which is too small to go by.
+
+    It goes by ratio where all the forms have the sign of `init`, and otherwise against the largest value.
+    """
     ratios = forms / init[:, None]
     by_ratio = np.all((ratios > 0) & (ratios < np.inf), axis=1, keepdims=True)
     plain = 2 * np.abs(forms - init[:, None]) / (np.abs(forms).max(axis=1, keepdims=True) + np.abs(init[:, None]))
-    return 1 + np.nansum(np.where(by_ratio, np.abs(np.log(ratios)), plain), axis=2)
+    distance = 1 + np.nansum(np.where(by_ratio, np.abs(np.log(ratios)), plain), axis=2)
+    missing = np.isnan(init[:, None])
+    is_rough = missing.any(axis=2) & np.all(by_ratio | missing, axis=2)
+    return distance, np.where(is_rough, np.log(CLEARLY_NEARER), ROUGH * distance.min(axis=1, keepdims=True))
 
 
 def _is_rewritten(forms: np.ndarray, params: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -390,20 +412,3 @@ def _is_rewritten(forms: np.ndarray, params: np.ndarray, scales: np.ndarray) -> 
         np.sum(~same, axis=2) >= 4
     )
     return signed | shuffled
-
-
-def _agreed(problem: Problem, forms: np.ndarray, allowed: np.ndarray, choice: np.ndarray) -> np.ndarray:
-    """One choice for a batch: by the sign or order that tells the forms apart and on which most curves agree."""
-    places = [place for place in range(forms.shape[2]) if place not in structure_of(problem.model).phases]
-    traits = [forms[..., place] > 0 for place in places]
-    traits += [forms[..., a] > forms[..., b] for a, b in itertools.combinations(places, 2)]
-    own, open_ = (np.arange(len(forms)), choice), allowed.sum(axis=1) > 1
-    votes = []
-    for trait in traits:
-        if open_.any() and np.mean(((trait != trait[own][:, None]) & allowed).any(axis=1)[open_]) > NEARLY_ALL:
-            share = trait[own].mean()
-            votes.append((min(share, 1 - share), trait != (share >= 0.5)))
-    if not votes:
-        return choice
-    against = min(votes, key=lambda vote: vote[0])[1]
-    return _lowest(allowed, against, np.arange(forms.shape[1]) != choice[:, None]).argmax(axis=1)
