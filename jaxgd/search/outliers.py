@@ -46,7 +46,7 @@ def subset_fits(problem: Problem, curves: Data, random: np.random.Generator, tho
     each = np.arange(count)
     plain = whole.as_least_squares(each)
     first = least_squares(plain, problem.filled(np.zeros((count, size)), 0.0), each)
-    if problem.loss.convex:
+    if problem.loss.convex and not curves.sigma_x:
         return first[:, None]
     subsets = SUBSETS if thorough else FEWER_SUBSETS
     which, present = each.repeat(subsets), np.argsort(np.isnan(curves.y), axis=1, kind="stable")
@@ -57,7 +57,7 @@ def subset_fits(problem: Problem, curves: Data, random: np.random.Generator, tho
     else:
         few = curves.curves(which)._replace(y=np.full((len(which), curves.y.shape[1]), np.nan))
         np.put_along_axis(few.y, chosen, curves.y[which[:, None], chosen], axis=1)
-    fits = least_squares(plain.on(few), first[which], np.arange(len(which)))
+    fits = least_squares(plain.on(few._replace(sigma_x=())), first[which], np.arange(len(which)))
     scores = scale_at(whole, fits, which) if problem.estimates_scale else mse_at(whole, fits, which)
     best = np.argsort(scores.reshape(count, -1), axis=1)[:, :FOLLOWED, None]
     return np.concatenate([np.take_along_axis(fits.reshape(count, -1, size), best, 1), first[:, None]], axis=1)

@@ -26,6 +26,7 @@ MOST_ROUNDS = 14  # a search that still gains after these is lost among countles
 TRIED_FOR_ALL, ENOUGH_HITS = 6, 0.5
 # A miss of this much χ² that nothing shows makes the neighbours' start unsafe. Noise alone gives rivals closer than it.
 SILENT_MISS = 9
+RIVALS_TRIED = 3  # pilot curves whose two best minima are tried on the rest
 # A widening stretch begins with this many rows for each parameter, and grows by this factor at most so many times.
 LEAST_ROWS, WIDENING, MOST_WIDENINGS = 5, 1.6, 14
 
@@ -83,11 +84,13 @@ def search(
     patience: int | None,
     progress: Progress | None = None,
     known: Any = np.inf,
+    batch: int = 1,
 ) -> np.ndarray:
     """The ends of all descents, best first, as (curves, descents, results). Unused places have a status of NaN.
 
     `given` is (curves, seeds, parameters), with NaN for what is not given. A curve is done after `patience` rounds
     with no gain, or more if its fit is in doubt. With None, all the rounds are run. `known` are MSEs to beat.
+    A host function's calls are counted over the whole `batch`, of which these curves may be a few.
     """
     curves, explorer = len(survey.y), Explorer(survey.problem, survey.curves)
     found = np.zeros((curves, 0, PARAMS + survey.problem.model.size))
@@ -104,7 +107,7 @@ def search(
         calm[which], lowest[which] = np.where(gained, 0, calm[which] + 1), np.minimum(best, lowest[which])
         if patience is not None:
             which = which[calm[which] < _rounds_to_wait(survey, which, found[which], patience)]
-            if not len(which) or ((host := survey.problem.model.host) and host.has_spent(curves)):
+            if not len(which) or ((host := survey.problem.model.host) and host.has_spent(max(curves, batch))):
                 break
         if progress and curves == 1:
             progress(number + 1, len(rounds), "search rounds")
@@ -165,6 +168,34 @@ def from_neighbours(
     aliased = np.any(lowest_aliases(survey, rest, ends[:, None, PARAMS:])[:, 0] != ends[:, PARAMS:], axis=1)
     noisy = ends[:, MSE] > answers[:, MSE].max() * (1 + SIGNIFICANT / np.sqrt(survey.count[rest])) + survey.floor[rest]
     return ends, aliased | noisy | ~(doubt(survey, rest, ends) <= most)
+
+
+def from_rivals(
+    survey: Survey, pilot: np.ndarray, pilot_ends: np.ndarray, rest: np.ndarray, ends: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """More ends for those of the `rest` that have another minimum about as good as the one in `ends`, or better.
+
+    Where two minima compete on a curve of the `pilot`, noise decides between them on the others. So both are starts.
+    The result is empty, or has those curves and their (curves, descents, results).
+    """
+    excess = _excess_chi2(survey, pilot, pilot_ends, pilot_ends[:, 0])
+    closest = np.argsort(excess.min(axis=1))[:RIVALS_TRIED]
+    closest = closest[excess[closest].min(axis=1) < SILENT_MISS]
+    if not len(closest):
+        return []
+    starts = np.concatenate([pilot_ends[closest, 0], pilot_ends[closest, excess[closest].argmin(axis=1)]])[:, PARAMS:]
+    starts = np.broadcast_to(starts, (len(rest), *starts.shape))
+    trials = Explorer(survey.problem, survey.curves).descend(rest, starts, SECOND_STEPS + SLOW_STAGES[0][0])
+    contested = _excess_chi2(survey, rest, trials, ends).min(axis=1) < SILENT_MISS
+    return [(rest[contested], trials[contested])] if contested.any() else []
+
+
+def _excess_chi2(survey: Survey, which: np.ndarray, ends: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """How much worse each curve's `ends` are than its `reference`. Infinite unless they are other minima."""
+    ratio = ends[..., MSE] / (reference[:, MSE] + survey.floor[which])[:, None]
+    is_other = (np.abs(ratio - 1) > GAIN) & (ends[..., STATUS] == Status.CONVERGED)
+    is_other &= (reference[:, MSE] > survey.floor[which])[:, None]
+    return np.where(is_other, (ratio - 1) * survey.count[which, None], np.inf)
 
 
 def may_miss_a_wave(survey: Survey, ends: np.ndarray) -> np.ndarray:
@@ -229,7 +260,11 @@ def _starts(
     if not np.isnan(seeds).all():
         kept = np.full(shape, np.nan) if kept is None else kept
         seeded = effort.drawn // (8 if found.shape[1] else 2)
-        kept[:, :seeded] = seeds[:, np.arange(seeded) % seeds.shape[1]]
+        places = np.arange(seeded)
+        copies = seeds[:, places % seeds.shape[1]]
+        # Further copies of a seed that leaves nothing to draw would all be one start, and crowd out the others.
+        is_repeat = ~np.isnan(copies[..., ~survey.problem.model.linear]).any(axis=2) & (places >= seeds.shape[1])
+        kept[:, :seeded] = np.where(is_repeat[..., None], kept[:, :seeded], copies)
     return Draws(survey, which, effort.drawn, random, signal).draw(kept)
 
 

@@ -18,6 +18,9 @@ from jaxgd.solve.problem import Data, Problem, Progress, Settings
 
 # Up to this many curves are each searched as thoroughly as one, and up to the second with fair patience.
 THOROUGH, PATIENT = 4, 64
+# Up to this many, curves that start from a pilot's answer also try its rivals, and a doubted whole init gets the usual
+# search. Either can double the time of a noisy batch, so a larger one does without.
+CAREFUL = 2048
 # Curves that are searched from nothing together, and rows of curves that share a pilot. Both bound the memory taken.
 AT_ONCE, ROWS_AT_ONCE = 2048, 2**21
 # The pilot of a batch is one curve in so many, within these numbers. It costs as much as the rest does.
@@ -106,13 +109,16 @@ def _some(
     plain, init = problem.as_least_squares(which), settings.init_of(which)
     curves = samples(plain, random, raw=problem.loss.tuning is not None)
     if problem.model.is_linear:
+        if problem.data.sigma_x and curves is plain.data:  # unless the rows are a sample, they keep their errors in x
+            curves = problem.data.curves(which)
         return Candidates.listed(subset_fits(problem, curves, random, problem.curves <= PATIENT))
     job = _Job(plain, init, starts, problem.curves, int(problem.curves <= PATIENT), random, settings.progress)
     if problem.loss.tuning is not None:
         rough = job._replace(starts=None, patience=0)
         curves = without_outliers(problem, curves, lambda rows: _ends(rough, rough.survey(rows)).best[:, PARAMS:])
     survey = job.survey(curves)
-    ends = _ends(job, survey) if local is None or job.patience or _sums(job) else _briefly_first(job, survey, local)
+    is_hurried = local is not None and job.batch > CAREFUL and not _sums(job)
+    ends = _briefly_first(job, survey, local) if is_hurried else _ends(job, survey)
     candidates = _distinct(problem, ends, survey.floor)
     wanted = init[candidates.curve, 0] if init.shape[1] == 1 else nearest(init[candidates.curve], candidates.params)
     return candidates._replace(params=conventional(plain, candidates.params, wanted))
@@ -148,6 +154,8 @@ def _ends(job: _Job, survey: Survey) -> Ends:
         rest = np.setdiff1d(rest, pilot)
         if found := rounds.from_neighbours(survey, pilot, parts[0][1][:, 0], rest, bool(_sums(job))):
             parts.append((rest, found[0][:, None]))
+            if job.batch <= CAREFUL and not _sums(job):
+                parts += rounds.from_rivals(survey, pilot, parts[0][1], rest, found[0])
             known[rest], rest = found[0][:, MSE], rest[found[1]]
     for first in range(0, len(rest), AT_ONCE):
         some = rest[first : first + AT_ONCE]
@@ -191,7 +199,7 @@ def _from_nothing(job: _Job, survey: Survey, known: np.ndarray) -> np.ndarray:
     else:
         effort = rounds.escalating_rounds(job.starts, nonlinear, job.patience)
     found = rounds.search(
-        survey, job.init, job.random, effort, None if job.starts else job.patience, job.progress, known
+        survey, job.init, job.random, effort, None if job.starts else job.patience, job.progress, known, job.batch
     )
     if job.starts is None and model.row_wise and modulating(model.graph):
         doubtful = np.flatnonzero(rounds.may_miss_a_wave(survey, found[:, 0]))
