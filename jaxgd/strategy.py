@@ -1,12 +1,18 @@
 """The one policy: where descents start, when to search, and which minimum is the answer. For one curve or many."""
 
+import contextlib
+
 import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.inference import doubts
-from jaxgd.inference.diagnostics import Verdict, diagnose, misses_a_pattern, roughness
+from jaxgd.inference.diagnostics import Verdict, diagnose
 from jaxgd.inference.doubts import Kind
 from jaxgd.inference.estimate import Findings, How, Minimum
+from jaxgd.inference.function_checks import tried_on_host
+from jaxgd.inference.offsets import offsets_of
+from jaxgd.inference.patterns import has_several_outputs, patterns_in
+from jaxgd.inference.poles import may_have_poles, poles_of
 from jaxgd.search.conventions import may_have_strayed
 from jaxgd.search.search import Candidates, nearest, scattered_starts, search
 from jaxgd.search.summary import ROWS, samples
@@ -23,6 +29,8 @@ from jaxgd.solve.solution import GAIN, Sign, Solution
 RIVAL = 2.0
 # A better minimum takes over from a sound one if it leaves under this part of what that one leaves beyond the noise.
 MOSTLY_EXPLAINED = 1 / 3
+# A fit is about as good as one that failed within this factor of its MSE, which rounding may have flattered.
+ABOUT_AS_GOOD = 1.1
 # A gain of less χ² than this is no reason to look closely at another minimum.
 NEGLIGIBLE = 0.01
 # A robust minimum is chasing outliers if its typical residual is this many times that of a poorer one.
@@ -41,6 +49,11 @@ def solve(problem: Problem, settings: Settings) -> Findings:
     every = np.arange(problem.curves)
     if settings.own_rule:
         return _by_own_rule(problem, settings, every)
+    found = _by_default_rule(problem, settings, every)
+    return _with_offsets_advised(problem, settings, found) if found.verdict.doubts else found
+
+
+def _by_default_rule(problem: Problem, settings: Settings, every: np.ndarray) -> Findings:
     if problem.has_one_minimum:
         starts = problem.filled(settings.init_of(every)[:, 0], 0.0)
         if not problem.is_quadratic:  # from least squares, which is cheap and does not depend on units
@@ -52,7 +65,14 @@ def solve(problem: Problem, settings: Settings) -> Findings:
     starts = settings.init_of(every)[:, 0]
     found = _from_starts(problem, settings, starts, every, How.LOCAL)
     found = _in_form_nearest_init(problem, settings, found, starts)
-    return found if found.ends.is_plain else _rescue(problem, settings, found, starts)
+    if found.ends.is_plain and not _needs_more_than_signs(problem):
+        return found
+    return _rescue(problem, settings, found, starts)
+
+
+def _needs_more_than_signs(problem: Problem) -> bool:
+    """Whether a minimum can be wrong in a way that the compiled tests of its end do not show."""
+    return has_several_outputs(problem) or may_have_poles(problem) or _hides_its_minima(problem)
 
 
 def _from_starts(problem: Problem, settings: Settings, starts: np.ndarray, which: np.ndarray, how: How) -> Findings:
@@ -109,29 +129,45 @@ def _rescue(problem: Problem, settings: Settings, local: Findings, starts: np.nd
     """The rule for a whole init: search where its descent is in doubt, and move if that finds a far better minimum."""
     ends, verdict, every = local.ends, local.verdict, np.arange(problem.curves)
     failed = verdict.having(*_FAILED)
-    pattern = ~failed & misses_a_pattern(problem, ends, every)
+    patterns, poles = patterns_in(problem, ends, every), poles_of(problem, ends, every)
+    local = _with_poles(problem, local, poles.spurious_at)
     if settings.starts == 1:
-        return _with_patterns(local, pattern, searched=False)
-    by_chance = _reached_by_chance(problem, ends, starts, ~failed)
-    suspect = (failed | pattern | by_chance | verdict.having(*_POOR)) & ~_stopped_as_asked(settings, verdict)
-    if not len(which := np.flatnonzero(suspect)):
+        return _with_patterns(local, patterns.glaring, searched=False)
+    by_chance = _reached_by_chance(problem, ends, starts, ~failed) | _hides_its_minima(problem)
+    poor = patterns.present | poles.among_rows | local.verdict.having(*_POOR, Kind.POLE)
+    if not len(which := np.flatnonzero((failed | poor | by_chance) & ~_stopped_as_asked(settings, verdict))):
         return local
 
-    candidates = search(problem, settings, which, None, ends.params[which])
+    candidates = search(_with_linear_parameters_known(problem, settings), settings, which, None, ends.params[which])
     which, candidates = _promising(problem, local, which, candidates)
     if not len(which):
-        return _with_patterns(local, pattern, searched=True)
+        return _with_patterns(local, patterns.glaring, searched=True)
     found = _best_of(problem, settings, candidates, which, How.RESCUE)
     new, sound = found.ends, ~found.verdict.having(*_FAILED)
     old = mse_at(problem, ends.params[which], which, new.scale) if problem.estimates_scale else ends.mse[which]
     better, as_good = new.mse < old * (1 - GAIN) - new.rounding, new.mse <= old * (1 + GAIN) + new.rounding
-    noise = np.minimum(np.nan_to_num(roughness(problem, ends[which], which), posinf=0), new.mse)
-    far_better = better & (new.mse - noise < MOSTLY_EXPLAINED * (old - noise))
+    far_better = better & _explains_most(problem, new, old, which)
     moves = np.where(failed[which], better | (as_good & sound), sound & (far_better | (better & by_chance[which])))
 
-    told = {int(which[at]): doubts.not_the_best(old[at], new.mse[at]) for at in np.flatnonzero(better & sound & ~moves)}
-    local = _with_patterns(local._replace(verdict=verdict.adding(told)), pattern, searched=True)
+    # Even a descent that failed shows a minimum to be poor, if it explains the pattern that the minimum leaves.
+    outdone = ~moves & np.where(sound, better, far_better & patterns.present[which])
+    told = {int(which[at]): doubts.not_the_best(old[at], new.mse[at]) for at in np.flatnonzero(outdone)}
+    local = _with_patterns(local._replace(verdict=local.verdict.adding(told)), patterns.glaring, searched=True)
     return local.replaced(which[moves], found.of(np.flatnonzero(moves)))
+
+
+def _explains_most(problem: Problem, new: Solution, old_mse: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """Whether each `new` end removes most of what an old one left beyond the noise."""
+    noise = new.mse * patterns_in(problem, new, which).noise_share
+    return new.mse - noise < MOSTLY_EXPLAINED * (old_mse - noise)
+
+
+def _with_linear_parameters_known(problem: Problem, settings: Settings) -> Problem:
+    """The search needs them. A host function shows them only in trials, which a whole init has skipped so far."""
+    if problem.model.numerical:
+        with contextlib.suppress(Exception):  # the function may well refuse all the points that are tried
+            return tried_on_host(problem, settings._replace(init=np.full((1, 1, problem.model.size), np.nan)))
+    return problem
 
 
 def _promising(
@@ -154,10 +190,28 @@ def _reached_by_chance(problem: Problem, ends: Solution, starts: np.ndarray, amo
     return found
 
 
+def _hides_its_minima(problem: Problem) -> bool:
+    """With errors in x even a line can have several minima. None leaves a pattern, and nobody means the poorer one.
+
+    They come from single rows with small errors, which a long curve outweighs.
+    """
+    return problem.model.is_linear and bool(problem.data.sigma_x) and problem.data.y.shape[1] <= ROWS
+
+
 def _stopped_as_asked(settings: Settings, verdict: Verdict) -> np.ndarray:
     by_steps = (verdict.status == Status.OUT_OF_STEPS) & (settings.max_steps is not None)
     return by_steps | (
         (verdict.status == Status.STUCK) & ~verdict.undetermined.any(axis=1) & (settings.gtol is not None)
+    )
+
+
+def _with_poles(problem: Problem, found: Findings, positions: np.ndarray) -> Findings:
+    """`positions` has the x of each curve's spurious pole, or NaN. A failed descent has no curve worth describing."""
+    if np.isnan(positions).all():
+        return found
+    lanes = np.flatnonzero(~np.isnan(positions) & ~found.verdict.having(*_FAILED)).tolist()
+    return found._replace(
+        verdict=found.verdict.adding({at: doubts.spurious_pole(problem, positions[at]) for at in lanes})
     )
 
 
@@ -171,6 +225,35 @@ def _with_patterns(found: Findings, pattern: np.ndarray, searched: bool) -> Find
     return found._replace(
         verdict=found.verdict.adding({at: doubts.pattern(found.ends[[at]], searched) for at in lanes})
     )
+
+
+def _with_offsets_advised(problem: Problem, settings: Settings, found: Findings) -> Findings:
+    """Says that an input is too far from zero, where the fit went wrong and one with an offset subtracted does not."""
+    if problem.model.numerical and settings.starts == 1:  # a search would show only that the one start was bad
+        return found
+    failed = found.verdict.having(*_FAILED) & ~_stopped_as_asked(settings, found.verdict)
+    poor = found.verdict.having(*_POOR, Kind.PATTERN) & (not problem.has_one_minimum)
+    which = np.flatnonzero(failed | poor)
+    if not len(which) or not len(which := which[offsets_of(problem, which).offset.any(axis=1)]):
+        return found
+
+    offsets = offsets_of(problem, which)
+    shifted = problem.on(offsets.subtracted_from(problem.data.curves(which)))
+    no_guess = Settings(np.full((1, 1, problem.model.size), np.nan), settings.tolerance, seed=settings.seed)
+    trial = _by_default_rule(_with_linear_parameters_known(shifted, no_guess), no_guess, np.arange(len(which)))
+    to_beat = found.ends.mse[which] * np.where(failed[which], ABOUT_AS_GOOD, MOSTLY_EXPLAINED)
+    cured = ~trial.verdict.having(*_FAILED) & ~(trial.ends.mse > to_beat + trial.ends.rounding)
+
+    verdict = found.verdict
+    for column in range(offsets.offset.shape[1]):
+        advice = {
+            int(which[at]): doubts.far_from_zero(
+                problem, column, offsets.low[at, column], offsets.high[at, column], offsets.offset[at, column]
+            )
+            for at in np.flatnonzero(cured & (offsets.offset[:, column] != 0))
+        }
+        verdict = verdict.adding(advice)
+    return found._replace(verdict=verdict)
 
 
 def _from_many(problem: Problem, settings: Settings, every: np.ndarray) -> Findings:
@@ -208,14 +291,15 @@ def _best_of(
     trusted = ~found.verdict.having(*_FAILED, *_POOR)
     once = (candidates.reached[best] == 1) & (candidates.starts > 1)
     alone = np.flatnonzero(trusted & once & (searches and not problem.model.is_linear))
-    tied = np.flatnonzero(twins.tied & (found.verdict.status == Status.CONVERGED)).tolist()
+    tied = np.flatnonzero(twins.tied & ~found.verdict.having(*_FAILED)).tolist()
     verdict = found.verdict.adding({at: doubts.seldom_reached(candidates.starts[at]) for at in alone.tolist()})
     verdict = verdict.adding(
         doubts.twins(problem, found.ends.params, twins.others[:, :1].reshape(len(which), -1), tied)
     )
-    return _with_patterns(
-        found._replace(verdict=verdict), searches & misses_a_pattern(problem, found.ends, which), True
-    )
+    found = _with_poles(problem, found._replace(verdict=verdict), poles_of(problem, found.ends, which).spurious_at)
+    if not searches:  # listed starts ask for the best of their own minima, whatever that leaves
+        return found
+    return _with_patterns(found, patterns_in(problem, found.ends, which).glaring, searched=True)
 
 
 def _polished(

@@ -12,15 +12,12 @@ from jaxgd.inference import doubts
 from jaxgd.inference.doubts import Doubt, Kind, Later
 from jaxgd.inference.probes import Probes
 from jaxgd.solve.problem import Problem, Settings
-from jaxgd.solve.signs import exceeds_scatter, squared_bends
 from jaxgd.solve.solution import GAIN, Sign, Solution
 
 # How many suspect parameters are followed up one by one, which takes several descents each.
 MOST_FOLLOWED = 8
 # A descent that ran out of steps before this many says nothing about where its valley leads.
 TOO_SHORT = 1000
-# Rows that are enough to measure the scatter between neighbours.
-NEIGHBOURS = 8192
 
 _PLAIN_DOUBTS = (
     (Sign.NO_FREEDOM, Kind.NO_FREEDOM, doubts.no_freedom),
@@ -130,23 +127,3 @@ def _first_few(flags: np.ndarray) -> np.ndarray:
 
 def _places(flags: np.ndarray) -> list[int]:
     return np.flatnonzero(flags).tolist()
-
-
-def roughness(problem: Problem, ends: Solution, which: np.ndarray) -> np.ndarray:
-    """The noise's variance from the differences between rows that are neighbours in x, or infinity if unknown."""
-    found = np.where(problem.distributed | ~(ends.roughness > 0), np.inf, ends.roughness)
-    if len(lanes := np.flatnonzero(ends.has(Sign.UNSORTED) & np.isfinite(found))):
-        stride = problem.data.y.shape[1] // NEIGHBOURS + 1
-        data = problem.data.curves(which[lanes]).map(lambda array: array[:, ::stride])
-        order = np.argsort(np.where(np.isnan(data.y), np.inf, data.columns[0]), kind="stable")
-        data = data.map(lambda array: np.take_along_axis(array, order, axis=1))
-        found[lanes] = np.divide(*squared_bends(data.y, data.weight))
-    return found
-
-
-def misses_a_pattern(problem: Problem, ends: Solution, which: np.ndarray) -> np.ndarray:
-    """Whether each end leaves far more than the scatter between neighbouring rows."""
-    suspect = ends.has(Sign.PATTERN | Sign.UNSORTED)
-    if not suspect.any():
-        return suspect
-    return suspect & exceeds_scatter(ends.mse, ends.count, roughness(problem, ends, which))

@@ -37,6 +37,8 @@ class Kind(enum.StrEnum):
     EXPLAINS_NOTHING = "explains nothing"
     CHI2_TOO_LARGE = "χ² too large"
     PATTERN = "misses a pattern"
+    POLE = "with a spurious pole"
+    FAR_FROM_ZERO = "with x far from 0"
     NOT_THE_BEST = "not in the best minimum"
     RIVAL = "with a rival"
     SELDOM_REACHED = "seldom reached"
@@ -78,6 +80,10 @@ def _names(problem: Problem, places: Iterable[int]) -> str:
 def _values(problem: Problem, params: np.ndarray, places: Iterable[int]) -> str:
     labels, shown = problem.model.parameters.labels, params * problem.units
     return listed(f"{labels[at]} = {shown[at]:.4g}" for at in places)
+
+
+def _input_name(problem: Problem, column: int) -> str:
+    return problem.input_names[column] if column < len(problem.input_names) else "x"
 
 
 def _r2(end: Solution) -> str:
@@ -128,11 +134,31 @@ def pattern(end: Solution, searched: bool) -> Doubt:
         "the model misses part of the data, or the search missed the best minimum. Look at the residuals in a plot, "
         "and extend the model, or give bounds or init."
         if searched
-        else "this is a poor local minimum or the model misses part of the data. Leave out starts to have jaxgd search."
+        else "this is a poor local minimum or the model misses part of the data. Leave out init and starts to have "
+        "jaxgd search."
     )
     return Doubt(
         Kind.PATTERN,
         f"The residuals are far larger than the scatter between neighbouring rows ({_r2(end)}), so {cause}",
+    )
+
+
+def spurious_pole(problem: Problem, position: float) -> Doubt:
+    return Doubt(
+        Kind.POLE,
+        f"The curve has a pole at {_input_name(problem, 0)} = {position:.6g}, among the data or just beyond. It serves "
+        "only to reach the few rows beside it, and predictions near it are wild. Check those rows, use a simpler "
+        "model, or set bounds that keep the denominator from zero.",
+    )
+
+
+def far_from_zero(problem: Problem, column: int, low: float, high: float, offset: float) -> Doubt:
+    name = _input_name(problem, column)
+    return Doubt(
+        Kind.FAR_FROM_ZERO,
+        f"{name} is too far from 0 for this model: it runs from {low:.10g} to {high:.10g}, so the parameters must be "
+        f"extreme and make up for each other. Subtract an offset: write ({name} {'-' if offset > 0 else '+'} "
+        f"{abs(offset):.15g}) in place of {name}. The parameters then describe the curve from there.",
     )
 
 

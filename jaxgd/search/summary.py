@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from jaxgd.backend.devices import from_all_processes
+from jaxgd.solve.neighbours import squared_bends
 from jaxgd.solve.problem import Data, Problem
-from jaxgd.solve.signs import squared_bends
 
 # The spacing counts as even if every step is this close to a whole number of the usual one. Printed dates are 12% off.
 EVEN_WITHIN = 0.25

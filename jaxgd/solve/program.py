@@ -22,6 +22,7 @@ from jaxgd.solve import signs
 from jaxgd.solve.lanes import Lanes, Totals
 from jaxgd.solve.loss import weighted
 from jaxgd.solve.misfit import Misfit
+from jaxgd.solve.neighbours import FEWEST_ROWS, standardized_residuals
 from jaxgd.solve.solution import HAND_OVER, packed
 
 # Residuals within this many times their rounding error are an exact fit.
@@ -177,8 +178,11 @@ def _statistics(objective: Objective, point: Point, totals: Totals) -> dict[str,
             "mark": signs.mark(weighted(rows, prediction - rows.y), totals.rows),
         }
         found |= misfit.loss.sums(prediction, totals.level, rows, misfit.scale)
-        return found | (signs.neighbour_sums(rows) if misfit.loss.quadratic else {})
+        if misfit.model.is_linear or rows.correlated or len(rows.y) < FEWEST_ROWS:
+            return found
+        residuals = standardized_residuals(misfit.loss, prediction, rows, misfit.scale, jnp)
+        return found | signs.neighbour_sums(residuals, rows)
 
     found = objective.total(sums)
     found["inlier_rss"], found["dispersion"] = misfit.loss.summary(found, point.mse, totals.rows)
-    return found | {"roughness": found["bends"] / found["per_variance"] if "bends" in found else jnp.inf}
+    return found

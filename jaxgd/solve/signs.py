@@ -8,10 +8,9 @@ from jax import Array
 
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
+from jaxgd.solve import neighbours
 from jaxgd.solve.solution import GAIN, HOPELESS, ILL, REGULAR, Sign
 
-# A fit that leaves under this part of the variance, or has fewer rows, is not suspected of missing a pattern.
-SUSPECT_FROM, FEWEST_NEIGHBOURS = 0.01, 8
 # From within a valley the default rule needs fewer steps than this.
 LONG_DESCENT = 24
 # Below this condition number, rounding in the gradient leaves a minimum twelve digits.
@@ -39,9 +38,10 @@ def of_end(end: dict[str, Any], bend: Array, size: Array, on_bound: Array, absol
     if not linear:
         found[Sign.EXPLAINS_NOTHING] = explains_nothing(rss, end["flat_rss"], count, size) & (mse > end["rounding"])
     if not linear and "rises" in end:
-        suspect = (rss > SUSPECT_FROM * end["flat_rss"]) & (count >= FEWEST_NEIGHBOURS) & (mse > end["rounding"])
-        found[Sign.PATTERN] = suspect & exceeds_scatter(mse, count, end["roughness"])
-        found[Sign.UNSORTED] = suspect & (end["rises"] > 0) & (end["falls"] > 0)
+        testable = neighbours.is_testable(mse, end["rounding"], end["flat_rss"], count)
+        found[Sign.PATTERN] = testable & neighbours.may_be_a_pattern(end["bends"], end["bends_if_noise"], count)
+        out_of_order = jnp.any(neighbours.is_out_of_order(end["rises"], end["falls"]))
+        found[Sign.UNSORTED] = testable & (out_of_order | (end["gaps"] > 0))
     return jnp.sum(jnp.where(jnp.stack(list(found.values())), np.array(list(found), float), 0))
 
 
@@ -50,29 +50,19 @@ def explains_nothing(misfit: Any, flat_misfit: Any, rows: Any, parameters: Array
     return (misfit * rows ** ((parameters - 1) / rows) >= flat_misfit * (1 - 1e-9)) & (flat_misfit > 0)
 
 
-def exceeds_scatter(mse: Any, rows: Any, roughness: Any) -> Any:
-    """Whether the MSE is over twice the noise's variance, by more than the error of that estimate."""
-    return mse > (2 + 10 / rows**0.5) * roughness
-
-
-def squared_bends(y: Any, weight: Any, xp: Any = np) -> tuple[Any, Any]:
-    """The sum of the squared second differences along the last axis, and what it would be for noise of variance one.
-
-    Their ratio overestimates the noise, and the less so the smoother the curve is between neighbouring rows.
-    """
-    bends = (y[..., 2:] - 2 * y[..., 1:-1] + y[..., :-2]) * (1.0 if weight is None else weight[..., 1:-1])
-    absent = xp.isnan(bends)
-    return xp.sum(xp.where(absent, 0, bends) ** 2, axis=-1), xp.sum(xp.where(absent, 0.0, 6.0), axis=-1) + 1e-300
-
-
-def neighbour_sums(rows: Data) -> dict[str, Array]:
-    """What gives the scatter between neighbouring rows, if there is one input to run along."""
-    if len(rows.columns) > 1 or rows.columns[0].ndim > 1 or rows.correlated or len(rows.y) < 3:
-        return {}
-    bends, per_variance = squared_bends(rows.y, rows.weight, jnp)
-    x = jnp.where(jnp.isnan(rows.y), jnp.nan, rows.columns[0])
-    rises, falls = (jnp.sum(jnp.where(test, 1.0, 0)) for test in (x[1:] > x[:-1], x[1:] < x[:-1]))
-    return {"bends": bends, "per_variance": per_variance, "rises": rises, "falls": falls}
+def neighbour_sums(residuals: Array, rows: Data) -> dict[str, Array]:
+    """What tells whether the standardized `residuals` show a pattern, and whether adjacent rows are neighbours."""
+    rises, falls = zip(
+        *(neighbours.rises_and_falls(x, rows.y, jnp) for x in neighbours.leading_inputs(rows)), strict=True
+    )
+    absent = jnp.isnan(rows.y)
+    return {
+        "bends": neighbours.squared_bends(residuals, None, jnp)[0],
+        "bends_if_noise": neighbours.bends_if_noise(residuals, jnp),
+        "rises": jnp.stack(rises),
+        "falls": jnp.stack(falls),
+        "gaps": jnp.sum(jnp.where(absent[:-1] & ~absent[1:], 1.0, 0)),
+    }
 
 
 def mark(residuals: Array, count: Any) -> Array:

@@ -29,8 +29,8 @@ class Sign(enum.IntFlag):
     EXPLAINS_NOTHING = enum.auto()
     CHI2_TOO_LARGE = enum.auto()
     NO_FREEDOM = enum.auto()
-    PATTERN = enum.auto()  # the residuals are far above the scatter between neighbouring rows
-    UNSORTED = enum.auto()  # they may be, but the rows must be sorted to tell
+    PATTERN = enum.auto()  # the residuals are larger than the scatter between neighbouring rows
+    UNSORTED = enum.auto()  # they may be, but the rows must be sorted and their gaps closed to tell
     LONG = enum.auto()  # the descent took many steps, or is not finished
     FUZZY = enum.auto()  # rounding in the gradient may cost digits
 
@@ -70,7 +70,6 @@ class Solution:
     inlier_rss = _Column()  # what the model leaves, without the rows that a robust loss discounts
     dispersion = _Column()  # the MSE, or what stands for it in the covariance
     mark = _Column()  # tells curves of equal MSE apart
-    roughness = _Column()  # the noise's variance, from the differences between neighbouring rows
 
     @property
     def params(self) -> np.ndarray:
