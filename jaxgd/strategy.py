@@ -166,7 +166,7 @@ def _with_linear_parameters_known(problem: Problem, settings: Settings) -> Probl
     """The search needs them. A host function shows them only in trials, which a whole init has skipped so far."""
     if problem.model.numerical:
         with contextlib.suppress(Exception):  # the function may well refuse all the points that are tried
-            return tried_on_host(problem, settings._replace(init=np.full((1, 1, problem.model.size), np.nan)))
+            return tried_on_host([problem], settings._replace(init=np.full((1, 1, problem.model.size), np.nan)))[0]
     return problem
 
 

@@ -9,7 +9,7 @@ gives an error of 1/m, and so an upper limit of 1.96/m, where the likelihood has
 import numpy as np
 
 from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.loss import LEAST_EMPTY_MEAN
+from jaxgd.solve.loss import LEAST_MEAN
 from jaxgd.solve.problem import Problem
 
 # Rows whose leverages add up to less than this change no error by over half as much, and are left as they are.
@@ -46,7 +46,7 @@ def _slopes(problem: Problem, values: np.ndarray, factor: np.ndarray) -> np.ndar
 
 
 def _widened(counts: np.ndarray, mean: np.ndarray, slopes: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    mean, errors = np.fmax(mean, LEAST_EMPTY_MEAN), np.linalg.norm(slopes, axis=1)
+    mean, errors = np.fmax(mean, LEAST_MEAN), np.linalg.norm(slopes, axis=1)
     leverage = np.sum(errors**2 / mean, axis=1, where=(counts == 0) & (errors > mean))
     pinned = (leverage > LEAST_LEVERAGE) & np.isfinite(errors).all(axis=1)
     is_empty, mean, slopes = counts[pinned] == 0, mean[pinned], slopes[pinned]

@@ -35,7 +35,8 @@ class Survey:
         first = curves.columns[0].reshape(*curves.columns[0].shape[:2], -1)[:, :, 0]
         with np.errstate(all="ignore"):
             features = self.graph.features(curves.columns)
-        shared = all(len(column) == 1 for column in curves.columns)
+        # Rows that no curve has, as `where` leaves them for a function that mixes rows, are sorted to the end.
+        shared = all(len(column) == 1 for column in curves.columns) and not np.isnan(curves.y).all(axis=0).any()
         order = np.argsort(first if shared else np.where(np.isnan(curves.y), np.inf, first), axis=1, kind="stable")
 
         def ordered(array: np.ndarray) -> np.ndarray:

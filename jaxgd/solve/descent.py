@@ -29,6 +29,8 @@ WARM_UP_ROWS, WARM_UP_STEPS, ROUGHLY = 2**15, 200, 1e-8
 CLEARLY_SEEN = 1000
 # Up to this many rows, some thirty more passes for the last digit cost next to nothing.
 CENTRED_ROWS, CENTRED_POINTS = 4096, 32
+# The scale of the Poisson loss at which a mean may dip below zero by about 1e-4 of a count.
+SOFT_WALL = 1e6
 
 
 def descend(problem: Problem, settings: Settings, lanes: Lanes, which: np.ndarray, patient: bool = False) -> Solution:
@@ -67,7 +69,24 @@ def advance(
     rule = _default_rule(by_qr, problem.is_quadratic, bool(settings and settings.gtol is not None), record)
     tolerance = max(lanes.tolerance, NUMERICAL_TOLERANCE) if problem.model.numerical else lanes.tolerance
     lanes = lanes._replace(state=_fresh_state(size, problem.is_quadratic), tolerance=tolerance)
-    return resumed(problem, settings, rule, lanes, which, record, LONG_DESCENT, 0.0 if patient else STALL)
+    stall = 0.0 if patient else STALL
+    if by_qr or record or not _may_meet_a_wall(problem, lanes):
+        return resumed(problem, settings, rule, lanes, which, record, LONG_DESCENT, stall)
+    soft = lanes._replace(scale=SOFT_WALL, tolerance=max(tolerance, ROUGHLY))
+    first = resumed(problem, settings, rule, soft, which, record, LONG_DESCENT, stall)
+    rest = lanes._replace(start=first.params, limit=lanes.limit - first.steps)
+    ends = resumed(problem, settings, rule, rest, which, record, LONG_DESCENT, stall)
+    ends = ends.changed(steps=ends.steps + first.steps)
+    _mark_long_descents(ends)
+    return ends
+
+
+def _may_meet_a_wall(problem: Problem, lanes: Lanes) -> bool:
+    """The mean of an empty row cannot be negative. A descent that runs into that wall cannot slide along it or leave
+    it, since the deviance is so stiff there. So it first descends with a soft wall, as a penalty method does.
+    """
+    has_empty_rows = problem.loss.known_dispersion and (problem.distributed or (problem.data.y == 0).any())
+    return bool(has_empty_rows and np.any(lanes.limit))
 
 
 def prepare(problem: Problem, count: int) -> None:

@@ -18,10 +18,9 @@ DISCOUNTED_FROM = 3.5
 MAD_TO_SIGMA = 1 / statistics.NormalDist().inv_cdf(0.75)
 # Below this size a ratio that is 0/0 in the limit is taken from its series, where rounding would spoil it.
 _SERIES_BELOW = 1e-3
-# A mean count is followed exactly down to this. Below, where a start may well be, the deviance goes on as a parabola.
-_LEAST_MEAN = 1e-10
-# The same for an empty row, whose mean may end at zero. It can then lie below zero by the root of this, and no more.
-LEAST_EMPTY_MEAN = 1e-14
+# A mean count is followed exactly down to this. Below, where a start may well be, the deviance goes on as a parabola,
+# which is as good as a wall. The loss's scale multiplies it for an empty row, whose mean may end at that wall.
+LEAST_MEAN = 1e-10
 
 
 def weighted(rows: Data, misfit: Array) -> Array:
@@ -44,7 +43,7 @@ class Loss:
     def residuals(self, prediction: Array, rows: Data, scale: Any) -> Array:
         return weighted(rows, prediction - rows.y)
 
-    def information(self, prediction: Array, rows: Data) -> Array | None:
+    def information(self, prediction: Array, rows: Data, scale: Any) -> Array | None:
         """The root of each row's Fisher information, where that is not the slope of its residual."""
         return None
 
@@ -115,20 +114,20 @@ class Poisson(Loss):
 
     def residuals(self, prediction: Array, rows: Data, scale: Any) -> Array:
         counts = jnp.where(rows.y > 0, rows.y, 1.0)
-        mean = jnp.maximum(prediction, _LEAST_MEAN)
+        mean = jnp.maximum(prediction, LEAST_MEAN)
         excess = mean / counts - 1
         small = jnp.abs(excess) < _SERIES_BELOW
         far = jnp.where(small, 1.0, excess)
         series = 1 - excess * (2 / 3 - excess * (1 / 2 - excess * (2 / 5 - excess / 3)))
         ratio = jnp.where(small, series, 2 * (far - _log(jnp.where(small, 2.0, mean / counts))) / far**2)
-        counted = excess * jnp.sqrt(counts * ratio) - (mean - prediction) / _LEAST_MEAN**0.5
-        # An empty row's deviance is 2μ. Below zero its root goes on along its tangent, which is as good as a wall.
-        above = jnp.where(prediction > 0, prediction, 0)
-        empty = jnp.sqrt(2 * above + LEAST_EMPTY_MEAN) + (prediction - above) / LEAST_EMPTY_MEAN**0.5
+        counted = excess * jnp.sqrt(counts * ratio) - (mean - prediction) / LEAST_MEAN**0.5
+        # An empty row's deviance is 2μ. Below zero its root goes on along its tangent.
+        above, least = jnp.where(prediction > 0, prediction, 0), scale * LEAST_MEAN
+        empty = jnp.sqrt(2 * above + least) + (prediction - above) * jax.lax.rsqrt(least)
         return jnp.where(jnp.isnan(rows.y), 0, jnp.where(rows.y > 0, counted, empty))
 
-    def information(self, prediction: Array, rows: Data) -> Array:
-        least = jnp.where(rows.y > 0, _LEAST_MEAN, LEAST_EMPTY_MEAN)
+    def information(self, prediction: Array, rows: Data, scale: Any) -> Array:
+        least = jnp.where(rows.y > 0, 1, scale) * LEAST_MEAN
         return jnp.where(jnp.isnan(rows.y), 0, jax.lax.rsqrt(jnp.maximum(prediction, least)))
 
     def deviance(self, data: Data, mse: np.ndarray, count: np.ndarray, absolute: bool) -> np.ndarray:

@@ -41,7 +41,7 @@ class Misfit:
         if rows.correlated:
             return Expansion(reshape(values), weighted(rows, finite(jacobian)))
         residuals, slopes = jax.jvp(reshape, (values,), (jnp.ones_like(values),))
-        information = self.loss.information(values, rows)
+        information = self.loss.information(values, rows, self.scale)
         return Expansion(
             residuals, finite(jacobian * slopes), None if information is None else finite(jacobian * information)
         )
