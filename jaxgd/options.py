@@ -4,7 +4,7 @@ import fnmatch
 import graphlib
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ class Options(NamedTuple):
     def _shared(self) -> list[str]:
         if self.shared is None or isinstance(self.shared, str):
             return [] if self.shared is None else [self.shared]
-        if not (isinstance(self.shared, Iterable) and all(isinstance(name, str) for name in self.shared)):
+        if not (isinstance(self.shared, Collection) and all(isinstance(name, str) for name in self.shared)):
             raise InputError(f'shared takes names, as in shared=["tau"], or "*" for all. It is {self.shared!r}.')
         return list(self.shared)
 

@@ -20,7 +20,7 @@ from jaxgd.inference.function_checks import (
     fails_on_rows_left_out,
     gives_the_same,
     kept_for_later,
-    require_one_reading,
+    refuse_ambiguous_init,
     seeded,
     tried_on_host,
 )
@@ -45,6 +45,7 @@ STEP_LEFT = 5e-4
 CLEARLY_BETTER = 15.0
 # The curves on which that is tried, and the steps that it gets.
 TRIED, FREED_STEPS = 8, 200
+ONE_SERIES = "x starts over, so the function is given only the series in which the fitted rows lie."
 ONLY_FITTED_ROWS = "The function fails on the rows that are left out, so it is given only those that are fitted."
 
 
@@ -88,13 +89,15 @@ def _fit_all(
     each = None if count == 1 or (count,) in widths else count
     shapes, length = options.shapes(source.parameters, each), int(curves.lengths.max(initial=0))
     if each and isinstance(source.model, Function):
-        require_one_reading(source.model, {**options.init[0], **options.fixed}, shapes, curves)
+        refuse_ambiguous_init(source.model, {**options.init[0], **options.fixed}, shapes, curves)
     model = options.model(source.model, shapes, length, widths)
     whole = options.problem(source, model, data, data.y.size, distributed)
     tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), GAIN / 50) if many else POLISHED
     settings = options.settings(whole, tolerance, progress, each)
     settings = seeded(source.model, whole, settings) if isinstance(source.model, Function) else settings
     description = source.description._replace(width=widths[0]) if widths[0] else source.description
+    if not model.row_wise and source.flattening is None and curves.is_one_of_several_series:
+        description = description._replace(notes=(*description.notes, ONE_SERIES))
     method = Method.of(
         description, whole, settings, (*(source.binding.doubts if source.binding else ()), *curves.warnings)
     )
@@ -114,7 +117,11 @@ def _fit_all(
         if any(map(functools.partial(fails_on_rows_left_out, source.model), problems, inits)):
             description = source.description._replace(notes=(*source.description.notes, ONLY_FITTED_ROWS))
             return _fit_all(
-                source._replace(description=description), curves._replace(given=None), options, many, progress
+                source._replace(description=description),
+                curves._replace(passed=None, is_one_of_several_series=False),
+                options,
+                many,
+                progress,
             )
         if model.numerical:
             problems = tried_on_host(problems, settings._replace(init=inits[0][:1]))

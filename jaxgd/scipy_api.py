@@ -97,13 +97,10 @@ def curve_fit(
     found = _fitted(function, x, y, sigma, options)
 
     popt = np.array([found.params[name] for name in names])
-    residuals, row_factors = None, None
-    if folded:
-        residuals = folded.residuals(copied(x), *popt).ravel()
-    elif rho is not None or full_output:
-        residuals = _weighted(found, -found.residuals.ravel())
-    if rho is not None and residuals is not None:
-        row_factors = curvature_weights(rho, residuals, f_scale) / (folded.slopes(residuals) if folded else 1)
+    residuals = functools.cache(lambda: folded.residuals(copied(x), *popt).ravel() if folded else _residuals(found))
+    row_factors = None if rho is None else curvature_weights(rho, residuals(), f_scale)
+    if folded:  # whose Jacobian has the slopes of the loss in it already
+        row_factors = row_factors / folded.slopes(residuals())
     pcov = _covariance(found, row_factors, absolute_sigma)
     if np.isinf(pcov).all():
         from scipy.optimize import OptimizeWarning
@@ -115,7 +112,7 @@ def curve_fit(
     return (
         popt,
         pcov,
-        {"nfev": host.calls if host else found.steps + 1, "fvec": residuals, "fit": found},
+        {"nfev": host.calls if host else found.steps + 1, "fvec": residuals(), "fit": found},
         found.message,
         1,
     )
@@ -228,10 +225,10 @@ def _bounds(bounds: Any, names: list[str]) -> dict[str, Any]:
     return {name: pair for name, *pair in zip(names, low, high, strict=True) if pair != [-np.inf, np.inf]}
 
 
-def _weighted(found: Fit, values: np.ndarray) -> np.ndarray:
-    """Along the last axis, divided by sigma."""
-    weight = found.problem.data.weight  # type: ignore[union-attr]
-    return values if weight is None else values * weight[0] if weight.ndim == 2 else values @ weight[0].T
+def _residuals(found: Fit) -> np.ndarray:
+    """As SciPy has them: the model less y, divided by sigma."""
+    problem: Any = found.problem
+    return problem.data.weighted(-found.residuals.reshape(1, -1))[0]
 
 
 def _covariance(found: Fit, row_factors: np.ndarray | None, absolute: bool) -> np.ndarray:
@@ -244,7 +241,7 @@ def _covariance(found: Fit, row_factors: np.ndarray | None, absolute: bool) -> n
     on_a_bound = np.any((estimate.values <= problem.low) | (estimate.values >= problem.high))
     if row_factors is None and problem.absolute == absolute and not on_a_bound:
         return found.covariance
-    jacobian = _weighted(found, jacobian_at(problem, estimate.values[0]))
+    jacobian = problem.data.weighted(jacobian_at(problem, estimate.values[0]))
     jacobian = jacobian if row_factors is None else jacobian * row_factors
     unit = np.maximum(np.linalg.norm(jacobian, axis=1), np.finfo(float).tiny)
     inverse = np.linalg.pinv(jacobian / unit[:, None]) / unit

@@ -1,6 +1,7 @@
 """The one policy: where descents start, when to search, and which minimum is the answer. For one curve or many."""
 
 import contextlib
+from typing import NamedTuple
 
 import numpy as np
 
@@ -143,23 +144,46 @@ def _rescue(problem: Problem, settings: Settings, local: Findings, starts: np.nd
     if not len(which):
         return _with_patterns(local, patterns.glaring, searched=True)
     found = _best_of(problem, settings, candidates, which, How.RESCUE)
-    new, sound = found.ends, ~found.verdict.having(*_FAILED)
-    old = mse_at(problem, ends.params[which], which, new.scale) if problem.estimates_scale else ends.mse[which]
-    better, as_good = new.mse < old * (1 - GAIN) - new.rounding, new.mse <= old * (1 + GAIN) + new.rounding
-    far_better = better & _explains_most(problem, new, old, which)
-    moves = np.where(failed[which], better | (as_good & sound), sound & (far_better | (better & by_chance[which])))
-
-    # Even a descent that failed shows a minimum to be poor, if it explains the pattern that the minimum leaves.
-    outdone = ~moves & np.where(sound, better, far_better & patterns.present[which])
-    told = {int(which[at]): doubts.not_the_best(old[at], new.mse[at]) for at in np.flatnonzero(outdone)}
+    old = mse_at(problem, ends.params[which], which, found.ends.scale) if problem.estimates_scale else ends.mse[which]
+    gain = _Gain.of(problem, found, old, which)
+    moves = np.where(failed[which], gain.replaces_a_failure, gain.replaces_a_minimum(by_chance[which]))
+    outdone = np.flatnonzero(~moves & gain.shows_a_poor_minimum(patterns.present[which]))
+    told = {int(which[at]): doubts.not_the_best(old[at], found.ends.mse[at]) for at in outdone}
     local = _with_patterns(local._replace(verdict=local.verdict.adding(told)), patterns.glaring, searched=True)
     return local.replaced(which[moves], found.of(np.flatnonzero(moves)))
 
 
-def _explains_most(problem: Problem, new: Solution, old_mse: np.ndarray, which: np.ndarray) -> np.ndarray:
-    """Whether each `new` end removes most of what an old one left beyond the noise."""
-    noise = new.mse * patterns_in(problem, new, which).noise_share
-    return new.mse - noise < MOSTLY_EXPLAINED * (old_mse - noise)
+class _Gain(NamedTuple):
+    """How the best end of a search compares with the end from init. Each field has a flag for each searched curve."""
+
+    is_sound: np.ndarray  # whether the search ended in a minimum at all
+    as_good: np.ndarray
+    better: np.ndarray
+    far_better: np.ndarray  # whether it removes most of what the old end left beyond the noise
+
+    @classmethod
+    def of(cls, problem: Problem, found: Findings, old_mse: np.ndarray, which: np.ndarray) -> "_Gain":
+        new = found.ends
+        better = new.mse < old_mse * (1 - GAIN) - new.rounding
+        noise = new.mse * patterns_in(problem, new, which).noise_share
+        return cls(
+            is_sound=~found.verdict.having(*_FAILED),
+            as_good=new.mse <= old_mse * (1 + GAIN) + new.rounding,
+            better=better,
+            far_better=better & (new.mse - noise < MOSTLY_EXPLAINED * (old_mse - noise)),
+        )
+
+    @property
+    def replaces_a_failure(self) -> np.ndarray:
+        return self.better | (self.as_good & self.is_sound)
+
+    def replaces_a_minimum(self, reached_by_chance: np.ndarray) -> np.ndarray:
+        """The user may have chosen that minimum by their init, so it takes a far better one."""
+        return self.is_sound & (self.far_better | (self.better & reached_by_chance))
+
+    def shows_a_poor_minimum(self, leaves_a_pattern: np.ndarray) -> np.ndarray:
+        """Even a descent that failed shows that, if it explains the pattern."""
+        return np.where(self.is_sound, self.better, self.far_better & leaves_a_pattern)
 
 
 def _with_linear_parameters_known(problem: Problem, settings: Settings) -> Problem:
@@ -191,7 +215,7 @@ def _reached_by_chance(problem: Problem, ends: Solution, starts: np.ndarray, amo
 
 
 def _hides_its_minima(problem: Problem) -> bool:
-    """With errors in x even a line can have several minima. None leaves a pattern, and nobody means the poorer one.
+    """With errors in x even a line can have several minima. The poorer ones leave no pattern to give them away.
 
     They come from single rows with small errors, which a long curve outweighs.
     """

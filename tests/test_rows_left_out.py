@@ -124,3 +124,9 @@ def test_the_flags_of_a_batch_are_for_its_points():
     assert fits.n.tolist() == [58] * 3
     with pytest.raises(jaxgd.InputError, match="for each row"):
         jaxgd.fit_many("a*x", T, y.T, where=[True, False])
+
+
+def test_an_input_that_goes_up_and_down_is_one_series():
+    drive = 2 + np.sin(T * 2)
+    fit = jaxgd.fit(lambda u, a: a * np.cumsum(u), drive, 3 * np.cumsum(drive), where=(T > 2.5) & (T < 3.8))
+    assert fit.params["a"] == pytest.approx(3)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import types
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +78,9 @@ def test_the_arrays_of_a_batch_are_read_only():
             array[0] = 0
 
 
+CONFIG = types.ModuleType("config")
+
+
 class Instrument:
     def __init__(self):
         self.gain = 1.0
@@ -84,10 +88,18 @@ class Instrument:
     def __call__(self, x, a, b):
         return self.gain * a * (x - x[0]) + b
 
+    def through_a_method(self, x, a, b):
+        return self.from_a_module() * a * x + b
+
+    def from_a_module(self):
+        return CONFIG.gain
+
 
 def models_with_a_gain():
     """Each with a function that doubles its gain."""
     gain, settings, table, instrument = 1.0, {"gain": 1.0}, np.ones(1), Instrument()
+
+    CONFIG.gain = 1.0
 
     def rebind():
         nonlocal gain
@@ -98,6 +110,7 @@ def models_with_a_gain():
         "mixing": (lambda x, a, b: settings["gain"] * a * (x - x.min()) + b, lambda: settings.update(gain=2.0)),
         "host": (lambda x, a, b: table[0] * float(a) * x + b, lambda: table.fill(2)),
         "jax": (lambda x, a, b: gain * a * jnp.subtract(x, x[0]) + b, rebind),
+        "module": (instrument.through_a_method, lambda: setattr(CONFIG, "gain", 2.0)),
         "object": (instrument, lambda: setattr(instrument, "gain", 2.0)),
     }
 

@@ -150,6 +150,8 @@ def test_settings_that_outnumber_the_rows_are_not_the_table(saved, separator, se
         ("Missing value|-32768", "-32768", True),
         ("Missing: 3", "3", False),
         ("Offset: -999", "-999", False),
+        ("Tank fill: 999", "999", False),
+        ("Missing: 99.5", "99.5", False),
     ],
 )
 def test_the_code_that_a_file_declares_for_a_missing_value_is_not_fitted(saved, declaration, code, is_missing):

@@ -165,3 +165,15 @@ def test_a_duration_is_the_error_of_a_date_in_days(error):
     dated = jaxgd.fit("y ~ a*day + b", table, sigma=0.5, sigma_x=error)
     assert dated.stderr == pytest.approx(jaxgd.fit("y ~ a*n + b", table, sigma=0.5, sigma_x=0.25).stderr)
     assert jaxgd.fit("day ~ a*n + b", table, sigma=error).stderr["a"] == pytest.approx(0.25 / 42**0.5)
+
+
+def test_a_scaled_duration_is_still_a_time_and_so_is_a_new_sigma():
+    start = np.datetime64("2024-05-01T00") + np.zeros(8, "m8[h]")
+    table = {"start": start, "end": start + np.arange(1, 9) * np.timedelta64(1, "h"), "x": np.arange(8.0)}
+    table |= {"y": np.sin(table["x"]), "limit": ["2:15:00"] * 8}
+    for where in "end - start < 2*limit", "(end - start)/2 < limit", "(end - start)*24 < limit/3600*2":
+        assert jaxgd.fit("y ~ a*x + b", table, where=where).n == 4
+    fit = jaxgd.fit("end - start ~ a*x + b", table, sigma="limit")
+    np.testing.assert_allclose(fit.interval(table, kind="prediction", sigma="limit"), fit.interval(kind="prediction"))
+    with pytest.raises(jaxgd.InputError, match="unit of its own"):
+        jaxgd.fit("(end - start)*24 ~ a*x + b", table, sigma="limit")

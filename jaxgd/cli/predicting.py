@@ -12,7 +12,7 @@ from jaxgd.cli.process import emit, tell
 from jaxgd.data.clocks import require_same_clock
 from jaxgd.data.description import Description
 from jaxgd.data.prepare import as_column
-from jaxgd.data.source import column_named, numbers_of
+from jaxgd.data.source import column_named, numbers_of, sigma_of_y
 from jaxgd.errors import FitWarning, InputError, counted, listed
 from jaxgd.inference.invert import sought_input
 from jaxgd.io import output, saved
@@ -60,7 +60,10 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
     noise_columns = [column for column in question.noise.values() if isinstance(column, str)]
     table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *noise_columns], **reading)
     known = {column: _column(table, name, column, description) for name, column in needed.items()}
-    noise = {what: numbers_of(column, what, table) for what, column in question.noise.items()}
+    noise = {
+        what: sigma_of_y(column, description, table) if what == "sigma" else numbers_of(column, what, table)
+        for what, column in question.noise.items()
+    }
     columns, count = list(known.items()), len(next(iter(known.values())))
     noise = {what: values if values.ndim else np.full(count, values) for what, values in noise.items()}
     if any(column.shape != (count,) for column in (*known.values(), *noise.values())):

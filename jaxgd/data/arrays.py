@@ -1,5 +1,6 @@
 """The arrays that are fitted."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -43,6 +44,21 @@ class Data(NamedTuple):
     def stacked(self) -> "Data":
         """Rows with no leading axis, as one curve."""
         return self.map(lambda array: array[None])
+
+    @property
+    def has_inputs(self) -> np.ndarray:
+        """Flags shaped as y, for the rows whose every input is finite."""
+        finite = (np.isfinite(column).all(axis=tuple(range(self.y.ndim, column.ndim))) for column in self.columns)
+        return np.broadcast_to(functools.reduce(np.logical_and, finite), self.y.shape)
+
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        """Residuals or derivatives along the last axis, as those of noise of weight one. NaN for an absent row."""
+        absent = np.isnan(self.y)
+        if self.correlated:
+            values = np.where(absent, 0, values) @ self.weight[0].T
+        elif self.weight is not None:
+            values = values * self.weight
+        return np.where(absent, np.nan, values)
 
     @property
     def correlated(self) -> bool:

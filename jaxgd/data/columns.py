@@ -88,7 +88,7 @@ class Reader:
         if where is None:
             return None
         flags = self._tested(parse(where, with_text=True)) if isinstance(where, str) else np.asarray(where)
-        curve = shape[many:]
+        curve = shape[1:] if many else shape
         if flags.dtype != bool or flags.shape not in (shape, curve, curve[-1:], curve[:1]):
             raise InputError(
                 'where must be a test of columns, such as "(x > 1) & (x < 5)", or True or False for each row.'

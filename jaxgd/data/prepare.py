@@ -21,6 +21,8 @@ EXTREME = 1e60
 ONE_BLAS_THREAD = 8192
 # A covariance matrix is symmetric to this part of its entries, as one that was computed or printed is.
 SYMMETRIC_WITHIN = 1e-6
+# x starts over if it falls by this part of its whole range from one row to the next.
+RESTART = 0.5
 
 
 class Piece(NamedTuple):
@@ -47,9 +49,10 @@ class Curves(NamedTuple):
     faults: dict[int, str]  # why a curve cannot be fitted
     warnings: tuple[str, ...]
     whole: bool  # whether every row is there, and of an ordinary size
-    # Flags shaped as y, for the rows that a function which mixes rows is given, whether or not they are fitted. None
-    # if those are just the fitted ones.
-    given: np.ndarray | None = None
+    # Flags shaped as y, for the rows that are passed to a function which mixes rows, whether or not they are fitted.
+    # None if those are just the fitted ones.
+    passed: np.ndarray | None = None
+    is_one_of_several_series: bool = False  # whether `passed` leaves out the others
 
     def rows_among(self, rows: np.ndarray) -> np.ndarray:
         """How many of the flagged rows each curve has."""
@@ -60,19 +63,25 @@ class Curves(NamedTuple):
     @property
     def lengths(self) -> np.ndarray:
         """Of each curve, as a function that mixes rows sees it."""
-        return self.counts if self.given is None else self.rows_among(self.given)
+        return self.counts if self.passed is None else self.rows_among(self.passed)
+
+    def rows_for_model(self, row_wise: bool) -> np.ndarray:
+        """Flags shaped as y. An ODE starts at the first time, fitted or not, so it needs the absent rows too."""
+        return ~np.isnan(self.data.y) if row_wise or self.passed is None else self.passed
 
 
 def one_curve(source: Source) -> Curves:
     data = _aligned(source).stacked()
     if _is_ordinary(source, data):
         return Curves(_weighted(source, data), None, np.array(data.y.shape[1:]), {}, (), True)
-    given = _given_rows(source, data)
+    passed, is_one_series = _passed_rows(source, data)
     data, gaps, wrong = _screened(source, data)
     for cause, rows in wrong.items():
         first, many = source.place(int(np.argmax(rows))), counted(int(rows.sum()), "row")
         raise InputError(f"{first}: {cause} ({many} in all). {_remedy(cause)}")
-    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False, given)
+    return Curves(
+        data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False, passed, is_one_series
+    )
 
 
 def rows_of_y(source: Source) -> Curves:
@@ -102,14 +111,14 @@ def rows_of_y(source: Source) -> Curves:
     data = Data(tuple(per_curve(column, "x") for column in source.columns), y, noise, sigma_x)
     if _is_ordinary(source, data):
         return Curves(_weighted(source, data), None, np.full(len(y), y.shape[1]), {}, (), True)
-    given = _given_rows(source, data)
+    passed, is_one_series = _passed_rows(source, data)
     data, _, wrong = _screened(source, data)
     faults: dict[int, str] = {}
     for cause, cells in wrong.items():
         if len(y) > 1 and cells.all(axis=0).any():
             raise InputError(f"Point {int(np.argmax(cells.all(axis=0)))} of every curve: {cause}. {_remedy(cause)}")
         faults |= dict.fromkeys(np.flatnonzero(cells.any(axis=1)).tolist(), cause)
-    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False, given)
+    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False, passed, is_one_series)
 
 
 def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
@@ -124,7 +133,7 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
     labels = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
     kept = labels if source.wanted is None else np.where(source.wanted, labels, np.array(None))
     codes, groups = pandas.factorize(kept)
-    given = _has_inputs(data)
+    passed = data.has_inputs
     data, gaps, wrong = _screened(source, data)
     unlabelled = (codes < 0) & (source.wanted is None or source.wanted)
     gaps |= {by if isinstance(by, str) else "by": unlabelled[None]} if unlabelled.any() else {}
@@ -139,26 +148,26 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
     if source.wanted is not None:  # the rows that it leaves out still belong to their groups
         codes = pandas.Index(groups, dtype=object).get_indexer(pandas.Index(labels.astype(object), dtype=object))
     groups = np.asarray(groups, labels.dtype) if labels.dtype.kind in "iub" else np.asarray(groups)
-    return Curves(data, codes, counts, faults, _dropped(source, gaps), False, given), groups
+    return Curves(data, codes, counts, faults, _dropped(source, gaps), False, passed), groups
 
 
-def _has_inputs(data: Data) -> np.ndarray:
-    """Flags shaped as y. A row whose x is missing has nothing to give to a function."""
-    finite = [np.isfinite(column).all(axis=tuple(range(2, column.ndim))) for column in data.columns]
-    return np.broadcast_to(functools.reduce(np.logical_and, finite), data.y.shape)
+def _passed_rows(source: Source, data: Data) -> tuple[np.ndarray, bool]:
+    """Those with inputs, less any series that `where` leaves out altogether; and whether there was such a one.
 
-
-def _given_rows(source: Source, data: Data) -> np.ndarray:
-    """Those with inputs, unless they belong to another series than the one that `where` chooses.
-
-    A table may hold several series, one below another, and a new one begins wherever x falls back.
+    A table may hold several series one below another, in each of which x rises. An x that falls in any other way than
+    by starting over, as a drive that goes up and down does, belongs to one series.
     """
-    x, rows = data.columns[0], _has_inputs(data)
+    x, rows = data.columns[0], data.has_inputs
     if source.wanted is None or x.shape != (1, source.wanted.size):
-        return rows
-    series = np.cumsum(np.diff(x[0], prepend=x[0, 0]) < 0)
+        return rows, False
+    falls = -np.diff(x[0], prepend=x[0, 0])
+    if np.any((falls > 0) & (falls < RESTART * (np.fmax.reduce(x[0]) - np.fmin.reduce(x[0])))):
+        return rows, False
+    series = np.cumsum(falls > 0)
     chosen = series[source.wanted.ravel()]
-    return rows & (series == chosen[0]) if chosen[0] == chosen[-1] else rows
+    if chosen[0] != chosen[-1] or not series.any():
+        return rows, False
+    return rows & (series == chosen[0]), True
 
 
 def _aligned(source: Source) -> Data:
@@ -316,24 +325,26 @@ _FIRST = np.zeros(1, int)
 
 
 def pieces(curves: Curves, usable: np.ndarray | None, row_wise: bool, many: bool) -> Iterator[Piece]:
-    """The `usable` curves.
-
-    For a model that takes each row by itself, absent rows are removed or added as suits the solver. A function that
-    mixes rows must see exactly its `given` ones: an ODE starts at the first time, fitted or not.
-    """
+    """The `usable` curves. Only for a `row_wise` model are absent rows removed or added as suits the solver."""
     count = len(curves.counts)
     if curves.whole and count == 1 and usable is None:
         yield Piece(_FIRST, curves.data, None)
         return
-    numbers = np.arange(count) if usable is None else np.flatnonzero(usable)
-    kept = None if curves.whole else ~np.isnan(curves.data.y) if row_wise or curves.given is None else curves.given
-    if kept is None or (curves.codes is None and ((row_wise and many) or kept.all())):
-        whole = [Piece(np.arange(count), curves.data, None).of(slice(None) if usable is None else usable)]
+    if _can_stay_in_place(curves, row_wise, many):
+        batches = [Piece(np.arange(count), curves.data, None).of(slice(None) if usable is None else usable)]
     else:
-        whole = list(_compacted(curves, kept, numbers, paddable=row_wise))
-    for piece in whole:
+        numbers = np.arange(count) if usable is None else np.flatnonzero(usable)
+        batches = list(_compacted(curves, curves.rows_for_model(row_wise), numbers, paddable=row_wise))
+    for piece in batches:
         for part in [piece] if curves.whole else _by_size(piece):
             yield from (part.of(slice(at, at + AT_ONCE)) for at in range(0, len(part.numbers), AT_ONCE))
+
+
+def _can_stay_in_place(curves: Curves, row_wise: bool, many: bool) -> bool:
+    """Groups must be gathered from their table. The rows of Y keep their gaps, so that they can share one x."""
+    if curves.codes is not None:
+        return False
+    return curves.whole or (row_wise and many) or bool(curves.rows_for_model(row_wise).all())
 
 
 def _compacted(curves: Curves, kept: np.ndarray, numbers: np.ndarray, paddable: bool) -> Iterator[Piece]:

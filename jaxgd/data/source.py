@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxgd.data.columns import Reader, missing_column
 from jaxgd.data.description import Description
-from jaxgd.data.time_units import SECONDS_PER_DAY
+from jaxgd.data.time_units import SECONDS_PER_DAY, keeps_its_unit
 from jaxgd.errors import InputError, listed
 from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, read_values, require_same_order, to_numbers
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
@@ -120,7 +120,7 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
     weighting = "sigma" if given.sigma is not None else "weights" if given.weights is not None else "none"
     noise = given.weights if given.sigma is None else given.sigma
     if weighting == "sigma" and source.flattening is None:
-        noise = _deviations(noise, "sigma", source.table, _is_in_days(source))
+        noise = sigma_of_y(noise, source.description, source.table)
     elif noise is not None:
         noise = numbers_of(noise, weighting, source.table, source.flattening)
     source = source._replace(weighting=weighting, noise=noise, are_counts=are_counts)
@@ -142,22 +142,26 @@ def numbers_of(values: Any, what: str, table: Table | None, flattening: Flatteni
     return table.numbers(column_named(table, values))
 
 
-def _is_in_days(source: Source) -> bool:
-    """Whether y is made of dates, as in ``end - start ~ ...``."""
-    if source.binding is None:
-        return False
-    columns = {source.binding.columns.get(name) for name in names_in(source.binding.formula.target)}
-    return not columns.isdisjoint(dict(source.description.origins))
+def sigma_of_y(values: Any, description: Description, table: Table | None) -> np.ndarray:
+    """From a column's name or from the values themselves, which may be durations if y is a time."""
+    target = description.formula.target if description.kind == "formula" else ()
+    dates = [name for name, _ in description.origins]
+    of_dates = any(match_column(name, dates) for name in names_in(target))
+    return _deviations(values, "sigma", table, of_dates if keeps_its_unit(target) else None)
 
 
-def _deviations(values: Any, what: str, table: Table | None, of_dates: bool) -> np.ndarray:
-    """Standard deviations in the units of what they belong to: a duration is in days for dates, and else in seconds."""
+def _deviations(values: Any, what: str, table: Table | None, of_dates: bool | None) -> np.ndarray:
+    """Standard deviations. A duration is in days `of_dates`, and else in seconds. With None it is refused."""
     if isinstance(values, str):
         column = None if table is None else table.column(column_named(table, values))
     else:
         column = as_column_values(values, what)
     if column is None or column.dtype.kind != "m":
         return numbers_of(values, what, table)
+    if of_dates is None:
+        raise InputError(
+            f"{what} is a duration, but the left side has a unit of its own. Give {what} as numbers in that."
+        )
     return to_numbers(column)[0] / (SECONDS_PER_DAY if of_dates else 1)
 
 

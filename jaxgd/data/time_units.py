@@ -10,7 +10,9 @@ from jaxgd.model.operations import FUNCTIONS
 
 SECONDS_PER_DAY = 86_400
 _ONE_DAY = (Instruction("number", float(SECONDS_PER_DAY), 0, 0, 0),)
-# The result of these is in the unit of their operands. After any other, such as a product, the unit is the user's own.
+# A product with one of these converts a time to a unit of the user's own. With any other number it keeps its unit.
+_CONVERSIONS = {SECONDS_PER_DAY, 3600, 1440, 60, 24}
+# The result of these is in the unit of their operands.
 _KEEP_THE_UNIT = {"+", "-", "negative", "positive", "abs", "minimum", "maximum", "clip", "where"}
 
 
@@ -23,7 +25,7 @@ class _Term(NamedTuple):
 
 
 class Meeting(NamedTuple):
-    """A column of dates and one of durations that are added, compared or divided."""
+    """A column of dates and one of durations that meet in any operation but a product."""
 
     date: str
     duration: str
@@ -51,8 +53,16 @@ def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tu
                 operands, durations = [_in_days(operand) for operand in operands], ()
         code = (*(each for operand in operands for each in operand.code), step)
         operation = FUNCTIONS[step.value][0] if step.value in FUNCTIONS else step.value
-        stack.append(_Term(code, dates, durations) if operation in _KEEP_THE_UNIT else _Term(code))
+        keeps_unit = operation in _KEEP_THE_UNIT or _is_scaling(operation, operands)
+        stack.append(_Term(code, dates, durations) if keeps_unit else _Term(code))
     return (stack[0].code if stack else ()), meetings
+
+
+def _is_scaling(operation: str, operands: list[_Term]) -> bool:
+    """Whether it multiplies or divides by a plain number that converts no unit, as in 2*pause."""
+    factors = operands if operation == "*" else operands[1:] if operation == "/" else []
+    numbers = [each.code[0].value for each in factors if len(each.code) == 1 and each.code[0].kind == "number"]
+    return bool(numbers) and _CONVERSIONS.isdisjoint(numbers)
 
 
 def _leaf(step: Instruction, columns: Mapping[str, Column]) -> _Term:
@@ -73,3 +83,9 @@ def _require_one_clock(dates: tuple[str, ...], columns: Mapping[str, Column]) ->
             f"{local[0]} has a time zone and {without_zone[0]} has none, so the time between them is not known. "
             "Give both a zone, or neither: in pandas, with .dt.tz_localize."
         )
+
+
+def keeps_its_unit(expression: Expression) -> bool:
+    """Whether it is in the unit of its columns, as ``end - start`` is and ``24*(end - start)`` is not."""
+    operations = {FUNCTIONS.get(step.value, (step.value,))[0] for step in expression if step.kind == "apply"}
+    return operations <= _KEEP_THE_UNIT

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Subject
@@ -41,7 +40,7 @@ def _draws(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndar
     for own, params, _ in refit.by_curve():
         data, curve = own.data, evaluate(own.model, own.with_fixed(params), own.data.columns, own.devices)
         curves.append((own, curve))
-        left.append(_weighted(data, data.y - curve))
+        left.append(data.weighted(data.y - curve))
     edges, pool = np.cumsum([each.size // fits for each in left]), np.hstack([each.reshape(fits, -1) for each in left])
     lanes, known = np.arange(fits).repeat(resamples), first.absolute and first.loss.tuning is None
     work = edges[-1] + refit.params.shape[1] * first.model.size
@@ -54,13 +53,6 @@ def _draws(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndar
         drawn = refit._replace(numbers=refit.numbers[which], problems=problems, scale=refit.scale[which])
         found.append(drawn.descend(refit.params[which], False, np.arange(len(which)), WITHIN)[0])
     return np.concatenate(found) * refit.tiled("units")
-
-
-def _weighted(data: Data, residuals: np.ndarray) -> np.ndarray:
-    """As noise of weight one, and NaN for an absent row."""
-    if data.correlated:
-        return np.where(np.isnan(data.y), np.nan, np.nan_to_num(residuals) @ data.weight[0].T)
-    return residuals if data.weight is None else residuals * data.weight
 
 
 def _resampled(residuals: np.ndarray, dof: np.ndarray, which: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxgd.errors import InputError, listed, warn
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Subject, census
-from jaxgd.inference.nesting import is_nested
+from jaxgd.inference.nesting import Result, is_nested
 from jaxgd.solve.loss import LOSSES
 
 # Two fits have the same weights if their logarithms differ by less than this, on average.
@@ -70,7 +70,8 @@ def comparison(fits: Sequence[tuple[Estimate, Subject]]) -> dict[str, np.ndarray
     rows = [_Totals.of(number, *fit) for number, fit in enumerate(fits, 1)]
     for number, row in enumerate(rows, 1):
         _require_comparable(rows[0], row, number)
-    model, _, _, known, n, dof, rss, _, _, deviance = map(np.array, zip(*rows, strict=True))
+    columns = {name: np.array([getattr(row, name) for row in rows]) for name in _Totals._fields}
+    known, n, dof, deviance = columns["known"], columns["n"], columns["dof"], columns["deviance"]
     # An estimated variance is one more parameter, and adds n. Where all have one that is left out, as in `Fit.aic`.
     extra, size = ~known & known.any(), n - dof + ~known
     deviance, counted = deviance + extra * n, n - dof + extra
@@ -81,7 +82,15 @@ def comparison(fits: Sequence[tuple[Estimate, Subject]]) -> dict[str, np.ndarray
     tests = [(np.nan, np.nan) if at is None else _test(rows[at], row) for at, row in zip(against, rows, strict=True)]
     f, p = np.array(tests).T
     criteria = {"aic": aic, "aicc": aicc, "bic": deviance + np.log(n) * counted, "weight": support / support.sum()}
-    return {"model": model, "rss": rss, "dof": dof, **criteria, "against": np.array(against, object), "f": f, "p": p}
+    return {
+        "model": columns["model"],
+        "rss": columns["rss"],
+        "dof": dof,
+        **criteria,
+        "against": np.array(against, object),
+        "f": f,
+        "p": p,
+    }
 
 
 def _require_comparable(first: _Totals, row: _Totals, number: int) -> None:
@@ -104,7 +113,7 @@ def _best_nested(fits: Sequence[tuple[Estimate, Subject]], rows: list[_Totals], 
     large = rows[larger]
     simpler = [at for at, row in enumerate(rows) if row.dof > large.dof and _has_same_noise(row, large)]
     simpler.sort(key=lambda at: (rows[at].deviance, rows[at].dof, rows[at].model))
-    best = next((at for at in simpler if is_nested(fits[at], fits[larger])), None)
+    best = next((at for at in simpler if is_nested(Result(*fits[at]), Result(*fits[larger]))), None)
     if best is not None and large.deviance > rows[best].deviance + CLEARLY_WORSE:
         warn(
             f"{large.model} fits worse than {rows[best].model}, which is a special case of it. So it is not in its "

@@ -1,5 +1,6 @@
 """Functions of the parameters, with errors by the delta method: the gradient through the covariance."""
 
+import contextlib
 import functools
 import inspect
 import operator
@@ -20,7 +21,7 @@ from jaxgd.inference.identifiability import is_determined
 from jaxgd.inference.refit import refits
 from jaxgd.model.formula import parse
 from jaxgd.model.host import calling
-from jaxgd.model.numpy_tracing import Untranslatable, call_natively, call_traced
+from jaxgd.model.numpy_tracing import by_either_route
 from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.model.parameters import Parameters
 
@@ -151,18 +152,16 @@ def _with_slopes(function: Callable[..., Any], estimate: Estimate, constants: Na
         return np.array(found, float)
 
     values = itself(estimate.values)
-    for through in call_traced, call_natively:
-        # Compiled anew, since what the function reads from outside may have changed.
+
+    def compiled(through: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Anew each time, since what the function reads from outside may have changed."""
         program = _program.__wrapped__(functools.partial(function, through), estimate.method.parameters)
-        try:
-            traced, slopes = _differentiated(program, estimate.values, constants)
-        except Untranslatable:
-            break
-        except Exception:
-            continue
-        if traced.shape == values.shape and np.allclose(traced, values, SAME_VALUE, 0, equal_nan=True):
+        return _differentiated(program, estimate.values, constants)
+
+    with contextlib.suppress(Exception):  # JAX cannot follow it
+        (traced, slopes), _ = by_either_route(compiled)
+        if traced.shape == values.shape and np.allclose(traced, values, rtol=SAME_VALUE, atol=0, equal_nan=True):
             return values, slopes
-        break
     differences = [_by_differences(itself, estimate, place) for place in range(estimate.values.shape[1])]
     return values, np.stack(differences, axis=-1)
 
@@ -216,7 +215,7 @@ def wald_limits(estimate: Estimate, values: np.ndarray, errors: np.ndarray, leve
 def _undetermined(estimate: Estimate, subject: Subject, slopes: np.ndarray) -> np.ndarray:
     """The data can fix a*b though they fix neither. Without the data, whatever depends on either is in doubt."""
     found = np.asarray(np.any((slopes != 0) & estimate.undetermined[:, None], axis=2))
-    for curve in np.flatnonzero(found.any(axis=1) & estimate.factor.any(axis=(1, 2)) & bool(subject.parts)).tolist():
+    for curve in np.flatnonzero(found.any(axis=1) & estimate.partly_undetermined & bool(subject.parts)).tolist():
         refit = next(refits(estimate.of([curve]), subject.of(curve), 1))
         problem, units = refit.problems[0], refit.tiled("units")
         factor, gradients = estimate.factor[curve] / units, slopes[curve] * units

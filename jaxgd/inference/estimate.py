@@ -193,6 +193,16 @@ class Estimate(NamedTuple):
             errors[self.status == Status.UNUSABLE, : self.gradient.shape[1]] = np.nan
         return errors
 
+    @property
+    def wholly_undetermined(self) -> np.ndarray:
+        """The curves that have no covariance at all, as after a descent that diverged."""
+        return np.asarray(self.undetermined.any(axis=1) & ~self.factor.any(axis=(1, 2)))
+
+    @property
+    def partly_undetermined(self) -> np.ndarray:
+        """The curves of which the data fix some directions in the parameters, and not others."""
+        return np.asarray(self.undetermined.any(axis=1) & self.factor.any(axis=(1, 2)))
+
     def whole_factor(self) -> tuple[np.ndarray, np.ndarray]:
         """`factor` and `undetermined` over all the parameters. A tied one has the errors of those that it follows."""
         if not self.method.parameters.fixed:

@@ -164,7 +164,7 @@ def open_directions(estimate: Estimate, subject: Subject) -> dict[int, np.ndarra
     if estimate.open_directions is not None:
         return estimate.open_directions
     found, size = {}, estimate.method.parameters.size
-    for curve in np.flatnonzero(estimate.undetermined.any(axis=1) & estimate.factor.any(axis=(1, 2))).tolist():
+    for curve in np.flatnonzero(estimate.partly_undetermined).tolist():
         directions = None
         for _, problem, extreme in subject.of(curve).parts:
             params, scale = estimate.values[curve, :size], np.nan_to_num(estimate.loss_scale[[curve]], nan=1.0)
@@ -448,7 +448,7 @@ class Fitted:
 
     def _errors(self, columns: Columns) -> np.ndarray:
         """The standard error of the curve at each row."""
-        if self.estimate.undetermined.any() and not self.estimate.factor.any():
+        if self.estimate.wholly_undetermined[0]:
             return np.full(len(columns[0]), np.inf)
         errors = self.at(columns, factor=self.estimate.factor)
         if self._open_directions is None:
@@ -468,4 +468,4 @@ class Fitted:
                 None if given is None else flattening.spread(np.asarray(given), "sigma")[rows]
                 for given in (sigma, weights)
             )
-        return given_noise(self.estimate.noise, len(centre), sigma, weights, data)[0]
+        return given_noise(self.estimate.method.description, self.estimate.noise, len(centre), sigma, weights, data)[0]

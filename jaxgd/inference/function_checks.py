@@ -112,7 +112,7 @@ def fails_on_rows_left_out(function: Function, problem: Problem, init: np.ndarra
     return False
 
 
-def require_one_reading(
+def refuse_ambiguous_init(
     function: Function, given: Mapping[str, Any], shapes: tuple[Shape, ...], curves: Curves
 ) -> None:
     """A vector in init that is as long as the batch is one number for each curve, unless the function takes vectors."""
@@ -129,7 +129,7 @@ def require_one_reading(
     first = [value[0] if name in unclear else value[()] for name, value in values.items()]
     with_numbers = _called(function, [*first, *copied(columns)])
     # A solver takes a vector of starting values, but a model that returns the first solution ignores the others.
-    if with_numbers is None or not np.allclose(with_vectors, with_numbers, AGREEMENT**0.5, 0, equal_nan=True):
+    if with_numbers is None or not np.allclose(with_vectors, with_numbers, rtol=AGREEMENT**0.5, atol=0, equal_nan=True):
         raise InputError(
             f'init for "{unclear[0]}" has {count} entries, which may be a vector for the function or a number for each '
             f"of the {count} curves. Give it a row for each curve: shape ({count}, {count}) for a vector, as from "

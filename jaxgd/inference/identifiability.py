@@ -1,7 +1,10 @@
 """The directions in the parameters that the data leave open, and what depends on them.
 
-The data can fix a*b though they fix neither, and the curve at one x though not at another. A quantity is open if its
-gradient has a part along an open direction. Each function takes a problem of one curve.
+The data can fix a*b though they fix neither, and the curve at one x though not at another. The open directions are the
+null space of the Jacobian, and a quantity is open if its gradient has a part in that space.
+
+Each function takes a problem of one curve, its p fitted `params`, the `scale` of its loss as an array of one, and the
+(p, p) `factor` F of its covariance FᵀF, which has a row of zeros for each open direction.
 """
 
 import numpy as np
@@ -15,6 +18,9 @@ from jaxgd.solve.problem import Problem
 LEAK = 1e-6
 # A prediction is open if the open directions move it this many times more than they move any fitted row.
 UNSEEN = 10.0
+# A null vector moves a fitted row by this part of what an ordinary step does, and has entries up to the second that
+# should be zero.
+ROUNDING, ABSENT = 1e-9, 1e-12
 # Stands for a direction along which any change at all leaves a prediction open.
 _ENDLESS = 1e150
 
@@ -60,10 +66,10 @@ def open_directions(problem: Problem, params: np.ndarray, scale: np.ndarray, fac
         )
         return np.fmax.reduce(changes, axis=None, where=~np.isnan(problem.data.y), initial=0)
 
-    rounding = LEAK**1.5 * largest_change(np.diag(units))
+    rounding = ROUNDING * largest_change(np.diag(units))
     directions = np.zeros_like(factor)
     for at, axis in enumerate(axes):
-        step = np.where(np.abs(axis) < LEAK**2, 0, axis) * units
+        step = np.where(np.abs(axis) < ABSENT, 0, axis) * units
         directions[at] = step / (UNSEEN * max(largest_change(step[None]), rounding))
     return np.nan_to_num(directions, posinf=_ENDLESS, neginf=-_ENDLESS)
 

@@ -151,7 +151,9 @@ def _stated_noise(estimate: Estimate, kind: str, count: int, sigma: Any, weights
     require_kind(kind)
     if kind == "confidence" or LOSSES[estimate.method.loss].known_dispersion:
         return np.full((len(estimate.n), count), 0.0 if kind == "confidence" else np.nan)
-    return None if sigma is None and weights is None else given_noise(estimate.noise, count, sigma, weights)
+    if sigma is None and weights is None:
+        return None
+    return given_noise(estimate.method.description, estimate.noise, count, sigma, weights)
 
 
 def _with_noise_at(band: _Band, x: np.ndarray, curves: np.ndarray, deviation: Callable[..., Any]) -> _Band:
@@ -172,7 +174,7 @@ def inverted(
     noise = _stated_noise(estimate, kind, y.size, sigma, weights)
     unstated = unstated_noise(estimate, subject) if noise is None else None
     noise = np.zeros((len(span), y.size)) if noise is None else noise
-    noise[estimate.undetermined.any(axis=1) & ~estimate.factor.any(axis=(1, 2))] = np.inf
+    noise[estimate.wholly_undetermined] = np.inf
     directions = np.zeros_like(estimate.factor)
     for number, matrix in open_directions(estimate, subject).items():
         directions[number] = matrix

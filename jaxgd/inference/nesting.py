@@ -32,7 +32,10 @@ SAMPLED_CURVES = 8
 # The rows that are made up for a fit that no longer holds its own.
 MADE_UP_ROWS = 64
 
-Result = tuple[Estimate, Subject]
+
+class Result(NamedTuple):
+    estimate: Estimate
+    subject: Subject
 
 
 class _Target(NamedTuple):
@@ -46,27 +49,29 @@ class _Target(NamedTuple):
 def is_nested(smaller: Result, larger: Result) -> bool:
     """False also where it cannot be told, as for a loaded fit of a function that was not passed again."""
     try:
-        has_rows = smaller[1].parts and larger[1].parts
+        has_rows = smaller.subject.parts and larger.subject.parts
         targets = _on_fitted_rows(smaller, larger) if has_rows else _on_made_up_rows(smaller, larger)
     except InputError:
         return False
-    if larger[0].method.joint:
-        return _reproduced_jointly(smaller[0], larger[0], targets)
-    return all(_reproduced_apart(smaller[0], larger[0], target) for target in targets)
+    if larger.estimate.method.joint:
+        return _reproduced_jointly(smaller.estimate, larger.estimate, targets)
+    return all(_reproduced_apart(smaller.estimate, larger.estimate, target) for target in targets)
 
 
 def _on_fitted_rows(smaller: Result, larger: Result) -> list[_Target]:
     """The two fits may group and order the same rows differently, so rows are paired by their y and their inputs."""
-    small_inputs, large_inputs = (fit[0].method.description.inputs.values() for fit in (smaller, larger))
+    small_inputs, large_inputs = (fit.estimate.method.description.inputs.values() for fit in (smaller, larger))
     common = [name for name in small_inputs if name in large_inputs]
-    (estimate, subject), parts = smaller, larger[1].parts
+    (estimate, subject), parts = smaller, larger.subject.parts
     values = [evaluate(own.model, estimate.values[at], own.data.columns, own.devices) for at, own, _ in subject.parts]
     curves = [part.numbers[:, None] for part in subject.parts]
-    pairing = _row_order(smaller, common)[np.argsort(_row_order(larger, common))]
-    paired = (_per_part(parts, _per_row(subject.parts, each)[pairing]) for each in (values, curves))
+    # For each row of the larger fit, the row of the smaller that has the same rank.
+    partners = _row_order(smaller, common)[np.argsort(_row_order(larger, common))]
+    y_by_part = _per_part(parts, _per_row(subject.parts, values)[partners])
+    source_by_part = _per_part(parts, _per_row(subject.parts, curves)[partners])
     return [
         _Target(numbers, _least_squares_to(problem, y), np.nanmin(source, axis=1).astype(int))
-        for (numbers, problem, _), y, source in zip(parts, *paired, strict=True)
+        for (numbers, problem, _), y, source in zip(parts, y_by_part, source_by_part, strict=True)
     ]
 
 
@@ -89,9 +94,9 @@ def _per_part(parts: list[Part], values: np.ndarray) -> list[np.ndarray]:
 
 def _row_order(fit: Result, inputs: list[str]) -> np.ndarray:
     """That sorts the fitted rows by y, then by these inputs, and then by curve."""
-    parts, names = fit[1].parts, list(fit[0].method.description.inputs.values())
+    parts, names = fit.subject.parts, list(fit.estimate.method.description.inputs.values())
     keys = [[part.numbers[:, None] for part in parts]]
-    if fit[0].method.description.form != "matrix":
+    if fit.estimate.method.description.form != "matrix":
         columns = ([part.problem.data.columns[names.index(name)] for part in parts] for name in inputs)
         keys += [own for own in columns if own[0].ndim == 2]
     keys.append([part.problem.data.y for part in parts])

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.data.arrays import Data
+from jaxgd.data.description import Description
 from jaxgd.data.prepare import as_column, weight_from
-from jaxgd.data.source import is_table, numbers_of
+from jaxgd.data.source import is_table, numbers_of, sigma_of_y
 from jaxgd.errors import InputError
 from jaxgd.io.tables import open_table
 
@@ -51,11 +52,13 @@ def require_kind(kind: str) -> None:
         raise InputError(f'kind must be "confidence" or "prediction", not {kind!r}.')
 
 
-def given_noise(noise: np.ndarray, rows: int, sigma: Any, weights: Any, data: Any = None) -> np.ndarray:
+def given_noise(
+    description: Description, noise: np.ndarray, rows: int, sigma: Any, weights: Any, data: Any = None
+) -> np.ndarray:
     """(curves, rows) standard deviations, from the user's `sigma` or `weights`, and each curve's at weight one."""
     what, given = ("weights", weights) if sigma is None else ("sigma", sigma)
     table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None
-    values = as_column(numbers_of(given, what, table))
+    values = as_column(numbers_of(given, what, table) if sigma is None else sigma_of_y(sigma, description, table))
     if values.shape not in ((), (rows,)) or np.any((values <= 0) | np.isinf(values)):
         raise InputError(f"{what} must be one positive number, or one for each of the {rows:,} rows.")
     unit = 1.0 if what == "sigma" else noise[:, None]

@@ -53,7 +53,7 @@ def _shiftable_columns(problem: Problem) -> list[int]:
 
 
 def _has_own_origin(graph: Graph, column: int) -> bool:
-    """Whether the model uses a column only in differences such as x - x0."""
+    """Whether the model uses a column only in sums and differences, such as x - x0."""
     users = [
         graph.nodes[user]
         for index, node in enumerate(graph.nodes)

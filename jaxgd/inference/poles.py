@@ -27,6 +27,7 @@ SMALL_SHARE = 0.1
 # and stands this many standard deviations out of the noise in no more than these few rows.
 CLEARLY_SEEN, FEW_ROWS = 5, 5
 
+# A real power counts, since it is negative only where its exponent happens to be odd.
 _NEVER_NEGATIVE = "exp", "exp2", "square", "abs", "sqrt", "rsqrt", "pow", "cosh", "logistic", "erfc"
 _MONOTONE = "add", "sub", "neg", "mul", "exp", "exp2", "expm1", "log", "log1p", "sqrt", "pow"
 _ZERO_WITH_AN_OPERAND = "mul", "neg", "abs", "square", "integer_pow"

@@ -26,7 +26,8 @@ from jaxgd.solve.loss import Loss
 STRIDE, FINE_STRIDE = 0.55, 0.08
 # A fall in τ² that is more than a descent's tolerance leaves, and the part of a standard error that a refit may leave.
 BETTER, WITHIN = 0.01, 1e-4
-# A mean count gets this part of an error past zero before the wall there stops it. Such a limit is zero.
+# A mean count gets a little past zero before the wall there stops it. So in a fit of counts, a limit of any parameter
+# that is within this part of its error of zero is given as zero.
 AT_THE_WALL = 1e-3
 # Among more curves than this, one curve hardly moves what they share, and refitting all for each would take too long.
 FEW_CURVES = 50

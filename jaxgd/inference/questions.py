@@ -124,13 +124,13 @@ def _limits(estimate: Estimate, subject: Subject, method: str, level: float, res
         limits[..., :size] = profile_limits(estimate, subject, level)
     elif method == "bootstrap":
         limits[..., :size] = bootstrap_limits(estimate, subject, level, resamples, seed)
-    nothing_determined = estimate.undetermined.all(axis=1) & ~estimate.factor.any(axis=(1, 2))
-    limits[nothing_determined & (estimate.status != Status.UNUSABLE), :, :size] = [[-np.inf], [np.inf]]
+    limits[estimate.wholly_undetermined & (estimate.status != Status.UNUSABLE), :, :size] = [[-np.inf], [np.inf]]
     limits[..., :size] = np.clip(limits[..., :size], *estimate.method.bounds)
     if parameters.ties and method != "wald":
         follows_one = np.count_nonzero(estimate.following(), axis=1) == 1
+        follows_one = follows_one & ~np.isnan(limits[..., :size]).any(axis=(1, 2))[:, None]
         ranges = _ranges_of_ties(estimate, limits[..., :size])
-        limits[..., size:] = np.where(follows_one[:, None] & ~np.isnan(ranges), ranges, limits)[..., size:]
+        limits[..., size:] = np.where(follows_one[:, None], ranges, limits)[..., size:]
     return limits
 
 

@@ -12,7 +12,7 @@ from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.loss import LEAST_MEAN
 from jaxgd.solve.problem import Problem
 
-# Rows whose leverages add up to less than this change no error by over half as much, and are left as they are.
+# Such rows are left as they are if their leverages add up to less than this, which changes no error by over 1%.
 LEAST_LEVERAGE = 0.02
 # The variances and the errors are found in turn. Each round halves the logarithm of what is left.
 ROUNDS = 10

@@ -27,7 +27,7 @@ from jaxgd.model.flattening import Flattening, checked, copied
 from jaxgd.model.host import Host
 from jaxgd.model.jaxprs import any_rows, works_row_by_row
 from jaxgd.model.model import Model, placeholder
-from jaxgd.model.numpy_tracing import Untranslatable, call_natively, call_traced
+from jaxgd.model.numpy_tracing import by_either_route, call_traced
 from jaxgd.model.parameters import Parameters, Shape
 from jaxgd.model.snapshot import snapshot
 
@@ -147,23 +147,14 @@ class Function:
                 function = lambda *values: evaluate(through, values[:count], values[count:])  # noqa: E731
                 return trace(function, *map(placeholder, shapes), hoist=True, forward=True)
 
-        def by_either_route(evaluate: Any, rows: Any) -> tuple[Traced, Any]:
-            """JAX's tracers are only for a function that is written for them. NumPy code would lose its writes."""
-            try:
-                return traced(evaluate, call_traced, rows), call_traced
-            except Untranslatable:
-                raise
-            except Exception:
-                return traced(evaluate, call_natively, rows), call_natively
-
         flattening = self.flattening
         if not flattening or (flattening.points and math.prod(flattening.outputs) <= FEW):
             with contextlib.suppress(Exception):
-                for_any_rows, through = by_either_route(self._by_points, any_rows())
+                for_any_rows, through = by_either_route(lambda route: traced(self._by_points, route, any_rows()))
                 if works_row_by_row(for_any_rows.program.jaxpr):
                     return _model(traced(self._by_points, through, 1), parameters, True, through is call_traced)
         with contextlib.suppress(Exception):
-            whole, through = by_either_route(self._whole, rows)
+            whole, through = by_either_route(lambda route: traced(self._whole, route, rows))
             return _model(whole, parameters, False, through is call_traced)
         return None
 

@@ -85,11 +85,11 @@ def run(jaxpr: Any, arguments: Sequence[Any]) -> Array:
         real = all(atom.aval.dtype == np.float64 for atom in eqn.invars)
         return [_with_finite_slopes(eqn)(*inputs)] if steep and real else bind(eqn, *inputs)
 
-    return _with_exact_steps(jaxpr, arguments, apply)
+    return _with_exact_jumps(jaxpr, arguments, apply)
 
 
 class _Twice(NamedTuple):
-    """A value as it is computed for speed, and as NumPy would round it if it feeds a step."""
+    """A value as it is computed for speed, and as NumPy would round it if it feeds a jump."""
 
     fast: Any
     exact: Any
@@ -99,13 +99,13 @@ class _Twice(NamedTuple):
         return cls(value, value)
 
 
-def _with_exact_steps(jaxpr: Any, arguments: Sequence[Any], apply: Callable[..., list[Any]]) -> Array:
-    """Evaluate `jaxpr` by `apply`, but give each `floor`, comparison or other step its exactly rounded inputs."""
-    feeds_a_step, numbers = _feeding_steps(jaxpr), itertools.count()
+def _with_exact_jumps(jaxpr: Any, arguments: Sequence[Any], apply: Callable[..., list[Any]]) -> Array:
+    """Evaluate `jaxpr` by `apply`, but give each `floor`, comparison or other jump its exactly rounded inputs."""
+    feeds_a_jump, numbers = _feeding_jumps(jaxpr), itertools.count()
 
     def both(eqn: Any, *inputs: _Twice) -> list[_Twice]:
-        is_needed_exactly = next(numbers) in feeds_a_step
-        if rounding.is_step(eqn):
+        is_needed_exactly = next(numbers) in feeds_a_jump
+        if rounding.is_jump(eqn):
             return [*map(_Twice.same, bind(eqn, *map(_exact_with_slope, inputs)))]
         fast_inputs, inner = [each.fast for each in inputs], _plain_call(eqn)
         if inner is None:
@@ -120,7 +120,7 @@ def _with_exact_steps(jaxpr: Any, arguments: Sequence[Any], apply: Callable[...,
 
 
 def _exact_with_slope(value: _Twice) -> Any:
-    """A remainder has a derivative between its steps, which only the fast value carries."""
+    """A remainder has a derivative between its jumps, which only the fast value carries."""
     if value.exact is value.fast:
         return value.fast
     return value.exact + finite(value.fast - jax.lax.stop_gradient(value.fast))
@@ -130,16 +130,19 @@ def _inexact_call(eqn: Any) -> Any:
     return None if rounding.has_exact_form(eqn) else _plain_call(eqn)
 
 
-def _feeding_steps(jaxpr: Any) -> set[int]:
-    """The equations that lead to a step, numbered as they are walked. A loop or a solver is not run twice for that."""
+def _feeding_jumps(jaxpr: Any) -> set[int]:
+    """The equations that lead to a jump. A loop or a solver is not run twice for that.
+
+    They are numbered in the order of `walk`, which `_with_exact_jumps` follows by inlining the same calls.
+    """
     found: set[int] = set()
     numbers, nothing = itertools.count(), frozenset[int]()
 
     def with_ancestors(eqn: Any, *inputs: frozenset[int]) -> list[frozenset[int]]:
         number, ancestors = next(numbers), nothing.union(*inputs)
-        if rounding.is_step(eqn):
+        if rounding.is_jump(eqn):
             found.update(ancestors)
-        ends_here = rounding.is_step(eqn) or eqn.primitive.name in _COSTLY
+        ends_here = rounding.is_jump(eqn) or eqn.primitive.name in _COSTLY
         return [nothing if ends_here else ancestors | {number}] * len(eqn.outvars)
 
     walk(jaxpr, [nothing] * len(jaxpr.invars), with_ancestors, lambda _: nothing, _inexact_call)
@@ -192,7 +195,7 @@ def any_rows() -> Any:
 
 
 def _is_elementwise(eqn: Any) -> bool:
-    """Each release of JAX brings new primitives. One that mixes entries has an option that names an axis."""
+    """Each release of JAX brings new primitives. One with like shapes and only harmless options mixes nothing."""
     if eqn.primitive.name in ELEMENTWISE:
         return True
     same_shapes = all(atom.aval.shape in ((), eqn.outvars[0].aval.shape) for atom in eqn.invars)

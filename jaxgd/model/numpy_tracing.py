@@ -242,6 +242,19 @@ def call_natively(function: Callable[..., Any], /, *args: Any, **named: Any) -> 
     return snapshot(function)(*args, **named)
 
 
+def by_either_route(trace: Callable[[Callable[..., Any]], Any]) -> tuple[Any, Callable[..., Any]]:
+    """``trace(call_traced)``, or else ``trace(call_natively)``, and which of the two it was.
+
+    JAX's own tracers are only for a function that is written for them: NumPy code would lose its writes on them.
+    """
+    try:
+        return trace(call_traced), call_traced
+    except Untranslatable:
+        raise
+    except Exception:
+        return trace(call_natively), call_natively
+
+
 def _came_from_jax(error: Exception) -> bool:
     frames = traceback.walk_tb(error.__traceback__)
     return any(frame.f_globals.get("__name__", "").startswith("jax.") for frame, _ in frames)

@@ -1,7 +1,7 @@
-"""Operations that round as NumPy's do, for the values that decide a step.
+"""Operations that round as NumPy's do, for the values that decide a jump.
 
 XLA and our own elementary functions may be off in the last digit: 49/49 is taken as 49·(1/49), which is below 1. That
-harms no smooth curve, but `floor` or a comparison turns it into a whole step. So whatever feeds such an operation is
+harms no smooth curve, but `floor` or a comparison turns it into a whole jump. So whatever feeds such an operation is
 computed a second time, here.
 """
 
@@ -18,7 +18,7 @@ from jax import Array, lax
 from jaxgd.backend.forward_mode import bind
 
 # The primitives whose result jumps as their input changes.
-STEPS = frozenset("floor ceil round sign rem lt le gt ge eq ne".split())
+JUMPS = frozenset("floor ceil round sign rem lt le gt ge eq ne".split())
 
 
 @jax.jit
@@ -56,7 +56,7 @@ def _rounded(value: Array) -> Array:
     return jnp.where(value == value, value, jnp.nan)
 
 
-# By the name of a primitive, or of a function below.
+# By the name of a primitive, or of a function above.
 _EXACT: dict[str, Callable[..., Array]] = {
     "add": lambda u, v: _rounded(u + v),
     "sub": lambda u, v: _rounded(u - v),
@@ -78,9 +78,9 @@ def _name(eqn: Any) -> str:
     return function.removeprefix("_jaxgd_") if function.startswith("_jaxgd_") else eqn.primitive.name
 
 
-def is_step(eqn: Any) -> bool:
+def is_jump(eqn: Any) -> bool:
     truncates = eqn.primitive.name == "convert_element_type" and eqn.params["new_dtype"].kind in "iu"
-    return (eqn.primitive.name in STEPS or truncates) and eqn.invars[0].aval.dtype == np.float64
+    return (eqn.primitive.name in JUMPS or truncates) and eqn.invars[0].aval.dtype == np.float64
 
 
 def exactly(eqn: Any, *inputs: Any) -> list[Any]:

@@ -1,10 +1,11 @@
 """A copy of a function together with all that it reads from outside: its globals, its closure and its defaults.
 
-The copy goes on computing what the function computes now, whatever the user changes afterwards. It also takes any
+The copy goes on computing what the function computes now, whatever the user assigns afterwards. It also takes any
 write in the original's place, so a function that remembers its last arguments can be traced on a copy that is then
 thrown away. Its helpers are new objects, so JAX, which knows a function by its identity, has no stale trace of them.
 
-Functions and objects of the user's own are copied, as are containers and arrays. Those of a library are shared.
+Functions, modules and objects of the user's own are copied, as are containers and arrays. Those of a library are
+shared, and so are classes.
 """
 
 import copy
@@ -108,19 +109,40 @@ class _Copier:
         new = self.copies[id(function)] = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
 
         for name in names & old_scope.keys():
-            scope[name] = self.copied(old_scope[name], depth)
+            scope[name] = self._read(old_scope[name], names, depth)
         for cell, original in zip(cells, originals, strict=True):
             if original != types.CellType():  # which is empty, as the cell of a name that is not yet bound is
-                cell.cell_contents = self.copied(original.cell_contents, depth)
+                cell.cell_contents = self._read(original.cell_contents, names, depth)
         new.__defaults__ = self.copied(function.__defaults__, depth)
         new.__kwdefaults__ = self.copied(function.__kwdefaults__, depth)
         vars(new).update({name: self.copied(item, depth) for name, item in vars(function).items()})
         return new
 
+    def _read(self, value: Any, names: frozenset[str], depth: int) -> Any:
+        """A variable of a function. Of a module, only the attributes among the function's `names` need copying."""
+        if not (isinstance(value, types.ModuleType) and depth and not _is_library(value.__name__)):
+            return self.copied(value, depth)
+        if id(value) not in self.copies:
+            self.copies[id(value)] = types.ModuleType(value.__name__)
+            vars(self.copies[id(value)]).update(vars(value))
+        module = self.copies[id(value)]
+        for name in names & vars(value).keys():
+            setattr(module, name, self._read(getattr(value, name), names - {name}, depth - 1))
+        return module
+
     def _instance(self, value: Any, depth: int) -> Any:
         new = self.copies[id(value)] = (
             type(value)() if type(value) is types.SimpleNamespace else object.__new__(type(value))
         )
+        # The class is shared, so its methods and constants are copied into the object, where they are found first.
+        of_class = {name: item for each in reversed(type(value).__mro__) for name, item in vars(each).items()}
+        for name, item in of_class.items():
+            if name.startswith("__"):
+                continue
+            if isinstance(item, types.FunctionType):
+                vars(new)[name] = types.MethodType(self.copied(item, depth), new)
+            elif not hasattr(item, "__get__"):
+                vars(new)[name] = self.copied(item, depth)
         vars(new).update({name: self.copied(item, depth) for name, item in vars(value).items()})
         return new
 
@@ -130,9 +152,11 @@ class _Copier:
 
     def _is_own_instance(self, value: Any) -> bool:
         """Whether its attributes are all its state, and it holds no resource that the end of a copy would release."""
-        if isinstance(value, type) or not getattr(value, "__dict__", None):
+        if isinstance(value, type) or not type(value).__dictoffset__:
             return False
         classes = type(value).__mro__[:-1]
+        if not vars(value) and not any(callable(item) for each in classes for item in vars(each).values()):
+            return False  # a marker, which is compared by identity
         is_plain = not any(vars(each).get("__slots__") or "__del__" in vars(each) for each in classes)
         is_own = all(not _is_library(each.__module__) or each.__module__ in ("abc", "typing") for each in classes)
         return type(value) is types.SimpleNamespace or (is_plain and is_own)

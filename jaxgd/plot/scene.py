@@ -231,13 +231,12 @@ def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
         rows = Data(inputs_for(fit.estimate.method.description, data)[0], as_column(_observations(fit, data, y)))
     if rows.y.shape != (count := len(rows.columns[0]),):
         raise InputError(f"y needs one number for each of the {count:,} rows, but has shape {rows.y.shape}.")
-    has_inputs = np.all([np.isfinite(each).all(axis=tuple(range(1, each.ndim))) for each in rows.columns], axis=0)
-    whole = has_inputs & np.isfinite(rows.y)
+    whole = rows.has_inputs & np.isfinite(rows.y)
     if not whole.any():
         raise InputError("There is no row to draw: the data is empty, or every row has a gap.")
     if whole.all():
         return rows
-    kept = whole if fit.model_for(rows.columns).row_wise else has_inputs
+    kept = whole if fit.model_for(rows.columns).row_wise else rows.has_inputs
     return rows._replace(y=np.where(whole, rows.y, np.nan)).map(lambda array: array[kept])
 
 

@@ -31,7 +31,7 @@ OVERLAPPING, MOST_SPLIT, SPLIT = 0.5, 6, 0.2
 TOUCHING, MOST_RESCALED, RESCALINGS = 0.05, 6, (3.0, 1.7, 0.5)
 # The sign that each attempt holds the amplitudes to, in units of the one that did best at first. Zero leaves them free.
 SIGNS = 1, 0, 1, -1, 0, 1, 1, 0, -1, 1
-FROM_GIVEN = 2  # attempts begin from the values that were given
+FROM_GIVEN = 2  # the number of attempts that begin from the values that were given
 SHRINKING = 20  # the most by which one descent narrows a width
 FEW_TERMS = 4  # are cheap enough for one more attempt to confirm the best
 NUDGE, RIDGE = 1e-8, 1e-8  # for finite differences, and to keep inner products of unit vectors invertible
@@ -82,7 +82,7 @@ class _Builder:
         found: list[np.ndarray] = []
         bests = np.zeros(0)
         # Attempts from a whole init are drawn to its minimum, so their agreement shows nothing.
-        uncounted = FROM_GIVEN * (not np.isnan(self.given).any())
+        uncounted = 0 if np.isnan(self.given).any() else FROM_GIVEN
         for attempt in range(len(SIGNS) + least):
             sign = usual * SIGNS[attempt % len(SIGNS)]
             found += self._improved(self._built(sign, attempt) if attempt else first[usual], sign)

@@ -352,6 +352,8 @@ def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
     misordered = sum((forms[..., larger] < forms[..., smaller] for larger, smaller in structure.orders), 0 * allowed)
     negative = _is_negative(problem, forms)
     distance, margin = _distance(np.where(allowed[..., None], forms, forms[:, :1]), init)
+    # Several `best` forms are a tie to warn of. The choice is among the `preferred`, for which a rough init must be
+    # clearly nearer to count.
     best = _lowest(allowed, distance, misordered, negative.sum(axis=2))
     near = _lowest(allowed, np.maximum(distance - distance.min(axis=1, keepdims=True), margin))
     preferred = _lowest(near, misordered, negative.sum(axis=2))
@@ -388,7 +390,7 @@ def _is_negative(problem: Problem, forms: np.ndarray) -> np.ndarray:
 
 
 def _distance(forms: np.ndarray, init: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How far each form is from `init`, and for each curve the difference in that which is too small to go by.
+    """How far each form is from `init`, and for each curve the margin within which two distances are a tie.
 
     It goes by ratio where all the forms have the sign of `init`, and otherwise against the largest value.
     """

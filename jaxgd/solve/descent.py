@@ -29,7 +29,7 @@ WARM_UP_ROWS, WARM_UP_STEPS, ROUGHLY = 2**15, 200, 1e-8
 CLEARLY_SEEN = 1000
 # Up to this many rows, some thirty more passes for the last digit cost next to nothing.
 CENTRED_ROWS, CENTRED_POINTS = 4096, 32
-# The scale of the Poisson loss at which a mean may dip below zero by about 1e-4 of a count.
+# The Poisson loss takes its scale as a factor on LEAST_MEAN. With this one, a mean may dip 1e-4 below zero.
 SOFT_WALL = 1e6
 
 
@@ -70,6 +70,7 @@ def advance(
     tolerance = max(lanes.tolerance, NUMERICAL_TOLERANCE) if problem.model.numerical else lanes.tolerance
     lanes = lanes._replace(state=_fresh_state(size, problem.is_quadratic), tolerance=tolerance)
     stall = 0.0 if patient else STALL
+    # QR only ever continues a descent, and a recorded path must be that of one loss.
     if by_qr or record or not _may_meet_a_wall(problem, lanes):
         return resumed(problem, settings, rule, lanes, which, record, LONG_DESCENT, stall)
     soft = lanes._replace(scale=SOFT_WALL, tolerance=max(tolerance, ROUGHLY))

@@ -67,6 +67,7 @@ def bends_if_noise(residuals: Any, xp: Any = np) -> Any:
 
 def may_be_a_pattern(bends: Any, if_noise: Any, count: Any) -> Any:
     """Whether `count` residuals are smoother than noise, by more than chance gives about once in a thousand."""
+    # The first term is the ratio's normal tail, and the second an empirical allowance for few rows.
     by_chance = 1 + 5 / count**0.5 + 15 / count
     return (if_noise > by_chance * bends) & (if_noise > LEAST_EXCESS * bends)
 

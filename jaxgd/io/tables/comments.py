@@ -16,15 +16,15 @@ class Comments:
         self.run = run
         self.marks_in_use = {row.mark for row in above if row.is_comment and _is_remark(row)}
 
-    def include(self, row: Row) -> bool:
+    def is_comment(self, row: Row) -> bool:
         """Whether the line can only be a comment."""
-        if row.is_comment:
+        if row.is_comment:  # "# calibrated", with no values
             return not self._is_row_without_values(row)
-        if not row.mark or row.mark == self.run.label_mark:
+        if not row.mark or row.mark == self.run.label_mark:  # "#3,8,9" among rows that all begin so
             return False
-        if not self._has_shape_of_row(row):
+        if not self._has_shape_of_row(row):  # "% run 2"
             return row.mark in COMMENT_MARKS or stands_apart(row.text)
-        if not self.run.begins_with_value:
+        if not self.run.begins_with_value:  # "% sand,8,9" among rows that begin with a label
             return row.mark in self.marks_in_use and row.mark in COMMENT_MARKS
         return row.mark in COMMENT_MARKS or self._begins_with_text(row)
 

@@ -86,7 +86,7 @@ class Layout:
 
     def _is_skipped(self, row: Row, is_above_rows: bool) -> bool:
         """Whether the line is no row, and no sign of damage or of the table's end either."""
-        if row.line < self.start or not row.width or self.comments.include(row):
+        if row.line < self.start or not row.width or self.comments.is_comment(row):
             return True
         return is_above_rows and bool(self.header) and row.width >= self.run.least_width and row.holds_formats
 
