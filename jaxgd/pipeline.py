@@ -12,6 +12,7 @@ from jaxgd.backend import devices
 from jaxgd.core.status import Status
 from jaxgd.data import prepare
 from jaxgd.data.prepare import Curves, Piece
+from jaxgd.data.series import overlaps
 from jaxgd.data.source import Given, Source, read
 from jaxgd.errors import InputError, counted, listed
 from jaxgd.inference.estimate import Estimate, Method, estimate, gathered, in_units
@@ -21,6 +22,7 @@ from jaxgd.inference.function_checks import (
     gives_the_same,
     kept_for_later,
     refuse_ambiguous_init,
+    refuse_ambiguous_rows,
     seeded,
     tried_on_host,
 )
@@ -45,7 +47,7 @@ STEP_LEFT = 5e-4
 CLEARLY_BETTER = 15.0
 # The curves on which that is tried, and the steps that it gets.
 TRIED, FREED_STEPS = 8, 200
-ONE_SERIES = "x starts over, so the function is given only the series in which the fitted rows lie."
+ONE_SERIES = "Rows with other labels cover the same x, so the function is given only those with the label in where."
 ONLY_FITTED_ROWS = "The function fails on the rows that are left out, so it is given only those that are fitted."
 
 
@@ -96,8 +98,6 @@ def _fit_all(
     settings = options.settings(whole, tolerance, progress, each)
     settings = seeded(source.model, whole, settings) if isinstance(source.model, Function) else settings
     description = source.description._replace(width=widths[0]) if widths[0] else source.description
-    if not model.row_wise and source.flattening is None and curves.is_one_of_several_series:
-        description = description._replace(notes=(*description.notes, ONE_SERIES))
     method = Method.of(
         description, whole, settings, (*(source.binding.doubts if source.binding else ()), *curves.warnings)
     )
@@ -112,18 +112,12 @@ def _fit_all(
         return whole if piece.data is data else dataclasses.replace(whole, model=own, data=piece.data)
 
     problems = list(map(problem_of, pieces))
-    if isinstance(source.model, Function) and not model.row_wise and problems:
+    function = source.model if isinstance(source.model, Function) and not model.row_wise and problems else None
+    if function is not None:
         inits = [settings.init_of(piece.numbers) for piece in pieces]
-        if any(map(functools.partial(fails_on_rows_left_out, source.model), problems, inits)):
-            description = source.description._replace(notes=(*source.description.notes, ONLY_FITTED_ROWS))
-            return _fit_all(
-                source._replace(description=description),
-                curves._replace(passed=None, is_one_of_several_series=False),
-                options,
-                many,
-                progress,
-            )
-        if model.numerical:
+        if fewer := _with_fewer_rows(function, source, curves, problems, inits):
+            return _fit_all(*fewer, options, many, progress)
+        if problems[0].model.numerical:
             problems = tried_on_host(problems, settings._replace(init=inits[0][:1]))
     if not many:
         found = _fit_piece(method, problems[0], pieces[0], settings)
@@ -135,7 +129,26 @@ def _fit_all(
         found = gathered(
             method, whole.fixed, curves.counts, faults, zip([p.numbers for p in pieces], each_piece, strict=True)
         )
+    if function is not None and function.flattening is None:
+        refuse_ambiguous_rows(function, found, overlaps(curves, source.wanted))
     return found, [Part(p.numbers, problem.detached(), p.extreme) for p, problem in zip(pieces, problems, strict=True)]
+
+
+def _with_fewer_rows(
+    function: Function, source: Source, curves: Curves, problems: list[Problem], inits: list[np.ndarray]
+) -> tuple[Source, Curves] | None:
+    """For a function that mixes rows: the same with some withheld from it, and a note. None if it takes them all."""
+    if curves.passed is None or function.flattening:
+        return None
+    has_other_labels = source.series is not None and (curves.passed & ~source.series).any()
+    if has_other_labels and any(overlaps(curves, source.wanted)):
+        passed, note = curves.passed & source.series, ONE_SERIES
+    elif any(map(functools.partial(fails_on_rows_left_out, function), problems, inits)):
+        passed, note = None, ONLY_FITTED_ROWS
+    else:
+        return None
+    description = source.description._replace(notes=(*source.description.notes, note))
+    return source._replace(description=description), curves._replace(passed=passed)
 
 
 def _fit_piece(method: Method, problem: Problem, piece: Piece, settings: Settings) -> Estimate:

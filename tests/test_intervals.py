@@ -65,7 +65,7 @@ def test_a_band_is_infinite_just_where_the_data_leave_the_curve_open(tmp_path):
 def test_a_term_that_no_row_shows_leaves_its_own_range_open():
     fit = jaxgd.fit("a*x + b*max(x - 8, 0)", X, 2 * X + NOISE)
     assert np.isfinite(fit.interval([7.0, 9.0]).high).tolist() == [True, False]
-    assert fit.invert(15.99).high == np.inf
+    assert fit.converged and fit.invert(15.99).high == np.inf
 
 
 @pytest.mark.parametrize("kind", ["weights", "sigma"])
@@ -128,10 +128,13 @@ def test_a_model_that_only_comes_close_or_is_bounded_away_gets_no_p():
     assert jaxgd.compare(small, polynomial, jaxgd.fit(DECAY, X, y, bounds={"c": (0.3, None)}))["p"].isna().all()
 
 
-def test_fits_with_other_weights_are_not_tested():
+def test_fits_are_tested_only_if_their_weights_have_the_same_ratios():
     y, weights = 2 * X + NOISE, 1 + X
     table = jaxgd.compare(jaxgd.fit("a*x", X, y, weights=weights), jaxgd.fit(LINE, X, y, weights=weights[::-1]))
     assert table["p"].isna().all()
+    small, large = jaxgd.fit("a*x", X, y, weights=weights), jaxgd.fit(LINE, X, y, weights=weights)
+    table = jaxgd.compare(small, jaxgd.fit(LINE, X, y, weights=7 * weights))
+    assert table["f"][1] == pytest.approx((small.rss / large.rss - 1) * 28)
 
 
 def test_joint_fits_are_nested_by_what_they_share():
@@ -139,3 +142,11 @@ def test_joint_fits_are_nested_by_what_they_share():
     fits = [jaxgd.fit_many(LINE, X, Y, shared=shared) for shared in ("a", "b", None)]
     table = jaxgd.compare(jaxgd.fit(LINE, np.tile(X, 3)[::-1], Y.ravel()[::-1]), *fits)
     assert table["against"].tolist()[1:] == [0, 0, 1 + int(fits[1].rss.sum() < fits[0].rss.sum())]
+
+
+@pytest.mark.parametrize("model", [DECAY, "a*(x < m) + c"])
+def test_a_gap_that_the_curve_may_cross_anywhere_has_an_infinite_band(model, tmp_path):
+    x = np.repeat([0.0, 10.0], 15)
+    fit = jaxgd.fit(model, x, np.where(x < 5, 4, 1) + NOISE)
+    for each in fit, reloaded(fit, tmp_path):
+        assert np.isfinite(each.interval([0.0, 4.0, 10.0]).high).tolist() == [True, False, True]

@@ -83,11 +83,14 @@ def test_what_follows_a_fit_sees_the_same_function(tmp_path):
     assert jaxgd.load(tmp_path / "fit.json", function).predict(T)[~OUT] == pytest.approx(fit.predict())
 
 
-def test_where_may_choose_one_series_of_a_table_and_part_of_it():
-    y = observed("scipy ode")
-    table = {"t": np.tile(T, 2), "y": np.r_[9 * y, y], "run": np.repeat(["A", "B"], 33)}
-    fit = jaxgd.fit(MODELS["scipy ode"], table, where="(run == 'B') & (t > 1)", init=INIT)
-    assert values(fit) == pytest.approx(values(jaxgd.fit(DECAY, T, y, where=T > 1, init=INIT)), rel=1e-5)
+@pytest.mark.parametrize("order", [np.arange(66), np.arange(66).reshape(2, 33).T.ravel()], ids=["blocks", "mixed"])
+@pytest.mark.parametrize("model", ["scipy ode", "convolution"])
+def test_where_may_choose_one_series_by_its_label_and_part_of_that(model, order):
+    y = observed(model)
+    table = {"t": np.tile(T, 2)[order], "y": np.r_[9 * y, y][order], "run": np.repeat(["A", "B"], 33)[order]}
+    fit = jaxgd.fit(MODELS[model], table, where="(run == 'B') & (t > 1)", init=INIT)
+    alone = jaxgd.fit(MODELS[model], T, y, where=T > 1, init=INIT)
+    assert values(fit) == pytest.approx(values(alone), rel=1e-5) and "only those with the label" in str(fit)
 
 
 def test_a_function_that_refuses_the_rows_left_out_is_given_the_others():
@@ -126,7 +129,10 @@ def test_the_flags_of_a_batch_are_for_its_points():
         jaxgd.fit_many("a*x", T, y.T, where=[True, False])
 
 
-def test_an_input_that_goes_up_and_down_is_one_series():
-    drive = 2 + np.sin(T * 2)
-    fit = jaxgd.fit(lambda u, a: a * np.cumsum(u), drive, 3 * np.cumsum(drive), where=(T > 2.5) & (T < 3.8))
-    assert fit.params["a"] == pytest.approx(3)
+def test_rows_that_could_be_another_series_are_refused_only_if_they_matter():
+    sweeps, last = np.tile(T, 2), np.arange(66) >= 33
+    y, charge = 3 * np.cumsum(sweeps), lambda u, a: a * np.cumsum(u)
+    with pytest.raises(jaxgd.InputError, match="weight of 0"):
+        jaxgd.fit(charge, sweeps, y, where=last)
+    assert jaxgd.fit(charge, sweeps, y, weights=1.0 * last).params["a"] == pytest.approx(3)
+    assert jaxgd.fit(lambda u, a: float(a) * u, sweeps, 3 * sweeps, where=last).params["a"] == pytest.approx(3)

@@ -1,6 +1,7 @@
 """Columns by name as numbers, and the rows that `where` chooses."""
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -98,6 +99,22 @@ class Reader:
         text = f" where {where}" if isinstance(where, str) else ""
         self.notes[f"Fitted {int(flags.sum()):,} of {counted(flags.size, 'row')}{text}."] = None
         return flags
+
+    def series(self, where: Any, wanted: np.ndarray | None) -> np.ndarray | None:
+        """The rows that pass each test of equality which `where` insists on, such as ``run == 'B'``, if it has any."""
+        if wanted is None or not isinstance(where, str):
+            return None
+        test, found = parse(where, with_text=True), None
+        for at, step in enumerate(test.body):
+            equality = test.body[at - 2 : at + 1]
+            if step.operation == "==" and {each.kind for each in equality[:2]} in (
+                {"name", "text"},
+                {"name", "number"},
+            ):
+                flags = self._tested(dataclasses.replace(test, body=equality))
+                if flags.shape == wanted.shape and flags[wanted].all():
+                    found = flags if found is None else found & flags
+        return found
 
     def _tested(self, test: Formula) -> np.ndarray:
         if test.target:

@@ -21,8 +21,6 @@ EXTREME = 1e60
 ONE_BLAS_THREAD = 8192
 # A covariance matrix is symmetric to this part of its entries, as one that was computed or printed is.
 SYMMETRIC_WITHIN = 1e-6
-# x starts over if it falls by this part of its whole range from one row to the next.
-RESTART = 0.5
 
 
 class Piece(NamedTuple):
@@ -52,7 +50,6 @@ class Curves(NamedTuple):
     # Flags shaped as y, for the rows that are passed to a function which mixes rows, whether or not they are fitted.
     # None if those are just the fitted ones.
     passed: np.ndarray | None = None
-    is_one_of_several_series: bool = False  # whether `passed` leaves out the others
 
     def rows_among(self, rows: np.ndarray) -> np.ndarray:
         """How many of the flagged rows each curve has."""
@@ -74,14 +71,12 @@ def one_curve(source: Source) -> Curves:
     data = _aligned(source).stacked()
     if _is_ordinary(source, data):
         return Curves(_weighted(source, data), None, np.array(data.y.shape[1:]), {}, (), True)
-    passed, is_one_series = _passed_rows(source, data)
+    passed = data.has_inputs
     data, gaps, wrong = _screened(source, data)
     for cause, rows in wrong.items():
         first, many = source.place(int(np.argmax(rows))), counted(int(rows.sum()), "row")
         raise InputError(f"{first}: {cause} ({many} in all). {_remedy(cause)}")
-    return Curves(
-        data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False, passed, is_one_series
-    )
+    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False, passed)
 
 
 def rows_of_y(source: Source) -> Curves:
@@ -111,14 +106,14 @@ def rows_of_y(source: Source) -> Curves:
     data = Data(tuple(per_curve(column, "x") for column in source.columns), y, noise, sigma_x)
     if _is_ordinary(source, data):
         return Curves(_weighted(source, data), None, np.full(len(y), y.shape[1]), {}, (), True)
-    passed, is_one_series = _passed_rows(source, data)
+    passed = data.has_inputs
     data, _, wrong = _screened(source, data)
     faults: dict[int, str] = {}
     for cause, cells in wrong.items():
         if len(y) > 1 and cells.all(axis=0).any():
             raise InputError(f"Point {int(np.argmax(cells.all(axis=0)))} of every curve: {cause}. {_remedy(cause)}")
         faults |= dict.fromkeys(np.flatnonzero(cells.any(axis=1)).tolist(), cause)
-    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False, passed, is_one_series)
+    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False, passed)
 
 
 def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
@@ -149,25 +144,6 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
         codes = pandas.Index(groups, dtype=object).get_indexer(pandas.Index(labels.astype(object), dtype=object))
     groups = np.asarray(groups, labels.dtype) if labels.dtype.kind in "iub" else np.asarray(groups)
     return Curves(data, codes, counts, faults, _dropped(source, gaps), False, passed), groups
-
-
-def _passed_rows(source: Source, data: Data) -> tuple[np.ndarray, bool]:
-    """Those with inputs, less any series that `where` leaves out altogether; and whether there was such a one.
-
-    A table may hold several series one below another, in each of which x rises. An x that falls in any other way than
-    by starting over, as a drive that goes up and down does, belongs to one series.
-    """
-    x, rows = data.columns[0], data.has_inputs
-    if source.wanted is None or x.shape != (1, source.wanted.size):
-        return rows, False
-    falls = -np.diff(x[0], prepend=x[0, 0])
-    if np.any((falls > 0) & (falls < RESTART * (np.fmax.reduce(x[0]) - np.fmin.reduce(x[0])))):
-        return rows, False
-    series = np.cumsum(falls > 0)
-    chosen = series[source.wanted.ravel()]
-    if chosen[0] != chosen[-1] or not series.any():
-        return rows, False
-    return rows & (series == chosen[0]), True
 
 
 def _aligned(source: Source) -> Data:

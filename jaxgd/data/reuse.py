@@ -91,7 +91,7 @@ def _numbers(description: Description, column: str, new: Column, given: Any) -> 
     `new` was read from `given`. NumPy's dates, which `invert` returns, are in UTC if the fit's had a zone.
     """
     origin, values = dict(description.origins).get(column), new.values
-    if not (isinstance(given, np.ndarray | np.datetime64) and given.dtype.kind == "M"):
+    if not (isinstance(given, np.ndarray | np.datetime64 | list | tuple) and np.asarray(given).dtype.kind == "M"):
         require_same_clock(column, dict(description.clocks).get(column), new)
     if values.dtype.kind == "c" or (values.dtype.kind == "M" and origin is None):
         raise InputError(f"{column} held plain numbers in the fit, so give it as numbers here too.")
@@ -121,7 +121,8 @@ def restored_model(description: Description, parameters: Parameters, function: A
 
     def missing(*shapes: Any) -> Model:
         raise InputError(
-            f"This is a fit of the Python function {description.text}. Load it with jaxgd.load(path, model=...)."
+            f"This is a fit of the Python function {description.text}. Saved or pickled, it holds no code: "
+            "save it, and load it with jaxgd.load(path, model=...)."
         )
 
     if function is None:

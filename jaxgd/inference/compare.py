@@ -28,7 +28,7 @@ class _Totals(NamedTuple):
     dof: int
     rss: float
     log_weight: float
-    weight_digest: float  # NaN if a saved fit lacks it
+    weight_pattern: float  # tells weightings apart, unless they differ only by a factor. NaN if a saved fit lacks it
     deviance: float
 
     @classmethod
@@ -59,7 +59,7 @@ class _Totals(NamedTuple):
             dof=int(estimate.dof[0] if method.joint else estimate.dof.sum()),
             rss=np.sum(estimate.mse * n),
             log_weight=weight,
-            weight_digest=rows.weight_digest.sum(),
+            weight_pattern=rows.weight_digest.sum(axis=0) @ [1, -weight / n.sum()],
             deviance=deviance.sum() if method.absolute else pooled,
         )
 
@@ -113,7 +113,14 @@ def _best_nested(fits: Sequence[tuple[Estimate, Subject]], rows: list[_Totals], 
     large = rows[larger]
     simpler = [at for at, row in enumerate(rows) if row.dof > large.dof and _has_same_noise(row, large)]
     simpler.sort(key=lambda at: (rows[at].deviance, rows[at].dof, rows[at].model))
-    best = next((at for at in simpler if is_nested(Result(*fits[at]), Result(*fits[larger]))), None)
+    best = None
+    for at in simpler:
+        try:
+            if is_nested(Result(*fits[at]), Result(*fits[larger])):
+                best = at
+                break
+        except InputError as cause:
+            warn(f"It cannot be checked whether {rows[at].model} is nested in {large.model}. {cause}")
     if best is not None and large.deviance > rows[best].deviance + CLEARLY_WORSE:
         warn(
             f"{large.model} fits worse than {rows[best].model}, which is a special case of it. So it is not in its "
@@ -123,8 +130,11 @@ def _best_nested(fits: Sequence[tuple[Estimate, Subject]], rows: list[_Totals], 
 
 
 def _has_same_noise(one: _Totals, other: _Totals) -> bool:
-    differences = one.log_weight - other.log_weight, np.nan_to_num(one.weight_digest - other.weight_digest)
-    return one.known == other.known and np.abs(differences).max() <= SAME_WEIGHTS * one.n
+    """Relative weights may differ by a factor, and known ones may not."""
+    same_size = abs(one.log_weight - other.log_weight) <= SAME_WEIGHTS * one.n
+    if np.isnan(difference := one.weight_pattern - other.weight_pattern):
+        return one.known == other.known and same_size
+    return one.known == other.known and abs(difference) <= SAME_WEIGHTS * one.n and (same_size or not one.known)
 
 
 def _test(small: _Totals, large: _Totals) -> tuple[Any, Any]:

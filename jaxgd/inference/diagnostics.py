@@ -118,7 +118,7 @@ def _on_plateau(probes: Probes, idle: np.ndarray, pairs: tuple[np.ndarray, ...],
     ends = probes.ends
     useless = (ends.inlier_rss >= ends.flat_rss * (1 - GAIN**1.5)) & (ends.flat_rss > 0)
     stuck = np.where((useless | probes.is_lower_across(*pairs))[:, None], idle, endless)
-    return stuck & (ends.mse > ends.rounding)[:, None]
+    return stuck & (ends.mse > ends.rounding)[:, None] & (not probes.problem.has_one_minimum)
 
 
 def _first_few(flags: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.inference.diagnostics import Verdict
 from jaxgd.inference.doubts import Doubt, Kind
+from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
 from jaxgd.inference.sparse_counts import factor_for_counts
@@ -132,7 +133,9 @@ class Census(NamedTuple):
     ranges: np.ndarray  # (curves, inputs, 2)
     digest: np.ndarray  # a sum of hashes, so that it is the same however the rows are ordered and grouped
     log_weight: np.ndarray  # summed. NaN if nothing is known of the rows
-    weight_digest: np.ndarray  # the same sum with a factor from each row's hash, so it shows which row has which weight
+    # (curves, 2): the same sum with a factor from each row's hash, which shows which row has which weight; and the sum
+    # of those factors.
+    weight_digest: np.ndarray
 
 
 class Question(NamedTuple):
@@ -173,7 +176,7 @@ class Estimate(NamedTuple):
     asked: tuple[tuple[Question, np.ndarray], ...] = ()  # with the answers, the latest last
     # These two are worked out from the data when they are needed, and kept only by a fit that leaves its data behind.
     noise_levels: dict[int, NoiseLevels] | None = None  # of the curves whose rows differ in weight
-    open_directions: dict[int, np.ndarray] | None = None  # of those with undetermined parameters
+    slack: dict[int, Slack] | None = None  # of those with undetermined parameters
 
     def of(self, curves: Any) -> "Estimate":
         census = self.census and Census(*(part[curves] for part in self.census))

@@ -15,6 +15,7 @@ from jaxgd.data.source import ModelMaker
 from jaxgd.errors import InputError, counted, warn
 from jaxgd.inference import identifiability
 from jaxgd.inference.estimate import Census, Estimate, Minimum, completed, joined_twins
+from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import NoiseLevels, counts_between, given_noise, require_kind
 from jaxgd.inference.signature import Signature
 from jaxgd.model import operations
@@ -26,7 +27,7 @@ from jaxgd.model.model import Model, tied
 from jaxgd.search.summary import samples
 from jaxgd.search.twins import choose_twins
 from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.loss import LOSSES, SQUARED
+from jaxgd.solve.loss import LEAST_MEAN, LOSSES, SQUARED
 from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
@@ -101,7 +102,12 @@ def census(estimate: Estimate, subject: Subject) -> Census:
     if estimate.census:
         return estimate.census
     count, inputs = len(estimate.n), len(estimate.method.description.inputs)
-    found = Census(np.full((count, inputs, 2), np.nan), np.zeros(count, np.uint64), *np.full((2, count), np.nan))
+    found = Census(
+        np.full((count, inputs, 2), np.nan),
+        np.zeros(count, np.uint64),
+        np.full(count, np.nan),
+        np.full((count, 2), np.nan),
+    )
     for numbers, problem, _ in subject.parts:
         data, present = problem.data, ~np.isnan(problem.data.y)
         for at, column in enumerate(data.columns[:inputs]):
@@ -114,7 +120,8 @@ def census(estimate: Estimate, subject: Subject) -> Census:
         found.log_weight[numbers] = -SQUARED.deviance(data, np.zeros(len(numbers)), np.ones(1), True) / 2
         weights = np.diagonal(data.weight, axis1=1, axis2=2) if data.correlated else data.weight
         logarithms = 0.0 if weights is None else np.log(np.where(present, weights, 1))
-        found.weight_digest[numbers] = np.sum(logarithms * hashes.view(np.int64) / 2**63, axis=1)
+        shares = np.where(present, hashes.view(np.int64) / 2**63, 0)
+        found.weight_digest[numbers] = np.column_stack([np.sum(logarithms * shares, axis=1), shares.sum(axis=1)])
     return found
 
 
@@ -159,18 +166,24 @@ def unstated_noise(estimate: Estimate, subject: Subject) -> Callable[[int, Colum
 
 
 @np.errstate(all="ignore")
-def open_directions(estimate: Estimate, subject: Subject) -> dict[int, np.ndarray]:
-    """For each curve of which the data fix some directions and not others: see `identifiability.open_directions`."""
-    if estimate.open_directions is not None:
-        return estimate.open_directions
-    found, size = {}, estimate.method.parameters.size
+def slack(estimate: Estimate, subject: Subject) -> dict[int, Slack]:
+    """For each curve of which the data fix some directions and not others."""
+    if estimate.slack is not None:
+        return estimate.slack
+    found, parameters = {}, estimate.method.parameters
     for curve in np.flatnonzero(estimate.partly_undetermined).tolist():
-        directions = None
-        for _, problem, extreme in subject.of(curve).parts:
-            params, scale = estimate.values[curve, :size], np.nan_to_num(estimate.loss_scale[[curve]], nan=1.0)
-            if not extreme:
-                directions = identifiability.open_directions(problem, params, scale, estimate.factor[curve])
-        found[curve] = identifiability.along_each(estimate.undetermined[curve]) if directions is None else directions
+        (params, fixed), undetermined = (
+            np.split(estimate.values[curve], [parameters.size]),
+            estimate.undetermined[curve],
+        )
+        directions, others = None, np.zeros((0, parameters.total))
+        for problem in (part.problem for part in subject.of(curve).parts if not part.extreme):
+            scale = np.nan_to_num(estimate.loss_scale[[curve]], nan=1.0)
+            directions = identifiability.open_directions(problem, params, scale, estimate.factor[curve])
+            if not estimate.method.joint:  # whose other curves would have to be refitted too
+                others = identifiability.equal_fits(problem, params, scale, undetermined, estimate.dof[curve])
+                others = completed(parameters, others, fixed)
+        found[curve] = Slack(identifiability.along_each(undetermined) if directions is None else directions, others)
     return found
 
 
@@ -179,7 +192,7 @@ def self_contained(estimate: Estimate, subject: Subject) -> Estimate:
     return with_twins(estimate, subject)._replace(
         census=census(estimate, subject),
         noise_levels=noise_levels(estimate, subject),
-        open_directions=open_directions(estimate, subject),
+        slack=slack(estimate, subject),
     )
 
 
@@ -345,6 +358,7 @@ class Fitted:
     def at(self, columns: Columns, values: np.ndarray | None = None, factor: np.ndarray | None = None) -> np.ndarray:
         """The model at `columns`, with the fitted or other `values`. With a `factor`, its standard error."""
         values, problem = self.estimate.values if values is None else values[None], self.problem
+        factor = None if factor is None else factor.reshape(1, *factor.shape[-2:])
         place = problem.devices if problem else devices.choose(None, len(columns[0]))
         return evaluate(self.model_for(columns), values, [column[None] for column in columns], place, factor)[0]
 
@@ -384,6 +398,13 @@ class Fitted:
         return _Inputs(columns, every, lambda values: values.reshape(shape)[()])
 
     def _predicted(self, columns: Columns) -> np.ndarray:
+        """A mean count that ended at the wall at zero is given as zero, and not as a hair below."""
+        values = self._model_values(columns)
+        if LOSSES[self.estimate.method.loss].known_dispersion:
+            values[(values < 0) & (values > -(LEAST_MEAN**0.5))] = 0
+        return values
+
+    def _model_values(self, columns: Columns) -> np.ndarray:
         """A function that is written for NumPy is itself called, so that its own values and exceptions come back."""
         function = columns.function if isinstance(columns, _NewColumns) else self.subject.model
         if isinstance(function, Function) and len(columns[0]) and np.isfinite(self.estimate.values).all():
@@ -431,16 +452,18 @@ class Fitted:
         require_kind(kind)
         reach, inputs = quantile(self.estimate, level)[0], self._inputs(data)
         centre, error = self._predicted(inputs.columns)[inputs.wanted], self._errors(inputs.columns)[inputs.wanted]
-        if kind == "prediction" and LOSSES[self.estimate.method.loss].known_dispersion:
+        are_counts = LOSSES[self.estimate.method.loss].known_dispersion
+        if kind == "prediction" and are_counts:
             return Interval(*map(inputs.shaped, counts_between(centre, error, level)))
         if kind == "prediction":
             error = np.hypot(error, self._new_noise(data, inputs, centre, sigma, weights))
         half = np.where(np.isinf(error), np.inf, reach * error)
-        return Interval(inputs.shaped(centre - half), inputs.shaped(centre + half))
+        low = np.where(are_counts & (centre >= 0), np.maximum(centre - half, 0), centre - half)
+        return Interval(inputs.shaped(low), inputs.shaped(centre + half))
 
     @functools.cached_property
-    def _open_directions(self) -> np.ndarray | None:
-        return open_directions(self.estimate, self.subject).get(0)
+    def _slack(self) -> Slack | None:
+        return slack(self.estimate, self.subject).get(0)
 
     @functools.cached_property
     def _unstated_noise(self) -> Callable[[int, Columns, np.ndarray], Any]:
@@ -451,9 +474,7 @@ class Fitted:
         if self.estimate.wholly_undetermined[0]:
             return np.full(len(columns[0]), np.inf)
         errors = self.at(columns, factor=self.estimate.factor)
-        if self._open_directions is None:
-            return errors
-        return np.where(self.at(columns, factor=self._open_directions[None]) > 1, np.inf, errors)
+        return errors if self._slack is None else self._slack.widened(errors, functools.partial(self.at, columns))
 
     def _new_noise(self, data: Any, inputs: _Inputs, centre: np.ndarray, sigma: Any, weights: Any) -> Any:
         """The standard deviation of a new observation at each wanted row."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgd.data.arrays import Data
 from jaxgd.data.prepare import Curves
+from jaxgd.data.series import Overlap
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate, completed
 from jaxgd.inference.fitted import Part
@@ -28,6 +29,8 @@ AGREEMENT = 1e-6
 CHECKED_CURVES = 16
 # Points at which a function is tried with and without the rows that are left out.
 TRIALS_OF_ROWS = 8
+# Other output times change an ODE's solution by up to this part of its size, at the default tolerances of SciPy.
+SOLVER_ERROR = 3e-3
 # A parameter is linear if, at this many points, the second difference is below this part of the values.
 LINEAR_POINTS, STRAIGHT = 6, 1e-11
 
@@ -95,7 +98,7 @@ def fails_on_rows_left_out(function: Function, problem: Problem, init: np.ndarra
         curve = _called(function, _arguments(parameters, values, rows))
         return curve is not None and bool(np.isfinite(curve[~np.isnan(rows.y)]).all())
 
-    with_gaps = np.flatnonzero(np.isnan(data.y).any(axis=1)).tolist() if function.flattening is None else []
+    with_gaps = np.flatnonzero(np.isnan(data.y).any(axis=1)).tolist()
     inputs_that_work = set()
     for curve in with_gaps:
         rows, works_without = data.curve(curve), False
@@ -135,6 +138,25 @@ def refuse_ambiguous_init(
             f"of the {count} curves. Give it a row for each curve: shape ({count}, {count}) for a vector, as from "
             f"np.tile(value, ({count}, 1)), or ({count}, 1) for a number."
         )
+
+
+def refuse_ambiguous_rows(function: Function, found: Estimate, overlaps: Iterable[Overlap]) -> None:
+    """Rows that `where` leaves out may be another series or an earlier sweep, which may change the fit."""
+    parameters = found.method.parameters
+    for curve, rows, overlapping in itertools.islice(overlaps, CHECKED_CURVES):
+        others = rows.map(lambda array, kept=~overlapping: array[kept])  # type: ignore[misc]
+        with_all, without = (
+            _called(function, _arguments(parameters, found.values[curve], own)) for own in (rows, others)
+        )
+        if with_all is None or without is None:
+            continue
+        difference = np.abs(with_all[~overlapping] - without)[~np.isnan(others.y)]
+        if np.any(difference > SOLVER_ERROR * np.nanmax(np.abs(others.y))):
+            raise InputError(
+                "The function mixes rows, and rows that where leaves out cover the same x as the fitted ones. If they "
+                "are another series, name this one by its label, as in where=\"run == 'B'\", or select its rows before "
+                "the call. If the function needs them, give them a weight of 0 in place of where."
+            )
 
 
 def _called(function: Function, arguments: list[Any]) -> np.ndarray | None:

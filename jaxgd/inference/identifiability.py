@@ -7,12 +7,16 @@ Each function takes a problem of one curve, its p fitted `params`, the `scale` o
 (p, p) `factor` F of its covariance FᵀF, which has a row of zeros for each open direction.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
-from jaxgd.solve.descent import measured
+from jaxgd.solve.descent import advance, measured
 from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.lanes import Lanes
 from jaxgd.solve.problem import Problem
+from jaxgd.solve.solution import GAIN
 
 # A gradient with under this part of itself in the open directions has none there.
 LEAK = 1e-6
@@ -21,6 +25,12 @@ UNSEEN = 10.0
 # A null vector moves a fitted row by this part of what an ordinary step does, and has entries up to the second that
 # should be zero.
 ROUNDING, ABSENT = 1e-9, 1e-12
+# Another fit is as good if its χ² is higher by less than this. The curve is open where that lies so many errors away.
+AS_GOOD, ELSEWHERE = 0.01, 2.0
+# The parameters along which such fits are looked for, and the steps that each refit may take.
+MOST_FOLLOWED, REFIT_STEPS = 4, 24
+# The relative changes at which a parameter is held: up and down by growing steps, and ever nearer zero.
+_CHANGES = np.concatenate([*np.outer([1, -1], 2.0 ** np.r_[-6:3:0.5, 3:40:2]), 4.0 ** -np.arange(1, 12) - 1])
 # Stands for a direction along which any change at all leaves a prediction open.
 _ENDLESS = 1e150
 
@@ -77,3 +87,46 @@ def open_directions(problem: Problem, params: np.ndarray, scale: np.ndarray, fac
 def along_each(undetermined: np.ndarray) -> np.ndarray:
     """The same matrix without the data: whatever depends on an undetermined parameter is taken to be open."""
     return np.diag(undetermined * _ENDLESS)
+
+
+def equal_fits(
+    problem: Problem, params: np.ndarray, scale: np.ndarray, undetermined: np.ndarray, dof: int
+) -> np.ndarray:
+    """(fits, p): those as good as this one that have the least and the most of each `undetermined` parameter.
+
+    Derivatives cannot show what lies across a plateau, as for a step anywhere in a gap between two rows.
+    """
+    places = np.flatnonzero(undetermined & ~problem.model.linear)[:MOST_FOLLOWED]
+    if not len(places):
+        return np.zeros((0, len(params)))
+    changes = _CHANGES[:: 4 if problem.model.sequential else 1]
+    held = np.eye(len(params), dtype=bool)[places].repeat(len(changes), axis=0)
+    starts = params + held * np.where(params == 0, 1, params) * np.tile(changes, len(places))[:, None]
+    starts = np.clip(np.vstack([params, starts]), problem.low, problem.high)
+    held = np.vstack([np.ones(len(params), bool), held])  # the first lane measures the fit itself
+    low, high = np.where(held, starts, problem.low), np.where(held, starts, problem.high)
+    ends = advance(
+        problem, None, Lanes(starts, low, high, REFIT_STEPS, GAIN, scale=scale[0]), np.zeros(len(starts), int)
+    )
+    variance = 1.0 if problem.absolute else ends.mse[0] * ends.count[0] / max(dof, 1)
+    equal = ends.params[ends.mse <= ends.mse[0] + AS_GOOD * variance / ends.count[0] + ends.rounding[0]]
+    equal = np.vstack([params, equal])
+    return np.unique(equal[[*equal[:, places].argmin(axis=0), *equal[:, places].argmax(axis=0)]], axis=0)
+
+
+class Slack(NamedTuple):
+    """What the data leave open in a fit, or with a leading axis in each of several."""
+
+    directions: np.ndarray  # from `open_directions`
+    equal_fits: np.ndarray  # with the values of all the parameters, the fixed ones too
+
+    def widened(self, errors: np.ndarray, curve: Callable[..., np.ndarray]) -> np.ndarray:
+        """The curve's `errors`, but infinite where it is open.
+
+        ``curve(values=None, factor=None)`` gives it for other values, or its errors for another factor.
+        """
+        is_open = curve(factor=self.directions) > 1
+        fitted = curve()
+        for values in np.moveaxis(self.equal_fits, -2, 0):
+            is_open |= np.abs(curve(values=values) - fitted) > ELSEWHERE * errors + LEAK * np.abs(fitted)
+        return np.where(is_open, np.inf, errors)

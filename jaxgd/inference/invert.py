@@ -1,5 +1,6 @@
 """Reading x from y: where the curve has that value, and where the edges of its band do."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from jaxgd.backend import devices
 from jaxgd.errors import InputError, listed, warn
 from jaxgd.inference.delta import Quantity
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, Subject, census, open_directions, quantile, unstated_noise
+from jaxgd.inference.fitted import Fitted, Subject, census, quantile, slack, unstated_noise
+from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import given_noise, require_kind
 from jaxgd.io.tables import as_column_values, to_numbers
 from jaxgd.model.model import Model
@@ -40,6 +42,7 @@ class _Band(NamedTuple):
     values: np.ndarray
     factor: np.ndarray
     open_directions: np.ndarray  # zeros if there are none
+    equal_fits: np.ndarray  # (lanes, fits, parameters), padded with each lane's own values
     constants: np.ndarray  # the value of each input, or NaN for the one that is sought
     y: np.ndarray
     noise: np.ndarray  # NaN for counts, whose variance is the curve
@@ -51,9 +54,9 @@ class _Band(NamedTuple):
         """The model's inputs, each of shape (lanes, points) as `x` is."""
         return [np.where(np.isnan(own[:, None]), x, own[:, None]) for own in self.constants.T]
 
-    def _at(self, x: np.ndarray, factor: Any = None) -> np.ndarray:
+    def _at(self, x: np.ndarray, factor: Any = None, values: Any = None) -> np.ndarray:
         columns = self.columns(x)
-        values: Any = self.values
+        values = self.values if values is None else values
         if not self.model.row_wise:  # one x to a call, so that an x which the function refuses spoils no other
             values, factor = (None if each is None else each.repeat(x.shape[1], axis=0) for each in (values, factor))
             columns = [column.reshape(-1, 1) for column in columns]
@@ -65,8 +68,8 @@ class _Band(NamedTuple):
     def error(self, x: np.ndarray) -> np.ndarray:
         noise = self.noise[:, None]
         errors = self._at(x, self.factor)
-        if self.open_directions.any():
-            errors = np.where(self._at(x, self.open_directions) > 1, np.inf, errors)
+        if self.open_directions.any() or self.equal_fits.size:
+            errors = Slack(self.open_directions, self.equal_fits).widened(errors, functools.partial(self._at, x))
         return np.hypot(errors, np.where(np.isnan(noise), np.sqrt(np.maximum(self._at(x), 0)), noise))
 
 
@@ -156,6 +159,16 @@ def _stated_noise(estimate: Estimate, kind: str, count: int, sigma: Any, weights
     return given_noise(estimate.method.description, estimate.noise, count, sigma, weights)
 
 
+def _slack_of_all(estimate: Estimate, subject: Subject) -> Slack:
+    """With a leading axis of curves, padded so that it leaves nothing more open."""
+    each = slack(estimate, subject)
+    most = max((len(own.equal_fits) for own in each.values()), default=0)
+    found = Slack(np.zeros_like(estimate.factor), estimate.values[:, None].repeat(most, axis=1))
+    for curve, own in each.items():
+        found.directions[curve], found.equal_fits[curve, : len(own.equal_fits)] = own
+    return found
+
+
 def _with_noise_at(band: _Band, x: np.ndarray, curves: np.ndarray, deviation: Callable[..., Any]) -> _Band:
     """With the noise that each lane's curve has at its `x`."""
     columns, noise = band.columns(x[:, None]), band.noise.copy()
@@ -175,15 +188,13 @@ def inverted(
     unstated = unstated_noise(estimate, subject) if noise is None else None
     noise = np.zeros((len(span), y.size)) if noise is None else noise
     noise[estimate.wholly_undetermined] = np.inf
-    directions = np.zeros_like(estimate.factor)
-    for number, matrix in open_directions(estimate, subject).items():
-        directions[number] = matrix
+    directions, equal_fits = _slack_of_all(estimate, subject)
 
     found, counts = np.full((noise.size, 4), np.nan), np.zeros(noise.size, int)
     for lanes in np.array_split(np.arange(noise.size), 1 + noise.size // LANES):
         curve, at = np.divmod(lanes, max(y.size, 1))
         ends = span[curve, :1], span[curve, 1:]
-        fit = estimate.values[curve], estimate.factor[curve], directions[curve], constants[curve]
+        fit = estimate.values[curve], estimate.factor[curve], directions[curve], equal_fits[curve], constants[curve]
         band, grid = _Band(model, *fit, y.flat[at], noise[curve, at]), _grid(*ends)
         owner, roots = _roots(band, grid, *ends, BEYOND if within is None else 0)
         counts[lanes] = np.bincount(owner, minlength=len(lanes))

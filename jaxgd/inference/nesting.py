@@ -47,12 +47,9 @@ class _Target(NamedTuple):
 
 
 def is_nested(smaller: Result, larger: Result) -> bool:
-    """False also where it cannot be told, as for a loaded fit of a function that was not passed again."""
-    try:
-        has_rows = smaller.subject.parts and larger.subject.parts
-        targets = _on_fitted_rows(smaller, larger) if has_rows else _on_made_up_rows(smaller, larger)
-    except InputError:
-        return False
+    """Raises `InputError` where it cannot be told, as for a loaded fit of a function that was not passed again."""
+    has_rows = smaller.subject.parts and larger.subject.parts
+    targets = _on_fitted_rows(smaller, larger) if has_rows else _on_made_up_rows(smaller, larger)
     if larger.estimate.method.joint:
         return _reproduced_jointly(smaller.estimate, larger.estimate, targets)
     return all(_reproduced_apart(smaller.estimate, larger.estimate, target) for target in targets)
@@ -116,7 +113,7 @@ def _on_made_up_rows(smaller: Result, larger: Result) -> list[_Target]:
     ranges, count = census(large, large_subject).ranges, len(large.n)
     is_flattened = small.method.description.shape or large.method.description.shape
     if is_flattened or np.isnan(ranges).any() or not set(small_inputs) <= set(inputs) or len(small.n) not in (1, count):
-        raise InputError("The fits have no inputs in common.")
+        raise InputError("A loaded fit holds no rows, and none can be made up that suit both. Fit them again.")
 
     shares = np.random.default_rng(0).random((len(inputs), MADE_UP_ROWS))
     shares[0].sort()  # as a solver wants its times

@@ -13,7 +13,9 @@ from jaxgd.errors import InputError
 from jaxgd.io.tables import open_table
 
 # The most points through which the noise is followed along a curve.
-KNOTS = 64
+KNOTS = 1024
+# A trend in the noise counts if it is this many of its own standard errors.
+CLEAR_TREND = 3.0
 TINY = 1e-9  # stands for zero in the negative binomial, which is undefined there
 
 
@@ -37,14 +39,20 @@ class NoiseLevels(NamedTuple):
         return cls(along, np.bincount(bins, positions) / sizes, np.sqrt(variances) / unit)
 
     def at(self, columns: Sequence[np.ndarray], fitted: np.ndarray) -> np.ndarray:
-        """Interpolated. Past either end it goes on growing as it did from the middle knot, and never shrinks."""
+        """Interpolated. Past either end it grows by the trend of that half of the knots, and never shrinks."""
         positions = fitted if self.input is None else columns[self.input]
-        found, middle = np.interp(positions, self.knots, self.deviations), len(self.knots) // 2
-        for end, distance in ((0, self.knots[0] - positions), (-1, positions - self.knots[-1])):
-            if span := abs(self.knots[end] - self.knots[middle]):
-                growth = max(self.deviations[end] - self.deviations[middle], 0) / span
-                found += growth * np.maximum(distance, 0)
+        found, half = np.interp(positions, self.knots, self.deviations), len(self.knots) // 2 + 1
+        if len(self.knots) > 1:
+            found += max(-self._trend(slice(None, half)), 0) * np.maximum(self.knots[0] - positions, 0)
+            found += max(self._trend(slice(-half, None)), 0) * np.maximum(positions - self.knots[-1], 0)
         return found
+
+    def _trend(self, part: slice) -> float:
+        """The slope of the deviations by least squares, or zero if their scatter could give it by chance."""
+        knots, deviations = (each[part] - each[part].mean() for each in (self.knots, self.deviations))
+        slope = (knots @ deviations) / (knots @ knots)
+        scatter = np.sum((deviations - slope * knots) ** 2) / max(len(knots) - 2, 1)
+        return float(slope) if slope**2 * (knots @ knots) > CLEAR_TREND**2 * scatter else 0.0
 
 
 def require_kind(kind: str) -> None:

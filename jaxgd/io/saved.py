@@ -16,7 +16,8 @@ from jaxgd.errors import InputError, listed
 from jaxgd.inference.delta import Peak, Quantity, peaks
 from jaxgd.inference.doubts import Doubt
 from jaxgd.inference.estimate import Census, Estimate, How, Joint, Method, Minimum, Question
-from jaxgd.inference.fitted import Fitted, census, noise_levels, open_directions
+from jaxgd.inference.fitted import Fitted, census, noise_levels, slack
+from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
 from jaxgd.io.output import FilePath
@@ -86,7 +87,12 @@ class _Rows(msgspec.Struct):
     ranges: list[tuple[_Number, _Number]]
     digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
     log_weight: _Number
-    weight_digest: _Number = "NaN"
+    weight_digest: tuple[_Number, _Number] = ("NaN", "NaN")
+
+
+class _Slack(msgspec.Struct):
+    directions: list[list[_Number]]
+    equal_fits: list[list[_Number]]
 
 
 class _NoiseLevels(msgspec.Struct):
@@ -149,7 +155,7 @@ class _Fit(msgspec.Struct):
     derived: list[_Derived] = []
     joint: _Joint | None = None
     bounds: tuple[list[_Number], list[_Number]] | None = None
-    open_directions: list[list[float]] | None = None
+    slack: _Slack | None = None
     noise_levels: _NoiseLevels | None | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -216,7 +222,7 @@ def _fields(fit: Fitted) -> dict[str, Any]:
         "raw_rss": fit.rmse * fit.rmse * fit.n,
         "variance": estimate.noise.item() * estimate.noise.item(),
         "undetermined": estimate.undetermined[0] if estimate.undetermined.any() else None,
-        "open_directions": open_directions(estimate, fit.subject).get(0),
+        "slack": slack(estimate, fit.subject).get(0),
         **({} if levels is None else {"noise_levels": levels.get(0)}),
         "signature": fit.signature(),
         **_answers(fit),
@@ -317,6 +323,13 @@ def _factor(fit: _Fit, size: int) -> np.ndarray:
     return factor
 
 
+def _slack(fit: _Fit, parameters: Parameters) -> dict[int, Slack] | None:
+    if fit.slack is None:
+        return None
+    directions = np.array(fit.slack.directions, float).reshape(parameters.size, parameters.size)
+    return {0: Slack(directions, np.array(fit.slack.equal_fits, float).reshape(-1, parameters.total))}
+
+
 def _noise_levels(fit: _Fit) -> dict[int, NoiseLevels] | None:
     if not isinstance(levels := fit.noise_levels, _NoiseLevels):
         return {} if levels is None else None
@@ -368,5 +381,5 @@ def _estimate(fit: _Fit) -> Estimate:
         census,
         tuple((question, np.array([answer], float)) for question, answer in asked),
         noise_levels=_noise_levels(fit),
-        open_directions=None if fit.open_directions is None else {0: np.reshape(fit.open_directions, (size, size))},
+        slack=_slack(fit, parameters),
     )

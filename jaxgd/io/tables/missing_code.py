@@ -8,7 +8,7 @@ from jaxgd.io.tables.rows import Row
 
 _DECLARATION = re.compile(
     r"(?<![a-z])(?:null|missing|no[ _]?data|(?:fill|bad)(?=[ _]?[a-z]))(?:[ _]?(?:values?|data|code|flag))?"
-    r"""[\s.:=,;"]+(?P<number>[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?)(?![\w.]|,\d)""",
+    r"""(?: is| are)?[\s.:=,;"]+(?P<number>[-+]?\d+(?:\.\d*)?(?:e[-+]?\d+)?)(?![\w.]|,\d)""",
     re.IGNORECASE,
 )
 # A code is made of nines, or is at least this large, as -32768 and 1e20 are. The 3 of "Missing: 3" is a count.
