@@ -92,11 +92,13 @@ def test_each_curve_may_have_its_own_x_even_timestamps(random):
     assert jaxgd.fit_many(LINE, x, y).params["a"] == pytest.approx(slopes, rel=1e-6)
 
 
-def test_a_function_that_mixes_rows_sees_only_its_own(random):
+def test_a_function_that_mixes_rows_sees_its_whole_x_and_no_padding(random):
     y = random.normal(size=(3, 64))
     y[1, :9] = np.nan
     fits = jaxgd.fit_many(lambda x, p: p[0] * (x - jnp.mean(x)) + p[1], X, y, init={"p": np.zeros(2)})
-    assert fits.params["p"][:, 1] == pytest.approx(np.nanmean(y, axis=1))
+    assert fits.params["p"][:, 1] == pytest.approx(
+        [np.polyfit((X - X.mean())[~np.isnan(row)], row[~np.isnan(row)], 1)[1] for row in y]
+    )
 
 
 def test_a_learning_rate_is_run_as_asked_on_each_curve():
