@@ -160,3 +160,16 @@ def test_a_saved_fit_whose_factor_lost_a_row_is_refused(tmp_path):
     (tmp_path / "fit.json").write_text(json.dumps(document | {"factor": document["factor"][:2]}))
     with pytest.raises(jaxgd.InputError, match="damaged"):
         jaxgd.load(tmp_path / "fit.json")
+
+
+@pytest.mark.parametrize("number", [lambda a: a, float], ids=["translated", "host"])
+def test_a_fit_refuses_a_function_that_changed_beyond_the_reach_of_its_copy(number):
+    class Settings:
+        gain = 1.0
+
+    fit = jaxgd.fit(lambda x, a, b: Settings.gain * number(a) * x + b, X, 2 * X + 1, init={"a": 1, "b": 0})
+    Settings.gain = 2.0
+    with pytest.raises(jaxgd.InputError, match="no longer gives"):
+        fit.predict(1.0)
+    Settings.gain = 1.0
+    assert fit.predict(1.0) == pytest.approx(3)

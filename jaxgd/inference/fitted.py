@@ -31,6 +31,8 @@ from jaxgd.solve.loss import LEAST_MEAN, LOSSES, SQUARED
 from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
+# A function is as it was if the size of its residuals is the same to this part. With more rows that is not checked.
+UNCHANGED, RECHECKED_ROWS = 1e-3, 2**16
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: a product with it spreads each bit upwards
 
 
@@ -185,6 +187,35 @@ def slack(estimate: Estimate, subject: Subject) -> dict[int, Slack]:
                 others = completed(parameters, others, fixed)
         found[curve] = Slack(identifiability.along_each(undetermined) if directions is None else directions, others)
     return found
+
+
+def require_unchanged(estimate: Estimate, subject: Subject) -> None:
+    """Before a fit calls its NumPy function again: that its first curve still has the residuals that it had.
+
+    The fit's copy of the function shares classes, other libraries' objects and large arrays with the user's.
+    """
+    function = subject.model
+    if not (isinstance(function, Function) and subject.parts):
+        return
+    (numbers, problem, extreme), model = subject.parts[0], subject.parts[0].problem.model
+    rows, rmse = problem.data.curve(0), estimate.rmse[numbers[0]]
+    can_tell = np.isfinite(rmse) and not (extreme or problem.distributed) and len(rows.y) <= RECHECKED_ROWS
+    if not (can_tell and (model.translated or model.numerical)):
+        return
+
+    def rmse_now() -> float:
+        params = estimate.method.parameters.named(estimate.values[numbers[0]]).values()
+        with calling():
+            values = function.values(*(np.array(each)[()] for each in (*params, *rows.columns)))
+        return np.sqrt(np.mean((rows.y - values) ** 2, where=~np.isnan(rows.y)))
+
+    now = rmse_now()
+    has_changed = not abs(now - rmse) <= UNCHANGED * (rmse + UNCHANGED**2 * np.nanmax(np.abs(rows.y)))
+    if has_changed and np.array_equal(now, rmse_now(), equal_nan=True):  # or else it draws random numbers
+        raise InputError(
+            f"{estimate.method.description.text} no longer gives the values that were fitted, so a class, an object or "
+            "a large array that it reads has been changed. Put that back as it was, or fit again."
+        )
 
 
 def self_contained(estimate: Estimate, subject: Subject) -> Estimate:
@@ -410,6 +441,7 @@ class Fitted:
         if isinstance(function, Function) and len(columns[0]) and np.isfinite(self.estimate.values).all():
             model = self.problem.model if self.problem else self.model_for(columns)
             if model.translated or model.numerical:
+                require_unchanged(self.estimate, self.subject)
                 with calling():
                     return np.array(
                         function.values(*(np.array(each)[()] for each in (*self.params.values(), *columns)))

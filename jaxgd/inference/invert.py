@@ -10,7 +10,7 @@ from jaxgd.backend import devices
 from jaxgd.errors import InputError, listed, warn
 from jaxgd.inference.delta import Quantity
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, Subject, census, quantile, slack, unstated_noise
+from jaxgd.inference.fitted import Fitted, Subject, census, quantile, require_unchanged, slack, unstated_noise
 from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import given_noise, require_kind
 from jaxgd.io.tables import as_column_values, to_numbers
@@ -184,6 +184,8 @@ def inverted(
     """Arrays of shape (curves, *y.shape)."""
     (column, span, constants), reach = sought_input(estimate, subject, within), np.fmax(quantile(estimate, level), 1e-9)
     model = _pointwise(estimate, subject, span, constants)
+    if model.numerical or not model.row_wise:  # any other was traced once and for all
+        require_unchanged(estimate, subject)
     noise = _stated_noise(estimate, kind, y.size, sigma, weights)
     unstated = unstated_noise(estimate, subject) if noise is None else None
     noise = np.zeros((len(span), y.size)) if noise is None else noise

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Subject
+from jaxgd.inference.fitted import Subject, require_unchanged
 from jaxgd.solve.descent import descend
 from jaxgd.solve.joint import descend_jointly
 from jaxgd.solve.lanes import Lanes
@@ -66,6 +66,8 @@ def refits(estimate: Estimate, subject: Subject, most: int) -> Iterator[Refit]:
             "A loaded fit does not hold its data, which a profile or a bootstrap needs. "
             'Ask for the intervals before saving, fit again, or use confint(method="wald").'
         )
+    if any(part.problem.model.numerical for part in subject.parts):
+        require_unchanged(estimate, subject)
     shared = parameters.flags(joint.shared if joint else ())
     for numbers, whole, extreme in subject.parts:
         usable = np.flatnonzero(answered[numbers])
