@@ -49,10 +49,12 @@ class NoiseLevels(NamedTuple):
 
     def _trend(self, part: slice) -> float:
         """The slope of the deviations by least squares, or zero if their scatter could give it by chance."""
-        knots, deviations = (each[part] - each[part].mean() for each in (self.knots, self.deviations))
+        width, height = np.ptp(self.knots[part]), self.deviations[part].max()  # as units, so that no square overflows
+        knots, deviations = self.knots[part] / width, self.deviations[part] / height
+        knots, deviations = knots - knots.mean(), deviations - deviations.mean()
         slope = (knots @ deviations) / (knots @ knots)
         scatter = np.sum((deviations - slope * knots) ** 2) / max(len(knots) - 2, 1)
-        return float(slope) if slope**2 * (knots @ knots) > CLEAR_TREND**2 * scatter else 0.0
+        return float(slope * height / width) if slope**2 * (knots @ knots) > CLEAR_TREND**2 * scatter else 0.0
 
 
 def require_kind(kind: str) -> None:
