@@ -180,3 +180,13 @@ def test_a_write_keeps_the_link_and_the_mode(tmp_path):
     with atomic(link) as file:
         file.write(b"new")
     assert (link.is_symlink(), path.read_text(), path.stat().st_mode & 0o777) == (True, "new", 0o640)
+
+
+def test_a_weighted_fit_from_0_2_0_opens_whole_and_says_what_it_lacks():
+    fit, x = jaxgd.load(SAMPLE.with_name("format-2.json")), np.arange(1.0, 9)
+    line, covariance = np.polyfit(x, [3.1, 4.9, 7.2, 8.8, 11.3, 12.7, 15.4, 16.8], 1, w=x**-0.5, cov=True)
+    assert list(fit.params.values()) == pytest.approx(line) and fit.covariance == pytest.approx(covariance)
+    assert fit.confint()["a"] == pytest.approx(fit.confint(method="wald")["a"]) and "zero" in str(fit)
+    with pytest.warns(jaxgd.FitWarning, match="typical row"):
+        typical = fit.interval(2.0, kind="prediction")
+    assert typical == pytest.approx(fit.interval(2.0, kind="prediction", weights=1 / x.mean()))

@@ -490,6 +490,7 @@ class Fitted:
         if kind == "prediction":
             error = np.hypot(error, self._new_noise(data, inputs, centre, sigma, weights))
         half = np.where(np.isinf(error), np.inf, reach * error)
+        centre = np.where(np.isinf(centre) & np.isinf(half), 0, centre)  # as after a descent that diverged
         low = np.where(are_counts & (centre >= 0), np.maximum(centre - half, 0), centre - half)
         return Interval(inputs.shaped(low), inputs.shaped(centre + half))
 
