@@ -157,6 +157,8 @@ def _deviations(values: Any, what: str, table: Table | None, of_dates: bool | No
         column = None if table is None else table.column(column_named(table, values))
     else:
         column = as_column_values(values, what)
+    if column is not None and column.dtype == np.float64:
+        return column
     if column is None or column.dtype.kind != "m":
         return numbers_of(values, what, table)
     if of_dates is None:

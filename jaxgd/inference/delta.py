@@ -138,12 +138,12 @@ def _differentiated(program: Any, values: np.ndarray, constants: Named) -> tuple
 def _with_slopes(function: Callable[..., Any], estimate: Estimate, constants: Named) -> tuple[np.ndarray, np.ndarray]:
     """The values of a user's function, and its derivatives by every parameter along a last axis."""
 
+    @calling()
     def itself(values: np.ndarray) -> np.ndarray:
         found = []
         for curve, vector in enumerate(values):
             named = {name: part.copy()[()] for name, part in estimate.method.parameters.split(vector).items()}
-            with calling():
-                found.append(function(operator.call, named | {name: each[curve] for name, each in constants.items()}))
+            found.append(function(operator.call, named | {name: each[curve] for name, each in constants.items()}))
         if np.iscomplexobj(found):
             raise InputError(
                 "derive needs a real quantity, and the function returns a complex one. Return its abs or its angle, "

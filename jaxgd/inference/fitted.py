@@ -189,6 +189,12 @@ def slack(estimate: Estimate, subject: Subject) -> dict[int, Slack]:
     return found
 
 
+def _own_values(function: Function, params: dict[str, Any], columns: Columns) -> np.ndarray:
+    """What the function itself gives. Copies go in and come out, since it may change its arrays or use them again."""
+    with calling():
+        return np.array(function.values(*(np.array(each)[()] for each in (*params.values(), *columns))))
+
+
 def require_unchanged(estimate: Estimate, subject: Subject) -> None:
     """Before a fit calls its NumPy function again: that its first curve still has the residuals that it had.
 
@@ -204,9 +210,7 @@ def require_unchanged(estimate: Estimate, subject: Subject) -> None:
         return
 
     def rmse_now() -> float:
-        params = estimate.method.parameters.named(estimate.values[numbers[0]]).values()
-        with calling():
-            values = function.values(*(np.array(each)[()] for each in (*params, *rows.columns)))
+        values = _own_values(function, estimate.method.parameters.named(estimate.values[numbers[0]]), rows.columns)
         return np.sqrt(np.mean((rows.y - values) ** 2, where=~np.isnan(rows.y)))
 
     now = rmse_now()
@@ -442,10 +446,7 @@ class Fitted:
             model = self.problem.model if self.problem else self.model_for(columns)
             if model.translated or model.numerical:
                 require_unchanged(self.estimate, self.subject)
-                with calling():
-                    return np.array(
-                        function.values(*(np.array(each)[()] for each in (*self.params.values(), *columns)))
-                    )
+                return _own_values(function, self.params, columns)
         return self.at(columns)
 
     def predict(self, data: Any = None) -> np.ndarray:
