@@ -12,7 +12,7 @@ from jaxgd.backend import devices
 from jaxgd.core.status import Status
 from jaxgd.data import prepare
 from jaxgd.data.prepare import Curves, Piece
-from jaxgd.data.series import overlaps
+from jaxgd.data.series import labelled_series, overlaps
 from jaxgd.data.source import Given, Source, read
 from jaxgd.errors import InputError, counted, listed
 from jaxgd.inference.estimate import Estimate, Method, estimate, gathered, in_units
@@ -47,7 +47,7 @@ STEP_LEFT = 5e-4
 CLEARLY_BETTER = 15.0
 # The curves on which that is tried, and the steps that it gets.
 TRIED, FREED_STEPS = 8, 200
-ONE_SERIES = "Rows with other labels cover the same x, so the function is given only those with the label in where."
+ONE_SERIES = "Rows with other labels put x out of order, so the function is given only those with the label in where."
 ONLY_FITTED_ROWS = "The function fails on the rows that are left out, so it is given only those that are fitted."
 
 
@@ -130,21 +130,20 @@ def _fit_all(
             method, whole.fixed, curves.counts, faults, zip([p.numbers for p in pieces], each_piece, strict=True)
         )
     if function is not None and function.flattening is None:
-        refuse_ambiguous_rows(function, found, overlaps(curves, source.wanted))
+        refuse_ambiguous_rows(function, found, overlaps(curves, source.wanted, source.label_tests))
     return found, [Part(p.numbers, problem.detached(), p.extreme) for p, problem in zip(pieces, problems, strict=True)]
 
 
 def _with_fewer_rows(
     function: Function, source: Source, curves: Curves, problems: list[Problem], inits: list[np.ndarray]
 ) -> tuple[Source, Curves] | None:
-    """For a function that mixes rows: the same with some withheld from it, and a note. None if it takes them all."""
+    """`source` with a note and `curves` with fewer rows passed to a function that mixes rows, or None to pass all."""
     if curves.passed is None or function.flattening:
         return None
-    has_other_labels = source.series is not None and (curves.passed & ~source.series).any()
-    if has_other_labels and any(overlaps(curves, source.wanted)):
-        passed, note = curves.passed & source.series, ONE_SERIES
+    if (series := labelled_series(curves, source.label_tests)) is not None:
+        passed, note = curves.passed & series, ONE_SERIES
     elif any(map(functools.partial(fails_on_rows_left_out, function), problems, inits)):
-        passed, note = None, ONLY_FITTED_ROWS
+        passed, note = None, ONLY_FITTED_ROWS  # None stands for the fitted rows
     else:
         return None
     description = source.description._replace(notes=(*source.description.notes, note))

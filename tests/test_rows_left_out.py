@@ -136,3 +136,14 @@ def test_rows_that_could_be_another_series_are_refused_only_if_they_matter():
         jaxgd.fit(charge, sweeps, y, where=last)
     assert jaxgd.fit(charge, sweeps, y, weights=1.0 * last).params["a"] == pytest.approx(3)
     assert jaxgd.fit(lambda u, a: float(a) * u, sweeps, 3 * sweeps, where=last).params["a"] == pytest.approx(3)
+
+
+def test_only_the_label_that_puts_x_in_order_withholds_rows():
+    def charge(t, a):
+        return a * np.cumsum(t)
+
+    table = {"t": np.r_[T + 20, T], "y": np.r_[T, charge(T, 3)], "run": np.repeat(["A", "B"], 33)}
+    table["ok"] = np.tile(1 - OUT, 2)
+    assert jaxgd.fit(charge, table, where="(run == 'B') & (ok == 1)").params["a"] == pytest.approx(3)
+    with pytest.raises(jaxgd.InputError, match="select its rows"):
+        jaxgd.fit(charge, table | {"t": np.tile(2 + np.sin(T), 2)}, where="run == 'B'")

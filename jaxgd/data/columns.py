@@ -100,21 +100,21 @@ class Reader:
         self.notes[f"Fitted {int(flags.sum()):,} of {counted(flags.size, 'row')}{text}."] = None
         return flags
 
-    def series(self, where: Any, wanted: np.ndarray | None) -> np.ndarray | None:
-        """The rows that pass each test of equality which `where` insists on, such as ``run == 'B'``, if it has any."""
+    def labels_in(self, where: Any, wanted: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        """The flags of each test of equality that `where` insists on, such as ``run == 'B'``."""
         if wanted is None or not isinstance(where, str):
-            return None
-        test, found = parse(where, with_text=True), None
+            return ()
+        test, found = parse(where, with_text=True), []
         for at, step in enumerate(test.body):
-            equality = test.body[at - 2 : at + 1]
+            equality = test.body[at - 2 : at + 1]  # in postfix order: two operands, and then the comparison
             if step.operation == "==" and {each.kind for each in equality[:2]} in (
                 {"name", "text"},
                 {"name", "number"},
             ):
                 flags = self._tested(dataclasses.replace(test, body=equality))
                 if flags.shape == wanted.shape and flags[wanted].all():
-                    found = flags if found is None else found & flags
-        return found
+                    found.append(flags)
+        return tuple(found)
 
     def _tested(self, test: Formula) -> np.ndarray:
         if test.target:

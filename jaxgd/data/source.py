@@ -72,7 +72,7 @@ class Source(NamedTuple):
     noise: np.ndarray | None = None  # sigma or the weights
     sigma_x: tuple[np.ndarray, ...] = ()
     are_counts: bool = False
-    series: np.ndarray | None = None  # for a function, the rows with the label that `where` asks for
+    label_tests: tuple[np.ndarray, ...] = ()  # for a function, the flags of each test of equality in `where`
 
     @property
     def flattening(self) -> Flattening | None:
@@ -324,7 +324,7 @@ def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> So
     description = Description("function", f"{name}({', '.join((first, *function.names))})", target, inputs, form)
     function = function if form == "array" else dataclasses.replace(function, form=form, keys=tuple(inputs))
     source = Source(reader.described(description), function.names, columns, y, table, function, None, wanted)
-    source = source if wanted is None else source._replace(series=reader.series(given.where, wanted))
+    source = source if wanted is None else source._replace(label_tests=reader.labels_in(given.where, wanted))
     is_plain = y.dtype.kind == "f" and y.shape[1 + given.many :] in ((), (1,)) and form not in ("tuple", "stack")
     return source if is_plain and not isinstance(x, AsGiven) else _flattened(source, function, given)
 

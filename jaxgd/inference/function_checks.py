@@ -29,7 +29,7 @@ AGREEMENT = 1e-6
 CHECKED_CURVES = 16
 # Points at which a function is tried with and without the rows that are left out.
 TRIALS_OF_ROWS = 8
-# Other output times change an ODE's solution by up to this part of its size, at the default tolerances of SciPy.
+# Other output times change an ODE's solution by up to about this part of its range, at the default tolerances of SciPy.
 SOLVER_ERROR = 3e-3
 # A parameter is linear if, at this many points, the second difference is below this part of the values.
 LINEAR_POINTS, STRAIGHT = 6, 1e-11
@@ -141,7 +141,10 @@ def refuse_ambiguous_init(
 
 
 def refuse_ambiguous_rows(function: Function, found: Estimate, overlaps: Iterable[Overlap]) -> None:
-    """Rows that `where` leaves out may be another series or an earlier sweep, which may change the fit."""
+    """Rows that `where` leaves out may be another series or an earlier sweep, which may change the fit.
+
+    The first few such curves stand for all. Where the function fails or is not finite, it cannot tell.
+    """
     parameters = found.method.parameters
     for curve, rows, overlapping in itertools.islice(overlaps, CHECKED_CURVES):
         others = rows.map(lambda array, kept=~overlapping: array[kept])  # type: ignore[misc]
@@ -151,9 +154,9 @@ def refuse_ambiguous_rows(function: Function, found: Estimate, overlaps: Iterabl
         if with_all is None or without is None:
             continue
         difference = np.abs(with_all[~overlapping] - without)[~np.isnan(others.y)]
-        if np.any(difference > SOLVER_ERROR * np.nanmax(np.abs(others.y))):
+        if np.any(difference > SOLVER_ERROR * (np.nanmax(others.y) - np.nanmin(others.y))):
             raise InputError(
-                "The function mixes rows, and rows that where leaves out cover the same x as the fitted ones. If they "
+                "The function mixes rows, and rows that where leaves out put x out of order. If they "
                 "are another series, name this one by its label, as in where=\"run == 'B'\", or select its rows before "
                 "the call. If the function needs them, give them a weight of 0 in place of where."
             )

@@ -3,7 +3,7 @@
 The data can fix a*b though they fix neither, and the curve at one x though not at another. The open directions are the
 null space of the Jacobian, and a quantity is open if its gradient has a part in that space.
 
-Each function takes a problem of one curve, its p fitted `params`, the `scale` of its loss as an array of one, and the
+The functions take a problem of one curve, its p fitted `params`, the `scale` of its loss as an array of one, and the
 (p, p) `factor` F of its covariance FᵀF, which has a row of zeros for each open direction.
 """
 
@@ -22,9 +22,10 @@ from jaxgd.solve.solution import GAIN
 LEAK = 1e-6
 # A prediction is open if the open directions move it this many times more than they move any fitted row.
 UNSEEN = 10.0
-# A null vector moves a fitted row by this part of what an ordinary step does, and has entries up to the second that
-# should be zero.
-ROUNDING, ABSENT = 1e-9, 1e-12
+# The part of an ordinary step's effect by which rounding lets a null vector move a fitted row.
+ROUNDING = 1e-9
+# An entry of a unit null vector below this is rounding, and is set to zero.
+ABSENT = 1e-12
 # Another fit is as good if its χ² is higher by less than this. The curve is open where that lies so many errors away.
 AS_GOOD, ELSEWHERE = 0.01, 2.0
 # The parameters along which such fits are looked for, and the steps that each refit may take.
@@ -70,6 +71,7 @@ def open_directions(problem: Problem, params: np.ndarray, scale: np.ndarray, fac
     axes, units = found
 
     def largest_change(steps: np.ndarray) -> float:
+        """The most that these steps in the parameters change any fitted row, to first order."""
         padded = np.pad(steps, ((0, len(factor) - len(steps)), (0, 0)))[None]
         changes = evaluate(
             problem.model, problem.with_fixed(params[None]), problem.data.columns, problem.devices, padded
@@ -94,6 +96,7 @@ def equal_fits(
 ) -> np.ndarray:
     """(fits, p): those as good as this one that have the least and the most of each `undetermined` parameter.
 
+    It scans the profile of the first few nonlinear ones.
     Derivatives cannot show what lies across a plateau, as for a step anywhere in a gap between two rows.
     """
     places = np.flatnonzero(undetermined & ~problem.model.linear)[:MOST_FOLLOWED]

@@ -41,8 +41,8 @@ class NoiseLevels(NamedTuple):
     def at(self, columns: Sequence[np.ndarray], fitted: np.ndarray) -> np.ndarray:
         """Interpolated. Past either end it grows by the trend of that half of the knots, and never shrinks."""
         positions = fitted if self.input is None else columns[self.input]
-        found, half = np.interp(positions, self.knots, self.deviations), len(self.knots) // 2 + 1
-        if len(self.knots) > 1:
+        found, half = np.interp(positions, self.knots, self.deviations), max(len(self.knots) // 2 + 1, 3)
+        if len(self.knots) >= 3:  # two would show no scatter to judge a trend by
             found += max(-self._trend(slice(None, half)), 0) * np.maximum(self.knots[0] - positions, 0)
             found += max(self._trend(slice(-half, None)), 0) * np.maximum(positions - self.knots[-1], 0)
         return found
@@ -53,7 +53,7 @@ class NoiseLevels(NamedTuple):
         knots, deviations = self.knots[part] / width, self.deviations[part] / height
         knots, deviations = knots - knots.mean(), deviations - deviations.mean()
         slope = (knots @ deviations) / (knots @ knots)
-        scatter = np.sum((deviations - slope * knots) ** 2) / max(len(knots) - 2, 1)
+        scatter = np.sum((deviations - slope * knots) ** 2) / (len(knots) - 2)
         return float(slope * height / width) if slope**2 * (knots @ knots) > CLEAR_TREND**2 * scatter else 0.0
 
 
@@ -80,7 +80,8 @@ def counts_between(mean: np.ndarray, error: Any, level: float) -> np.ndarray:
     """Whole numbers that hold a new count. A Poisson count whose mean is in doubt is negative binomial."""
     from scipy.stats import nbinom
 
-    # With a mean of zero that distribution would allow no count at all, however large the error.
+    # With a mean of zero that distribution would allow no count at all, however large the error. So a mean is
+    # taken to be at least its own error, up to one count.
     mean = np.maximum(mean, np.clip(np.minimum(error, 1), TINY, None))
     excess = np.maximum(error**2 / mean, TINY)
     limits = nbinom.ppf([[(1 - level) / 2], [(1 + level) / 2]], mean / excess, 1 / (1 + excess))
