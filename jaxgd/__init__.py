@@ -9,19 +9,19 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that `jaxgd --help` does not wait for JAX.
 _HOMES = {
-    "Fit": "result",
-    "Fits": "result",
+    "Fit": "results.fit",
+    "Fits": "results.fit",
     "Run": "core.descend",
     "Status": "core.status",
     "check_gradient": "core.gradient_check",
     "compare": "api",
-    "curve_fit": "scipy_api",
+    "curve_fit": "scipy_compat",
     "descend": "core.descend",
     "fit": "api",
     "fit_many": "api",
     "load": "api",
     "mse": "core.objective",
-    "read_table": "io.tables",
+    "read_table": "data.tables",
 }
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from jaxgd.core.gradient_check import check_gradient
     from jaxgd.core.objective import mse
     from jaxgd.core.status import Status
-    from jaxgd.io.tables import read_table
-    from jaxgd.result import Fit, Fits
-    from jaxgd.scipy_api import curve_fit
+    from jaxgd.data.tables import read_table
+    from jaxgd.results.fit import Fit, Fits
+    from jaxgd.scipy_compat import curve_fit
 
 __all__ = [
     "Fit",

@@ -9,7 +9,7 @@ from jaxgd.errors import InputError, warn
 from jaxgd.inference.compare import comparison
 from jaxgd.options import Options
 from jaxgd.pipeline import run
-from jaxgd.result import Fit, Fits
+from jaxgd.results.fit import Fit, Fits
 
 if TYPE_CHECKING:
     import pandas
@@ -160,6 +160,6 @@ def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, 
         model: for a fit of a Python function, that function again.
         group: for a file that ``--by`` wrote, the label of the group to load.
     """
-    from jaxgd.io import saved
+    from jaxgd.results import saved
 
     return Fit.restored(saved.read(path, group), model)

@@ -1,4 +1,4 @@
-"""The one error and the one warning that jaxgd raises, and what their checks and messages share."""
+"""The one error and the one warning that jaxgd raises, and how they reach the user."""
 
 import contextlib
 import functools
@@ -6,21 +6,47 @@ import os
 import re
 import sys
 import threading
-import unicodedata
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
+
+from jaxgd.messages import Message
 
 # Control codes, lone surrogates, and the marks that break a line or reverse its direction.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class InputError(ValueError):
+class _Coded:
+    """Gives an exception the code and the fields of its `Message`."""
+
+    message: Message
+
+    def __init__(self, text: object = "", /, code: str = "", **fields: Any) -> None:
+        """`text` is a whole `Message`, or the template of one."""
+        self.message = text if isinstance(text, Message) else Message(str(text), code, **fields)
+        super().__init__(self.message)  # type: ignore[call-arg]
+
+    @property
+    def code(self) -> str:
+        """A short name for the cause, which stays the same when the wording changes."""
+        return self.message.code
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The names and figures in the message, by name."""
+        return self.message.fields
+
+
+class InputError(_Coded, ValueError):
     """The model, the data or an option cannot be used. The message gives the cause and the way out."""
 
 
-class FitWarning(UserWarning):
+class FitWarning(_Coded, UserWarning):
     """A reason to doubt a fit. The same sentence stands in the fit's report."""
+
+    def __str__(self) -> str:
+        """It may quote a label, which must not steer the user's terminal."""
+        return visible(str(self.message))
 
 
 def escaped(mark: str) -> str:
@@ -32,12 +58,12 @@ def visible(text: str) -> str:
     return _CONTROLS.sub(lambda found: escaped(found[0]), text)
 
 
-def warn(text: str) -> None:
-    """Issue a `FitWarning` from the user's own line. It may quote a label, which must not steer their terminal."""
+def warn(text: str, /, code: str = "", **fields: Any) -> None:
+    """Issue a `FitWarning` from the user's own line. `text` is a whole `Message`, or the template of one."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("jaxgd.", "numpy.")):
         level, frame = level + 1, frame.f_back
-    warnings.warn(visible(text), FitWarning, stacklevel=level)
+    warnings.warn(FitWarning(text, code, **fields), stacklevel=level)
 
 
 @contextlib.contextmanager
@@ -63,44 +89,6 @@ class _InThread:
         return threading.get_ident() == self.thread
 
 
-def listed(names: Iterable[object], most: int = 12) -> str:
-    """``a, b and c``, cut short after `most` entries."""
-    words = [str(name) for name in names]
-    if len(words) > most:
-        words = [*words[:most], f"{len(words) - most} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
-
-
-def counted(number: int, noun: str) -> str:
-    """``1 row``, ``2,000 rows``."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def tidy(name: str) -> str:
-    """The name without stray spaces, in one Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).split())
-
-
-def fold(name: str) -> str:
-    """The name as it is compared when letter case is ignored."""
-    return tidy(name).casefold()
-
-
-def nearest(name: str, choices: Iterable[str], cutoff: float = 0.5) -> str | None:
-    """The choice that is spelled most like `name`, if any comes close."""
-    import difflib
-
-    folded = {fold(choice): choice for choice in choices}
-    matches = difflib.get_close_matches(fold(name), folded, n=1, cutoff=cutoff)
-    return folded[matches[0]] if matches else None
-
-
-def suggestion(name: str, choices: Iterable[str]) -> str:
-    """A sentence to append to a message about an unknown name, or nothing."""
-    match = nearest(name, choices)
-    return "" if match is None else f' Did you mean "{match}"?'
-
-
 # Where the system does not say how much memory it has.
 ASSUMED_BYTES = 16 * 2**30
 
@@ -118,6 +106,10 @@ def require_memory(size: float, what: str, remedy: str) -> None:
     total = _total()
     if 2 * size > total:
         raise InputError(
-            f"{what} would need {2 * size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f} GB. "
-            + remedy
+            "{what} would need {needed:,.1f} GB of memory, and this machine has {total:,.1f} GB. {remedy}",
+            code="too_much_memory",
+            what=what,
+            needed=2 * size / 1e9,
+            total=total / 1e9,
+            remedy=remedy,
         )

@@ -13,15 +13,17 @@ from jaxgd.backend import devices
 from jaxgd.core.descend import OPTIMIZER_STEPS
 from jaxgd.data.arrays import Data
 from jaxgd.data.source import ModelMaker, Source
-from jaxgd.errors import InputError, listed, require_memory, suggestion
-from jaxgd.io.tables import as_numbers
+from jaxgd.data.tables import as_numbers
+from jaxgd.errors import InputError, require_memory
+from jaxgd.likelihood.base import LOSSES, Loss
+from jaxgd.messages import listed
 from jaxgd.model.formula import parse
 from jaxgd.model.model import Model, tied
 from jaxgd.model.operations import CONSTANTS
 from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.names import suggestion
+from jaxgd.problem import Problem, Progress, Settings
 from jaxgd.search.search import AT_ONCE
-from jaxgd.solve.loss import LOSSES, Loss
-from jaxgd.solve.problem import Problem, Progress, Settings
 
 PLAIN = (float, int, np.float64)
 _NOTHING = np.zeros(0)
@@ -217,7 +219,7 @@ def _require_room(settings: Settings, curves: int) -> None:
     if starts < listed_starts:
         raise InputError(f"starts is {starts}, but init lists {listed_starts}. Raise starts, or leave it out.")
     require_memory(64 * starts * (size + 8) * curves, f"{starts:,} starts", "Use fewer.")
-    if settings.record and (settings.own_rule or settings.max_steps):
+    if settings.record and (settings.has_user_optimizer or settings.max_steps):
         steps = OPTIMIZER_STEPS if settings.max_steps is None else settings.max_steps
         what = f"Recording {steps:,} steps" + (f" from {starts:,} starts" if starts > 1 else "")
         require_memory(8 * starts * steps * (size + 1), what, "Lower max_steps or starts, or leave out record.")

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd import strategy
 from jaxgd.backend import devices
 from jaxgd.core.status import Status
 from jaxgd.data import prepare
 from jaxgd.data.prepare import Curves, Piece
 from jaxgd.data.series import labelled_series, overlaps
 from jaxgd.data.source import Given, Source, read
-from jaxgd.errors import InputError, counted, listed
-from jaxgd.inference.estimate import Estimate, Method, estimate, gathered, in_units
-from jaxgd.inference.fitted import Part, Subject
+from jaxgd.errors import InputError
+from jaxgd.inference.estimate import Estimate, Metadata, estimate, gathered, in_units
+from jaxgd.inference.fitted import ModelAndData, Part
 from jaxgd.inference.function_checks import (
     fails_on_rows_left_out,
     gives_the_same,
@@ -26,18 +25,20 @@ from jaxgd.inference.function_checks import (
     seeded,
     tried_on_host,
 )
-from jaxgd.io.terminal import ProgressBar
+from jaxgd.messages import counted, listed
 from jaxgd.model.binding import Binding, coefficient
 from jaxgd.model.formula import names_in
 from jaxgd.model.function import Function
 from jaxgd.model.model import formula_model, tied
 from jaxgd.options import Options
+from jaxgd.policy import rules as strategy
+from jaxgd.policy.joint import fit_jointly
+from jaxgd.problem import POLISHED, Problem, Progress, Settings
+from jaxgd.results.terminal import ProgressBar
+from jaxgd.runtime.evaluate import evaluate
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.search.search import typical_values
-from jaxgd.sharing import fit_jointly
 from jaxgd.solve.descent import advance
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.problem import POLISHED, Problem, Progress, Settings
 from jaxgd.solve.solution import GAIN
 from jaxgd.solve.units import rescaled
 
@@ -53,13 +54,13 @@ ONLY_FITTED_ROWS = "The function fails on the rows that are left out, so it is g
 
 class Outcome(NamedTuple):
     estimate: Estimate
-    subject: Subject
+    subject: ModelAndData
     groups: np.ndarray | None
 
 
 def run(model: Any, given: Given, options: Options) -> Outcome:
     with ProgressBar() as progress, np.errstate(all="ignore"):  # wild trial points are part of the work
-        source = read(model, given, options.declared, options.loss.known_dispersion)
+        source = read(model, given, options.declared, options.loss.validate)
         if given.by is not None:
             curves, groups = prepare.groups_of(source, given.by)
         else:
@@ -73,8 +74,8 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
             maker = kept_for_later(on_host, parts)
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
-            found = found._replace(method=found.method._replace(warnings=(*found.method.warnings, *more)))
-    subject = Subject(maker, parts, source.table.path if source.table else None)
+            found = found._replace(metadata=found.metadata._replace(warnings=(*found.metadata.warnings, *more)))
+    subject = ModelAndData(maker, parts, source.table.path if source.table else None)
     return Outcome(found, subject, groups)
 
 
@@ -98,7 +99,7 @@ def _fit_all(
     settings = options.settings(whole, tolerance, progress, each)
     settings = seeded(source.model, whole, settings) if isinstance(source.model, Function) else settings
     description = source.description._replace(width=widths[0]) if widths[0] else source.description
-    method = Method.of(
+    method = Metadata.of(
         description, whole, settings, (*(source.binding.doubts if source.binding else ()), *curves.warnings)
     )
     shared = options.shared_names(model.parameters)
@@ -150,9 +151,9 @@ def _with_fewer_rows(
     return source._replace(description=description), curves._replace(passed=passed)
 
 
-def _fit_piece(method: Method, problem: Problem, piece: Piece, settings: Settings) -> Estimate:
+def _fit_piece(method: Metadata, problem: Problem, piece: Piece, settings: Settings) -> Estimate:
     settings = settings if len(settings.init) == 1 else settings._replace(init=settings.init[piece.numbers])
-    if not piece.extreme or settings.own_rule or problem.loss.known_dispersion:
+    if not piece.extreme or settings.has_user_optimizer or problem.loss.known_dispersion:
         return estimate(method, problem, strategy.solve(problem, settings), piece.origin)
     scaled, units = rescaled(problem, typical_values(problem, settings))
     found = strategy.solve(scaled, settings._replace(init=settings.init / units.params))
@@ -201,7 +202,7 @@ def _refuse_impossible_rows(source: Source, problem: Problem, piece: Piece) -> N
 
 def _captured_parameters(binding: Binding, found: Estimate, part: Part) -> Iterator[str]:
     """A column that holds one value may have taken the place of a parameter of its name. Only a fit can tell."""
-    problem, parameters = part.problem, found.method.parameters
+    problem, parameters = part.problem, found.metadata.parameters
     tried = np.flatnonzero(np.isfinite(found.mse[part.numbers]))[:TRIED]
     for at, (name, column) in enumerate(zip(binding.inputs, problem.data.columns, strict=True)):
         if (

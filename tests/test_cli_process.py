@@ -10,7 +10,7 @@ import pytest
 from conftest import BLOG
 
 import jaxgd
-from jaxgd.backend import compiling
+from jaxgd.runtime import compiling
 
 SAVED = Path(__file__).parent / "saved" / "format-1.json"
 

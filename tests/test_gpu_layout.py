@@ -8,8 +8,8 @@ import pytest
 from conftest import DECAY, LINE, decay
 
 import jaxgd
-from jaxgd.backend import compiling, devices
-from jaxgd.solve import runner
+from jaxgd.backend import devices
+from jaxgd.runtime import compiling, runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 

@@ -11,8 +11,8 @@ from conftest import ROOT
 
 PACKAGE = ROOT / "jaxgd"
 LAYERS = (
-    "errors backend core model io.tables data solve search inference strategy io sharing options pipeline "
-    "plot result api scipy_losses scipy_api cli __main__"
+    "messages names errors numerics backend core model data likelihood problem runtime solve search diagnostics "
+    "policy inference options results pipeline plot api scipy_losses scipy_compat cli __main__"
 ).split()
 UNSTABLE = "jax._src", "jax.experimental", "jax.lib", "jaxlib"
 SCRIPT = """

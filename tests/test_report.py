@@ -11,12 +11,12 @@ from rich.cells import cell_len
 
 from jaxgd import Status
 from jaxgd.data.description import Description
-from jaxgd.inference.doubts import Doubt
-from jaxgd.inference.estimate import Estimate, How, Method, Minimum
-from jaxgd.inference.fitted import Fitted, Subject
-from jaxgd.io import report
-from jaxgd.io.report import with_error
+from jaxgd.diagnostics.doubts import Doubt
+from jaxgd.inference.estimate import Estimate, How, Metadata, Minimum
+from jaxgd.inference.fitted import Fitted, ModelAndData
 from jaxgd.model.parameters import Parameters
+from jaxgd.results import report
+from jaxgd.results.report import with_error
 
 LINE = Description("function", "y ~ a*x + b", "y", {"x": "x"})
 
@@ -30,9 +30,9 @@ def record_with(names=("a", "b"), shapes=None, fixed=(), description=LINE, weigh
     own |= {"tss": 400.0, "deviance": 40.0, "noise": 2.0, "typical_weight": 1.0, "loss_scale": math.nan, "steps": 7}
     own |= {"status": Status.CONVERGED, "tally": (How.LINEAR, 1, 0, 0), "twins": np.zeros((0, size))}
     sparse = {name: {0: changes.pop(name, [])} for name in ("doubts", "minima", "discounted")}
-    method = Method(description, parameters, weighting, loss, "Levenberg-Marquardt", "CPU")
+    method = Metadata(description, parameters, weighting, loss, "Levenberg-Marquardt", "CPU")
     arrays = {name: np.array([value]) for name, value in (own | changes).items()}
-    return Fitted(Estimate(method, **arrays, **sparse), Subject(None, []))
+    return Fitted(Estimate(method, **arrays, **sparse), ModelAndData(None, []))
 
 
 @pytest.mark.parametrize(

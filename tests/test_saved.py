@@ -12,7 +12,7 @@ import pytest
 from conftest import BLOG
 
 import jaxgd
-from jaxgd.io.output import atomic
+from jaxgd.results.output import atomic
 
 LINE = "users ~ a*views + b"
 SAMPLE = Path(__file__).parent / "saved" / "format-1.json"

@@ -14,7 +14,7 @@ from conftest import DECAY
 from jax.experimental.ode import odeint
 
 import jaxgd
-from jaxgd.io import saved
+from jaxgd.results import saved
 
 X = np.linspace(0, 5, 40)
 INIT = {"a": 2.0, "tau": 1.0, "c": 0.1}

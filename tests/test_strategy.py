@@ -5,7 +5,7 @@ import pytest
 from conftest import DECAY, PEAK, WAVE, decay, peak
 
 import jaxgd
-from jaxgd.inference.doubts import Kind
+from jaxgd.diagnostics.doubts import Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 

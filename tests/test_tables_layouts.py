@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxgd import InputError, read_table
-from jaxgd.io.tables import open_table
+from jaxgd.data.tables import open_table
 
 U, V = [0.25, 0.5, 0.75, 1.5], [9.5, 7.25, 4.5, 2.75]
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from jaxgd import InputError, read_table
-from jaxgd.io.tables import files, open_table
+from jaxgd.data.tables import files, open_table
 
 HINTS = ["y", "a", "x", "b"]
 X, Y = [1.5, 2.0, 1234.25], [-0.1, 7.0, 30.0]
@@ -299,5 +299,5 @@ def test_any_bytes_give_a_table_or_a_message(saved, content, hints):
 
 
 def test_importing_the_reader_loads_no_other_library():
-    code = "import sys, jaxgd.io.tables; print({'pandas', 'bs4', 'python_calamine', 'jax'} & set(sys.modules))"
+    code = "import sys, jaxgd.data.tables; print({'pandas', 'bs4', 'python_calamine', 'jax'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxgd import InputError, read_table
-from jaxgd.io.tables import as_column_values, as_numbers, files, open_table, require_same_order
+from jaxgd.data.tables import as_column_values, as_numbers, files, open_table, require_same_order
 
 DAY = datetime.datetime(2024, 1, 31)
 COLUMNS = {"x": [1, None, 3], " y ": [0.1, 0.2, 1.234], "day": [DAY] * 3, "who": ["007", "7", None]}

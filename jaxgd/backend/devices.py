@@ -11,7 +11,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxgd.backend import unstable
-from jaxgd.errors import InputError, counted, listed
+from jaxgd.errors import InputError
+from jaxgd.messages import counted, listed
 
 # Beyond eight, threads mostly wait for Python.
 CORES = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)

@@ -15,16 +15,17 @@ import jaxgd
 from jaxgd.cli.flags import reworded
 from jaxgd.cli.process import emit, tell
 from jaxgd.data.source import Given, Source, column_named, read
-from jaxgd.errors import FitWarning, InputError, listed
+from jaxgd.data.tables import Table, open_table
+from jaxgd.diagnostics.doubts import Kind
+from jaxgd.errors import FitWarning, InputError
 from jaxgd.inference.compare import comparison
 from jaxgd.inference.delta import require_known_names
-from jaxgd.inference.doubts import Kind
 from jaxgd.inference.fitted import with_twins
-from jaxgd.io import output, report, saved
-from jaxgd.io.tables import Table, open_table
-from jaxgd.io.terminal import aligned
+from jaxgd.messages import listed
 from jaxgd.model.formula import parse
-from jaxgd.result import Fit, Fits
+from jaxgd.results import output, report, saved
+from jaxgd.results.fit import Fit, Fits
+from jaxgd.results.terminal import aligned
 
 PICTURES, DOTS_PER_INCH = ("png", "svg", "pdf", "jpg", "jpeg"), 150
 
@@ -76,7 +77,7 @@ def fit_file(file: str, formulas: list[str], options: dict[str, Any], reading: d
         refusals = _ask(best, outputs, options["seed"])
 
     reword = functools.partial(reworded, names=(*names, *table.names))
-    sources = {text: each.estimate.method.description.text for each in results for text in each.warnings if compared}
+    sources = {text: each.estimate.metadata.description.text for each in results for text in each.warnings if compared}
     shown = best.warnings if isinstance(best, Fit) and not outputs.json and sys.stdout.isatty() else ()
     try:
         for text in dict.fromkeys(str(each.message) for each in caught if each.category is FitWarning):
@@ -155,7 +156,7 @@ def _own_options(formulas: list[str], options: dict[str, Any], table: Table) -> 
 
 def _print(result: Fit | Fits, compared: dict[str, np.ndarray], reword: Callable[[str], str], as_json: bool) -> None:
     if isinstance(result, Fits):
-        for note in (*result.estimate.method.description.notes, *_twins(result)):
+        for note in (*result.estimate.metadata.description.notes, *_twins(result)):
             tell("Note", reword(note))
     if as_json:
         return emit([_json(result, compared)])
@@ -198,6 +199,6 @@ def _json(result: Any, compared: dict[str, np.ndarray]) -> str:
 def _draw(results: list[Any], path: str, kind: str) -> None:
     ax: Any = None
     for each in results:
-        ax = each.plot(ax, label=each.estimate.method.description.text, level=None) if results[1:] else each.plot()
+        ax = each.plot(ax, label=each.estimate.metadata.description.text, level=None) if results[1:] else each.plot()
     with output.atomic(path) as file:
         ax.figure.savefig(file, format=kind, dpi=DOTS_PER_INCH)

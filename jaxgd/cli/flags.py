@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from jaxgd.errors import InputError, listed
+from jaxgd.errors import InputError
+from jaxgd.messages import listed
 
 OPTIMIZERS = ("adam", "adamw", "adabelief", "adagrad", "rmsprop", "sgd", "momentum", "nesterov", "lbfgs")
 MOMENTUM = 0.9  # the customary value

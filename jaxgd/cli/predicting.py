@@ -13,14 +13,15 @@ from jaxgd.data.clocks import require_same_clock
 from jaxgd.data.description import Description
 from jaxgd.data.prepare import as_column
 from jaxgd.data.source import column_named, numbers_of, sigma_of_y
-from jaxgd.errors import FitWarning, InputError, counted, listed
+from jaxgd.data.tables import Table, open_table, to_numbers
+from jaxgd.errors import FitWarning, InputError
 from jaxgd.inference.invert import sought_input
-from jaxgd.io import output, saved
-from jaxgd.io.tables import Table, open_table, to_numbers
+from jaxgd.messages import counted, listed
 from jaxgd.model.binding import match_column
 from jaxgd.model.formula import names_in
 from jaxgd.model.operations import CONSTANTS, evaluate
-from jaxgd.result import Fit
+from jaxgd.results import output, saved
+from jaxgd.results.fit import Fit
 
 Named = dict[str, np.ndarray]
 
@@ -37,7 +38,7 @@ class Question(NamedTuple):
         return measured if self.invert else description.inputs
 
     def answer(self, fit: Any, known: Named, noise: Named) -> Named:
-        description = fit.estimate.method.description
+        description = fit.estimate.metadata.description
         if not self.invert:
             band = fit.interval(known, **self.options, **noise)._asdict() if self.options else {}
             return {"prediction": fit.predict(known), **band}
@@ -55,7 +56,7 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
         output.refuse_overwriting(target, [path, file])
         output.require_writable(target)
     by, fits = _saved_fits(path)
-    description = next(iter(fits.values())).estimate.method.description
+    description = next(iter(fits.values())).estimate.metadata.description
     needed = question.needs(description)
     noise_columns = [column for column in question.noise.values() if isinstance(column, str)]
     table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *noise_columns], **reading)
@@ -100,7 +101,7 @@ def _saved_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
     found = saved.read_any(path)
     by, estimates = found if isinstance(found, saved.Groups) else (None, {"": found})
     fits = {label: Fit.restored(estimate) for label, estimate in estimates.items()}
-    if (description := next(iter(estimates.values())).method.description).kind != "formula":
+    if (description := next(iter(estimates.values())).metadata.description).kind != "formula":
         raise InputError(
             f"{path} is a fit of the Python function {description.text}, and a saved fit holds no code. "
             "Predict in Python, with jaxgd.load(path, model=...)."

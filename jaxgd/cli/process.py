@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jaxgd.errors import visible
-from jaxgd.io.terminal import printable
+from jaxgd.results.terminal import printable
 
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports those signals
 interrupted = threading.Event()

@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 
 from jaxgd.core.descend import as_floats
 from jaxgd.core.objective import Inputs, Model, Params, mse
-from jaxgd.errors import InputError, listed
+from jaxgd.errors import InputError
+from jaxgd.messages import listed
 
 # One point can hide a mistake: a missing factor of a is invisible at a = 1, and everything vanishes at the minimum.
 POINTS = 6

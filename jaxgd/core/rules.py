@@ -14,7 +14,8 @@ from jaxgd.core.batching import any_lane
 from jaxgd.core.bounds import Box
 from jaxgd.core.curvature import Curvature
 from jaxgd.core.objective import Objective, Params, Point
-from jaxgd.errors import InputError, listed
+from jaxgd.errors import InputError
+from jaxgd.messages import listed
 
 # Momentum and warm-up schedules can stand still for a step or two without having arrived.
 PATIENCE = 5

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from jaxgd.data.tables import Column
 from jaxgd.errors import InputError
-from jaxgd.io.tables import Column
 
 ZONED, UNZONED, PAST_MIDNIGHT = "zone", "no zone", "past midnight"
 _NOON, _DAY = np.timedelta64(12, "h"), np.timedelta64(24, "h")

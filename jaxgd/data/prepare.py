@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxgd.data.arrays import Data, standard_length
 from jaxgd.data.source import Source, refuse_columns_by_rows
-from jaxgd.errors import InputError, counted, listed
+from jaxgd.errors import InputError
+from jaxgd.messages import counted, listed
 
 # Groups are padded to the longest if that makes no more points than this.
 PADDED_POINTS = 2**22
@@ -200,7 +201,7 @@ def _squares(array: np.ndarray) -> Any:
 
 def _is_ordinary(source: Source, data: Data) -> bool:
     """The quick test that most data passes: nothing missing, wrong, extreme or left out."""
-    return not (source.wanted is not None or data.sigma_x or source.are_counts or data.correlated) and _is_tame(data)
+    return not (source.wanted is not None or data.sigma_x or source.validate_y or data.correlated) and _is_tame(data)
 
 
 def _is_tame(data: Data) -> bool:
@@ -242,7 +243,7 @@ def _screened(source: Source, data: Data) -> tuple[Data, dict[str, np.ndarray], 
         tests[f"{source.weighting} is {first[0]:g}, but {rule}"] = impossible
         data, absent = data._replace(weight=weight), absent | (weight == 0)  # which is how users leave a row out
     tests |= {"sigma_x is negative": _any_of([rows(each < 0) for each in data.sigma_x], data.y.shape)}
-    tests |= {"a count is negative": data.y < 0} if source.are_counts else {}
+    tests |= source.validate_y(data.y) if source.validate_y else {}
     judged = ~absent | rows(np.isinf(data.y))
     wrong = {cause: found for cause, test in tests.items() if (found := rows(test) & judged).any()}
     absent = _any_of([absent, *wrong.values()], data.y.shape)

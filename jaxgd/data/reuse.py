@@ -10,8 +10,9 @@ import numpy as np
 from jaxgd.data.clocks import require_same_clock
 from jaxgd.data.description import Description
 from jaxgd.data.source import ModelMaker, array_columns, column_named, formula_maker, function_columns, is_table
-from jaxgd.errors import InputError, listed
-from jaxgd.io.tables import Column, open_table, read_values, to_numbers
+from jaxgd.data.tables import Column, open_table, read_values, to_numbers
+from jaxgd.errors import InputError
+from jaxgd.messages import listed
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import names_in

@@ -13,9 +13,18 @@ import numpy as np
 
 from jaxgd.data.columns import Reader, missing_column
 from jaxgd.data.description import Description
+from jaxgd.data.tables import (
+    Table,
+    as_column_values,
+    as_numbers,
+    open_table,
+    read_values,
+    require_same_order,
+    to_numbers,
+)
 from jaxgd.data.time_units import SECONDS_PER_DAY, keeps_its_unit
-from jaxgd.errors import InputError, listed
-from jaxgd.io.tables import Table, as_column_values, as_numbers, open_table, read_values, require_same_order, to_numbers
+from jaxgd.errors import InputError
+from jaxgd.messages import listed
 from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
 from jaxgd.model.flattening import Flattening, copied
 from jaxgd.model.formula import Formula, names_in, parse
@@ -57,6 +66,10 @@ class AsGiven(NamedTuple):
     x: Any
 
 
+# A likelihood's test of y: from each reason why an observation is impossible to flags for those that are.
+Validator = Callable[[np.ndarray], dict[str, np.ndarray]]
+
+
 class Source(NamedTuple):
     """The arrays as they were given: not yet checked, and with their gaps."""
 
@@ -71,7 +84,7 @@ class Source(NamedTuple):
     weighting: str = "none"
     noise: np.ndarray | None = None  # sigma or the weights
     sigma_x: tuple[np.ndarray, ...] = ()
-    are_counts: bool = False
+    validate_y: Validator | None = None
     label_tests: tuple[np.ndarray, ...] = ()  # for a function, the flags of each test of equality in `where`
 
     @property
@@ -105,7 +118,7 @@ def column_named(table: Table, name: str) -> str:
     return found
 
 
-def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = False) -> Source:
+def read(model: Any, given: Given, declared: frozenset[str], validate_y: Validator | None = None) -> Source:
     """`declared` names are parameters, whatever the columns are."""
     bare = given.sigma is given.weights is given.sigma_x is given.where is given.by is None
     if not (bare and type(given.data) is type(given.y) is np.ndarray):
@@ -114,7 +127,7 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
         source = _read_for_formula(parse(model), given, declared)
     else:
         source = _read_for_function(model, given, declared)
-    if bare and not are_counts:
+    if bare and validate_y is None:
         return source
     if given.sigma is not None and given.weights is not None:
         raise InputError("Give sigma or weights, not both: sigma is the noise itself, and weights are only relative.")
@@ -124,7 +137,7 @@ def read(model: Any, given: Given, declared: frozenset[str], are_counts: bool = 
         noise = sigma_of_y(noise, source.description, source.table)
     elif noise is not None:
         noise = numbers_of(noise, weighting, source.table, source.flattening)
-    source = source._replace(weighting=weighting, noise=noise, are_counts=are_counts)
+    source = source._replace(weighting=weighting, noise=noise, validate_y=validate_y)
     if given.sigma_x is None:
         return source
     notes = *source.description.notes, "Errors in x are given by sigma_x: this is orthogonal distance regression."

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from jaxgd.data.tables import Column
 from jaxgd.errors import InputError
-from jaxgd.io.tables import Column
 from jaxgd.model.formula import Expression, Instruction, applied
 from jaxgd.model.operations import FUNCTIONS
 

@@ -4,26 +4,26 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Subject
+from jaxgd.inference.fitted import ModelAndData
 from jaxgd.inference.refit import Refit, joined, refits
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.problem import Problem
+from jaxgd.problem import Problem
+from jaxgd.runtime.evaluate import evaluate
 
 # The numbers that are drawn at a time, and the part of a standard error that a refit may leave.
 POINTS, WITHIN = 2**20, 0.03
 MOST_RESAMPLES = 10**7  # all their parameters are held at once
 
 
-def bootstrap_limits(estimate: Estimate, subject: Subject, level: float, resamples: int, seed: int) -> np.ndarray:
+def bootstrap_limits(estimate: Estimate, subject: ModelAndData, level: float, resamples: int, seed: int) -> np.ndarray:
     """(curves, 2, free parameters)."""
     least = round(2 / (1 - level))
     if not isinstance(resamples, int | np.integer) or not least <= resamples <= MOST_RESAMPLES:
         raise InputError(f"resamples must be a whole number from {least:,} to 10 million, not {resamples!r}.")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    size, random = estimate.method.parameters.size, np.random.default_rng(seed)
+    size, random = estimate.metadata.parameters.size, np.random.default_rng(seed)
     limits, most = np.full((len(estimate.n), 2, size), np.nan), 1 + POINTS // (resamples * size)
-    for refit in joined(estimate, subject) if estimate.method.joint else refits(estimate, subject, most):
+    for refit in joined(estimate, subject) if estimate.metadata.joint else refits(estimate, subject, most):
         draws = _draws(refit, resamples, random).reshape(len(refit.params), resamples, -1, size)
         found = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")
         limits[refit.numbers] = np.moveaxis(found, 0, 2)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.errors import InputError, listed, warn
+from jaxgd.errors import InputError, warn
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Subject, census
+from jaxgd.inference.fitted import ModelAndData, census
 from jaxgd.inference.nesting import Result, is_nested
-from jaxgd.solve.loss import LOSSES
+from jaxgd.likelihood.base import LOSSES
+from jaxgd.messages import listed
 
 # Two fits have the same weights if their logarithms differ by less than this, on average.
 SAME_WEIGHTS = 1e-9
@@ -32,10 +33,10 @@ class _Totals(NamedTuple):
     deviance: float
 
     @classmethod
-    def of(cls, number: int, estimate: Estimate, subject: Subject) -> "_Totals":
+    def of(cls, number: int, estimate: Estimate, subject: ModelAndData) -> "_Totals":
         from scipy.special import logsumexp
 
-        method, rows, n, deviance = estimate.method, census(estimate, subject), estimate.n, estimate.deviance
+        method, rows, n, deviance = estimate.metadata, census(estimate, subject), estimate.n, estimate.deviance
         if LOSSES[method.loss].tuning is not None:
             raise InputError(
                 f"Fit {number} has the loss {method.loss}, which is no likelihood. "
@@ -65,7 +66,7 @@ class _Totals(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def comparison(fits: Sequence[tuple[Estimate, Subject]]) -> dict[str, np.ndarray]:
+def comparison(fits: Sequence[tuple[Estimate, ModelAndData]]) -> dict[str, np.ndarray]:
     """The columns of `jaxgd.compare`. `against` holds the number of a row, from 0, or None."""
     rows = [_Totals.of(number, *fit) for number, fit in enumerate(fits, 1)]
     for number, row in enumerate(rows, 1):
@@ -108,7 +109,7 @@ def _require_comparable(first: _Totals, row: _Totals, number: int) -> None:
         )
 
 
-def _best_nested(fits: Sequence[tuple[Estimate, Subject]], rows: list[_Totals], larger: int) -> int | None:
+def _best_nested(fits: Sequence[tuple[Estimate, ModelAndData]], rows: list[_Totals], larger: int) -> int | None:
     """The row that fits best among those that are special cases of the row `larger`."""
     large = rows[larger]
     simpler = [at for at, row in enumerate(rows) if row.dof > large.dof and _has_same_noise(row, large)]

@@ -14,16 +14,18 @@ import numpy as np
 from jaxgd.backend.devices import own_settings
 from jaxgd.data.description import Description
 from jaxgd.data.reuse import binding_of
-from jaxgd.errors import InputError, listed, suggestion
+from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Subject, census, quantile
+from jaxgd.inference.fitted import ModelAndData, census, quantile
 from jaxgd.inference.identifiability import is_determined
 from jaxgd.inference.refit import refits
+from jaxgd.messages import listed
 from jaxgd.model.formula import parse
 from jaxgd.model.host import calling
 from jaxgd.model.numpy_tracing import by_either_route
 from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.model.parameters import Parameters
+from jaxgd.names import suggestion
 
 Named = dict[str, Any]
 # Central differences are taken over ever smaller parts of a standard error, until two in a row agree this well.
@@ -48,9 +50,9 @@ class Peak(NamedTuple):
     fwhm: Quantity
 
 
-def derived(estimate: Estimate, subject: Subject, what: str | Callable[..., Any], level: float) -> np.ndarray:
+def derived(estimate: Estimate, subject: ModelAndData, what: str | Callable[..., Any], level: float) -> np.ndarray:
     """(curves, the fields of a `Quantity`, ...)."""
-    parameters = estimate.method.parameters
+    parameters = estimate.metadata.parameters
     names, function = _of_formula(what) if isinstance(what, str) else _of_function(what, parameters.names)
     constants = {name: _constant(estimate, subject, name) for name in _other_names(names, parameters.names)}
     if isinstance(what, str):
@@ -70,9 +72,9 @@ def require_known_names(formula: str, description: Description, parameters: tupl
         _input_named(name, description, parameters)
 
 
-def peaks(estimate: Estimate, subject: Subject) -> dict[str, np.ndarray]:
+def peaks(estimate: Estimate, subject: ModelAndData) -> dict[str, np.ndarray]:
     """For each line shape of a formula, (curves, the fields of a `Quantity`, height and FWHM)."""
-    description, parameters = estimate.method.description, estimate.method.parameters
+    description, parameters = estimate.metadata.description, estimate.metadata.parameters
     shapes = binding_of(description, parameters.names).peaks if description.kind == "formula" else {}
     if not shapes:
         return {}
@@ -112,9 +114,9 @@ def _input_named(name: str, description: Description, parameters: tuple[str, ...
     return at
 
 
-def _constant(estimate: Estimate, subject: Subject, name: str) -> np.ndarray:
+def _constant(estimate: Estimate, subject: ModelAndData, name: str) -> np.ndarray:
     """The value that an input has in all the rows of each curve."""
-    at = _input_named(name, estimate.method.description, estimate.method.parameters.names)
+    at = _input_named(name, estimate.metadata.description, estimate.metadata.parameters.names)
     ranges = census(estimate, subject).ranges
     if np.isnan(ranges[:, at]).all() or np.any(ranges[:, at, 0] < ranges[:, at, 1]):
         raise InputError(f'"{name}" has no one value in the rows that this fit holds. Write a number in its place.')
@@ -142,7 +144,7 @@ def _with_slopes(function: Callable[..., Any], estimate: Estimate, constants: Na
     def itself(values: np.ndarray) -> np.ndarray:
         found = []
         for curve, vector in enumerate(values):
-            named = {name: part.copy()[()] for name, part in estimate.method.parameters.split(vector).items()}
+            named = {name: part.copy()[()] for name, part in estimate.metadata.parameters.split(vector).items()}
             found.append(function(operator.call, named | {name: each[curve] for name, each in constants.items()}))
         if np.iscomplexobj(found):
             raise InputError(
@@ -155,7 +157,7 @@ def _with_slopes(function: Callable[..., Any], estimate: Estimate, constants: Na
 
     def compiled(through: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
         """Anew each time, since what the function reads from outside may have changed."""
-        program = _program.__wrapped__(functools.partial(function, through), estimate.method.parameters)
+        program = _program.__wrapped__(functools.partial(function, through), estimate.metadata.parameters)
         return _differentiated(program, estimate.values, constants)
 
     with contextlib.suppress(Exception):  # JAX cannot follow it
@@ -195,7 +197,7 @@ def _by_differences(function: Callable[[np.ndarray], np.ndarray], estimate: Esti
 
 @np.errstate(all="ignore")
 def _propagated(
-    estimate: Estimate, subject: Subject, values: np.ndarray, slopes: np.ndarray, level: float
+    estimate: Estimate, subject: ModelAndData, values: np.ndarray, slopes: np.ndarray, level: float
 ) -> np.ndarray:
     follows, flat = estimate.following(), slopes.reshape(len(values), -1, slopes.shape[-1])
     # A fixed parameter adds no error even where the slope by it is infinite.
@@ -212,7 +214,7 @@ def wald_limits(estimate: Estimate, values: np.ndarray, errors: np.ndarray, leve
     return values - half, values + half
 
 
-def _undetermined(estimate: Estimate, subject: Subject, slopes: np.ndarray) -> np.ndarray:
+def _undetermined(estimate: Estimate, subject: ModelAndData, slopes: np.ndarray) -> np.ndarray:
     """The data can fix a*b though they fix neither. Without the data, whatever depends on either is in doubt."""
     found = np.asarray(np.any((slopes != 0) & estimate.undetermined[:, None], axis=2))
     for curve in np.flatnonzero(found.any(axis=1) & estimate.partly_undetermined & bool(subject.parts)).tolist():

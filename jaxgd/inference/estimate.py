@@ -12,17 +12,17 @@ import numpy as np
 from jaxgd.backend.devices import own_settings
 from jaxgd.core.status import Status
 from jaxgd.data.description import Description
-from jaxgd.inference.diagnostics import Verdict
-from jaxgd.inference.doubts import Doubt, Kind
+from jaxgd.diagnostics.doubts import Doubt, Kind
+from jaxgd.diagnostics.verdict import Verdict
 from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
 from jaxgd.inference.sparse_counts import factor_for_counts
+from jaxgd.likelihood.base import DISCOUNTED_FROM, spread
 from jaxgd.model.model import with_ties
 from jaxgd.model.parameters import Parameters
-from jaxgd.solve.evaluate import residuals
-from jaxgd.solve.loss import DISCOUNTED_FROM, spread
-from jaxgd.solve.problem import Problem, Settings
+from jaxgd.problem import Problem, Settings
+from jaxgd.runtime.evaluate import residuals
 from jaxgd.solve.robust import is_outlier
 from jaxgd.solve.solution import Solution
 from jaxgd.solve.units import Units
@@ -101,7 +101,7 @@ class Joint(NamedTuple):
     deviance: float
 
 
-class Method(NamedTuple):
+class Metadata(NamedTuple):
     """What all the curves of a fit have in common."""
 
     description: Description
@@ -117,17 +117,19 @@ class Method(NamedTuple):
     bounds: tuple[Any, Any] = (-np.inf, np.inf)  # of the free parameters
 
     @classmethod
-    def of(cls, description: Description, problem: Problem, settings: Settings, warnings: tuple[str, ...]) -> "Method":
+    def of(
+        cls, description: Description, problem: Problem, settings: Settings, warnings: tuple[str, ...]
+    ) -> "Metadata":
         weighting = "none" if problem.data.weight is None else "sigma" if problem.absolute else "weights"
         own_rule = "optimizer" if settings.optimizer else "learning rate"
-        rule = own_rule if settings.own_rule else "Levenberg-Marquardt"
+        rule = own_rule if settings.has_user_optimizer else "Levenberg-Marquardt"
         rule += " with numerical derivatives" * problem.model.numerical
         device = (problem.devices.spread(True) if problem.distributed else problem.devices).name
         parameters, loss, bounds = problem.model.parameters, problem.loss.name, (problem.low, problem.high)
         return cls(description, parameters, weighting, loss, rule, device, problem.absolute, warnings, bounds=bounds)
 
 
-class Census(NamedTuple):
+class DataSummary(NamedTuple):
     """What is still needed of each curve's rows once they are gone."""
 
     ranges: np.ndarray  # (curves, inputs, 2)
@@ -149,7 +151,7 @@ class Question(NamedTuple):
 class Estimate(NamedTuple):
     """Arrays have a leading axis of curves, and dicts an entry for some. Vectors are in the order of `Parameters`."""
 
-    method: Method
+    metadata: Metadata
     values: np.ndarray  # of all the parameters
     gradient: np.ndarray  # by the free ones
     factor: np.ndarray  # F, where FᵀF is their covariance over the directions that the data determine
@@ -172,16 +174,16 @@ class Estimate(NamedTuple):
     discounted: dict[int, np.ndarray]  # the rows that a robust loss treats as outliers, from 0 in the data as given
     twins: np.ndarray | None = None  # (curves, twins, free parameters) padded with NaN, if they were looked for
     path: np.ndarray | None = None  # of a lone curve: a row of free parameters and MSE for each point
-    census: Census | None = None  # of a fit that has left its data behind
+    census: DataSummary | None = None  # of a fit that has left its data behind
     asked: tuple[tuple[Question, np.ndarray], ...] = ()  # with the answers, the latest last
     # These two are worked out from the data when they are needed, and kept only by a fit that leaves its data behind.
     noise_levels: dict[int, NoiseLevels] | None = None  # of the curves whose rows differ in weight
     slack: dict[int, Slack] | None = None  # of those with undetermined parameters
 
     def of(self, curves: Any) -> "Estimate":
-        census = self.census and Census(*(part[curves] for part in self.census))
+        census = self.census and DataSummary(*(part[curves] for part in self.census))
         asked = tuple((question, answer[curves]) for question, answer in self.asked)
-        whole = {"method": self.method, "path": self.path, "census": census, "asked": asked}
+        whole = {"metadata": self.metadata, "path": self.path, "census": census, "asked": asked}
         return Estimate._make(
             whole[name] if name in whole else _taken(part, curves) for name, part in self._asdict().items()
         )
@@ -208,25 +210,25 @@ class Estimate(NamedTuple):
 
     def whole_factor(self) -> tuple[np.ndarray, np.ndarray]:
         """`factor` and `undetermined` over all the parameters. A tied one has the errors of those that it follows."""
-        if not self.method.parameters.fixed:
+        if not self.metadata.parameters.fixed:
             return self.factor, self.undetermined
         slopes = self.following()
         return self.factor @ slopes, np.any(self.undetermined[:, :, None] & (slopes != 0), axis=1)
 
     def following(self) -> np.ndarray:
         """(curves or 1, free parameters, all): the slope of each parameter by each free one."""
-        parameters = self.method.parameters
+        parameters = self.metadata.parameters
         if parameters.ties:
             return _tied_values(parameters, self.values, slopes=True)[:, :, : parameters.size].swapaxes(1, 2)
         return np.eye(parameters.size, parameters.total)[None]
 
     def pairs(self, scaled: bool) -> np.ndarray:
         """Covariance matrices, or if `scaled` correlations, in the order that the user wrote the parameters."""
-        (factor, undetermined), order = self.whole_factor(), self.method.parameters.order
+        (factor, undetermined), order = self.whole_factor(), self.metadata.parameters.order
         with np.errstate(all="ignore"):
             factor = np.nan_to_num(factor / np.hypot.reduce(factor, axis=1, initial=0.0)[:, None]) if scaled else factor
             found = factor.swapaxes(1, 2) @ factor
-        varies = undetermined | (np.arange(len(order)) < self.method.parameters.size)
+        varies = undetermined | (np.arange(len(order)) < self.metadata.parameters.size)
         found[(undetermined[:, None] & varies[:, :, None]) | (undetermined[:, :, None] & varies[:, None])] = np.nan
         diagonal = np.einsum("cii->ci", found)
         diagonal[:] = 1 if scaled else np.where(undetermined, np.inf, diagonal)
@@ -234,7 +236,7 @@ class Estimate(NamedTuple):
 
     def criterion(self, name: str) -> np.ndarray:
         """The AIC or the BIC: for each curve of a joint fit, that of the whole. Parameters count as in `dof`."""
-        whole = self.method.joint or self
+        whole = self.metadata.joint or self
         return whole.deviance + (2 if name == "aic" else np.log(np.maximum(whole.n, 1))) * (whole.n - self.dof)
 
 
@@ -261,7 +263,7 @@ def _tying(parameters: Parameters, slopes: bool) -> Any:
 
 
 def estimate(
-    method: Method,
+    method: Metadata,
     problem: Problem,
     found: Findings,
     origin: np.ndarray | None = None,
@@ -275,11 +277,11 @@ def estimate(
     count, undetermined, parameters = ends.count, verdict.undetermined, method.parameters
     dof = count - ends.size
     if verdict.doubts:
-        rank = np.count_nonzero(verdict.whitener.any(axis=2), axis=1)
+        rank = np.count_nonzero(verdict.inverse_factor.any(axis=2), axis=1)
         dof = np.where(rank > 0, count - rank, dof)
     variance, dof = np.outer(pooled, np.ones(len(ends))) if pooled else (ends.dispersion * count / dof, dof)
     noise = np.sqrt(problem.variance(variance))
-    factor = verdict.whitener * (noise / np.sqrt(count))[:, None, None]
+    factor = verdict.inverse_factor * (noise / np.sqrt(count))[:, None, None]
     if verdict.doubts and (unknown := ~(noise < np.inf)).any():
         factor[unknown], noise[unknown], undetermined = 0, np.inf, undetermined | unknown[:, None]
     if problem.loss.known_dispersion and not (pooled or problem.distributed):
@@ -321,7 +323,7 @@ def estimate(
 
 def in_units(found: Estimate, units: Units, fixed: np.ndarray) -> Estimate:
     """The estimate of a rescaled problem, in the user's own units. A square may overflow or underflow there."""
-    parameters, square = found.method.parameters, units.residual * units.residual
+    parameters, square = found.metadata.parameters, units.residual * units.residual
 
     def natural(values: np.ndarray) -> np.ndarray:
         return completed(parameters, values[:, : parameters.size] * units.params, fixed)
@@ -372,7 +374,7 @@ def _typical_weights(problem: Problem) -> np.ndarray:
 
 
 def gathered(
-    method: Method,
+    method: Metadata,
     fixed: np.ndarray,
     counts: np.ndarray,
     faults: dict[int, str],
@@ -402,7 +404,7 @@ def gathered(
             array[numbers] = getattr(part, name)
         for name, entries in sparse.items():
             entries.update({int(numbers[at]): entry for at, entry in getattr(part, name).items()})
-        method, twins = part.method, [*twins, (numbers, part.twins)]
+        method, twins = part.metadata, [*twins, (numbers, part.twins)]
     return Estimate(method, **arrays, **sparse, twins=joined_twins(count, size, twins))
 
 

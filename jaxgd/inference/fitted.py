@@ -12,23 +12,24 @@ from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
 from jaxgd.data.reuse import binding_of, flattened_for, inputs_for
 from jaxgd.data.source import ModelMaker
-from jaxgd.errors import InputError, counted, warn
+from jaxgd.errors import InputError, warn
 from jaxgd.inference import identifiability
-from jaxgd.inference.estimate import Census, Estimate, Minimum, completed, joined_twins
+from jaxgd.inference.estimate import DataSummary, Estimate, Minimum, completed, joined_twins
 from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import NoiseLevels, counts_between, given_noise, require_kind
 from jaxgd.inference.signature import Signature
+from jaxgd.likelihood.base import LEAST_MEAN, LOSSES, SQUARED
+from jaxgd.messages import counted
 from jaxgd.model import operations
 from jaxgd.model.binding import coefficient
 from jaxgd.model.flattening import Flattening
 from jaxgd.model.function import Function
 from jaxgd.model.host import calling
 from jaxgd.model.model import Model, tied
-from jaxgd.search.summary import samples
+from jaxgd.problem import Problem
+from jaxgd.runtime.evaluate import evaluate
+from jaxgd.search.subsample import samples
 from jaxgd.search.twins import choose_twins
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.loss import LEAST_MEAN, LOSSES, SQUARED
-from jaxgd.solve.problem import Problem
 
 Columns = tuple[np.ndarray, ...]
 # A function is as it was if the size of its residuals is the same to this part. With more rows that is not checked.
@@ -64,15 +65,15 @@ class Part(NamedTuple):
     extreme: bool  # whether it had to be solved in other units
 
 
-class Subject(NamedTuple):
+class ModelAndData(NamedTuple):
     """What was fitted. A loaded fit has only the model."""
 
     model: ModelMaker
     parts: list[Part]
     file: str | None = None
-    whole: "tuple[Estimate, Subject, int] | None" = None  # the joint fit of which this is one curve, and which
+    whole: "tuple[Estimate, ModelAndData, int] | None" = None  # the joint fit of which this is one curve, and which
 
-    def of(self, curve: int) -> "Subject":
+    def of(self, curve: int) -> "ModelAndData":
         """One curve. Its absent rows stay only if the model or the noise mixes rows."""
         for numbers, problem, extreme in self.parts:
             if (at := int(np.searchsorted(numbers, curve))) < len(numbers) and numbers[at] == curve:
@@ -88,23 +89,23 @@ def twins_of(problem: Problem, params: np.ndarray) -> np.ndarray:
     return choose_twins(problem, curves, params, params).others
 
 
-def with_twins(estimate: Estimate, subject: Subject) -> Estimate:
+def with_twins(estimate: Estimate, subject: ModelAndData) -> Estimate:
     """A descent from init looks for no twins, so that a fit which nobody asks about them costs nothing."""
     if estimate.twins is not None:
         return estimate
-    size, found = estimate.method.parameters.size, []
+    size, found = estimate.metadata.parameters.size, []
     for numbers, problem, _ in subject.parts:
         params = np.where(estimate.status[numbers, None] == Status.CONVERGED, estimate.values[numbers, :size], np.nan)
         found.append((numbers, twins_of(problem, params)))
     return estimate._replace(twins=joined_twins(len(estimate.n), size, found))
 
 
-def census(estimate: Estimate, subject: Subject) -> Census:
+def census(estimate: Estimate, subject: ModelAndData) -> DataSummary:
     """From the rows, or as it was kept of them."""
     if estimate.census:
         return estimate.census
-    count, inputs = len(estimate.n), len(estimate.method.description.inputs)
-    found = Census(
+    count, inputs = len(estimate.n), len(estimate.metadata.description.inputs)
+    found = DataSummary(
         np.full((count, inputs, 2), np.nan),
         np.zeros(count, np.uint64),
         np.full(count, np.nan),
@@ -135,9 +136,9 @@ def _hashed(values: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def noise_levels(estimate: Estimate, subject: Subject) -> dict[int, NoiseLevels] | None:
+def noise_levels(estimate: Estimate, subject: ModelAndData) -> dict[int, NoiseLevels] | None:
     """For each curve whose rows differ in weight. None for a saved fit that does not tell."""
-    if estimate.method.weighting == "none" or estimate.method.description.shape:
+    if estimate.metadata.weighting == "none" or estimate.metadata.description.shape:
         return {}
     if not subject.parts:
         return estimate.noise_levels
@@ -152,7 +153,7 @@ def noise_levels(estimate: Estimate, subject: Subject) -> dict[int, NoiseLevels]
     return found
 
 
-def unstated_noise(estimate: Estimate, subject: Subject) -> Callable[[int, Columns, np.ndarray], Any]:
+def unstated_noise(estimate: Estimate, subject: ModelAndData) -> Callable[[int, Columns, np.ndarray], Any]:
     """The standard deviation of new observations with no sigma or weights, by curve, inputs and the curve's values."""
     if (levels := noise_levels(estimate, subject)) is None:
         warn(
@@ -168,11 +169,11 @@ def unstated_noise(estimate: Estimate, subject: Subject) -> Callable[[int, Colum
 
 
 @np.errstate(all="ignore")
-def slack(estimate: Estimate, subject: Subject) -> dict[int, Slack]:
+def slack(estimate: Estimate, subject: ModelAndData) -> dict[int, Slack]:
     """For each curve of which the data fix some directions and not others."""
     if estimate.slack is not None:
         return estimate.slack
-    found, parameters = {}, estimate.method.parameters
+    found, parameters = {}, estimate.metadata.parameters
     for curve in np.flatnonzero(estimate.partly_undetermined).tolist():
         (params, fixed), undetermined = (
             np.split(estimate.values[curve], [parameters.size]),
@@ -182,7 +183,7 @@ def slack(estimate: Estimate, subject: Subject) -> dict[int, Slack]:
         for problem in (part.problem for part in subject.of(curve).parts if not part.extreme):
             scale = np.nan_to_num(estimate.loss_scale[[curve]], nan=1.0)
             directions = identifiability.open_directions(problem, params, scale, estimate.factor[curve])
-            if not estimate.method.joint:  # whose other curves would have to be refitted too
+            if not estimate.metadata.joint:  # whose other curves would have to be refitted too
                 others = identifiability.equal_fits(problem, params, scale, undetermined, estimate.dof[curve])
                 others = completed(parameters, others, fixed)
         found[curve] = Slack(identifiability.along_each(undetermined) if directions is None else directions, others)
@@ -195,7 +196,7 @@ def _own_values(function: Function, params: dict[str, Any], columns: Columns) ->
         return np.array(function.values(*(np.array(each)[()] for each in (*params.values(), *columns))))
 
 
-def require_unchanged(estimate: Estimate, subject: Subject) -> None:
+def require_unchanged(estimate: Estimate, subject: ModelAndData) -> None:
     """Before a fit calls its NumPy function again: that its first curve still has the residuals that it had.
 
     The fit's copy of the function shares classes, other libraries' objects and large arrays with the user's.
@@ -210,19 +211,19 @@ def require_unchanged(estimate: Estimate, subject: Subject) -> None:
         return
 
     def rmse_now() -> float:
-        values = _own_values(function, estimate.method.parameters.named(estimate.values[numbers[0]]), rows.columns)
+        values = _own_values(function, estimate.metadata.parameters.named(estimate.values[numbers[0]]), rows.columns)
         return np.sqrt(np.mean((rows.y - values) ** 2, where=~np.isnan(rows.y)))
 
     now = rmse_now()
     has_changed = not abs(now - rmse) <= UNCHANGED * (rmse + UNCHANGED**2 * np.nanmax(np.abs(rows.y)))
     if has_changed and np.array_equal(now, rmse_now(), equal_nan=True):  # or else it draws random numbers
         raise InputError(
-            f"{estimate.method.description.text} no longer gives the values that were fitted, so a class, an object or "
+            f"{estimate.metadata.description.text} no longer gives the values that were fitted, so a class, an object or "
             "a large array that it reads has been changed. Put that back as it was, or fit again."
         )
 
 
-def self_contained(estimate: Estimate, subject: Subject) -> Estimate:
+def self_contained(estimate: Estimate, subject: ModelAndData) -> Estimate:
     """With all that would otherwise be worked out from the data when it is asked for."""
     return with_twins(estimate, subject)._replace(
         census=census(estimate, subject),
@@ -238,7 +239,7 @@ def quantile(estimate: Estimate, level: float) -> np.ndarray:
     if not (isinstance(level, float | np.floating) and 0 < level < 1):
         raise InputError(f"level must be between 0 and 1, such as 0.95, not {level!r}.")
     share = (1 + level) / 2
-    return np.full(len(estimate.n), ndtri(share)) if estimate.method.absolute else stdtrit(estimate.dof, share)
+    return np.full(len(estimate.n), ndtri(share)) if estimate.metadata.absolute else stdtrit(estimate.dof, share)
 
 
 class Interval(NamedTuple):
@@ -253,7 +254,7 @@ def _number(name: str, doc: str) -> Any:
 class Fitted:
     """The view of one curve, which hands out copies. `jaxgd.Fit` adds what writes and draws it."""
 
-    def __init__(self, estimate: Estimate, subject: Subject) -> None:
+    def __init__(self, estimate: Estimate, subject: ModelAndData) -> None:
         self.estimate, self.subject = estimate, subject
 
     n: int = _number("n", "The number of rows that were fitted.")
@@ -266,12 +267,12 @@ class Fitted:
     @property
     def params(self) -> dict[str, Any]:
         """The fitted and the fixed values, by name."""
-        return self.estimate.method.parameters.named(self.estimate.values[0])
+        return self.estimate.metadata.parameters.named(self.estimate.values[0])
 
     @property
     def stderr(self) -> dict[str, Any]:
         """Standard errors by name: zero for a fixed parameter, and infinite for one that the data do not determine."""
-        return self.estimate.method.parameters.named(self.estimate.errors[0])
+        return self.estimate.metadata.parameters.named(self.estimate.errors[0])
 
     @property
     def covariance(self) -> np.ndarray:
@@ -289,7 +290,7 @@ class Fitted:
 
     @property
     def reduced_chi2(self) -> float:
-        return (self.estimate.method.joint or self).rss / self.dof if self.dof > 0 else np.nan
+        return (self.estimate.metadata.joint or self).rss / self.dof if self.dof > 0 else np.nan
 
     @property
     def aic(self) -> float:
@@ -311,7 +312,7 @@ class Fitted:
     @property
     def warnings(self) -> list[str]:
         """Each reason to doubt this fit."""
-        return [*self.estimate.method.warnings, *[str(doubt.text) for doubt in self.estimate.doubts.get(0, ())]]
+        return [*self.estimate.metadata.warnings, *[str(doubt.text) for doubt in self.estimate.doubts.get(0, ())]]
 
     @property
     def message(self) -> str:
@@ -320,12 +321,12 @@ class Fitted:
 
     @property
     def device(self) -> str:
-        return self.estimate.method.device
+        return self.estimate.metadata.device
 
     @property
     def gradient(self) -> dict[str, Any]:
         """The last gradient of the MSE that was evaluated. Zero for a fixed parameter."""
-        parameters = self.estimate.method.parameters
+        parameters = self.estimate.metadata.parameters
         return parameters.named(np.pad(self.estimate.gradient[0], (0, parameters.total - parameters.size)))
 
     @property
@@ -344,12 +345,12 @@ class Fitted:
         poorer, (_, starts, *elsewhere) = self.estimate.minima.get(0, []), self.estimate.tally[0].tolist()
         reached = starts - sum(elsewhere) - sum(each.count for each in poorer)
         found = [Minimum(self.estimate.values[0], self.mse, reached)] * self.converged + poorer
-        return [each._replace(params=self.estimate.method.parameters.named(each.params)) for each in found]
+        return [each._replace(params=self.estimate.metadata.parameters.named(each.params)) for each in found]
 
     @property
     def twins(self) -> list[dict[str, Any]]:
         """The other parameter sets that give the same curve."""
-        return [self.estimate.method.parameters.named(each) for each in self._twin_values]
+        return [self.estimate.metadata.parameters.named(each) for each in self._twin_values]
 
     @functools.cached_property
     def _twin_values(self) -> np.ndarray:
@@ -361,10 +362,10 @@ class Fitted:
         """With ``record=True``, `params` and `mse` from the start to the last step."""
         if (path := self.estimate.path) is None:
             return None
-        return Path(self.estimate.method.parameters.named(self._completed(path[:, :-1])), path[:, -1].copy())
+        return Path(self.estimate.metadata.parameters.named(self._completed(path[:, :-1])), path[:, -1].copy())
 
     def _completed(self, params: np.ndarray) -> np.ndarray:
-        parameters = self.estimate.method.parameters
+        parameters = self.estimate.metadata.parameters
         return completed(parameters, params, self.estimate.values[0, parameters.size :])
 
     @property
@@ -380,7 +381,7 @@ class Fitted:
 
     def model_for(self, columns: Columns) -> Model:
         """The model as it was fitted, if it can take these columns, and otherwise traced for them."""
-        parameters, problem = self.estimate.method.parameters, self.problem
+        parameters, problem = self.estimate.metadata.parameters, self.problem
         widths = tuple(column.shape[1:] for column in columns)
         same_widths = problem and widths == tuple(column.shape[2:] for column in problem.data.columns)
         same_rows = problem and len(columns[0]) == problem.data.y.shape[1] and not isinstance(columns, _NewColumns)
@@ -399,8 +400,8 @@ class Fitted:
 
     def signature(self) -> Signature | None:
         """What tells the fitted function from another. A formula needs none."""
-        if self.problem is None or self.estimate.method.description.kind == "formula":
-            return self.estimate.method.signature
+        if self.problem is None or self.estimate.metadata.description.kind == "formula":
+            return self.estimate.metadata.signature
         columns, row_wise, flattening = self.rows().columns, self.problem.model.row_wise, self.flattening
         if flattening and not (row_wise or len(flattening.points) == 1):
             return None  # it may take nothing but a whole grid
@@ -413,14 +414,14 @@ class Fitted:
 
     def curve(self, inputs: Columns) -> np.ndarray:
         """One number for each row of the inputs, to which all of its outputs add."""
-        if not self.estimate.method.description.shape:
+        if not self.estimate.metadata.description.shape:
             return self.at(inputs)
         function: Any = self.subject.model
         values = self.predict(function.packed(inputs)).reshape(len(inputs[0]), -1).view(float)
         return values @ np.arange(1.0, values.shape[1] + 1)
 
     def _inputs(self, data: Any) -> _Inputs:
-        description, function, every = self.estimate.method.description, self.subject.model, slice(None)
+        description, function, every = self.estimate.metadata.description, self.subject.model, slice(None)
         if data is None:
             rows, own = self.rows(), self.flattening
             fitted = ~np.isnan(rows.y)
@@ -435,7 +436,7 @@ class Fitted:
     def _predicted(self, columns: Columns) -> np.ndarray:
         """A mean count that ended at the wall at zero is given as zero, and not as a hair below."""
         values = self._model_values(columns)
-        if LOSSES[self.estimate.method.loss].known_dispersion:
+        if LOSSES[self.estimate.metadata.loss].known_dispersion:
             values[(values < 0) & (values > -(LEAST_MEAN**0.5))] = 0
         return values
 
@@ -463,7 +464,7 @@ class Fitted:
 
     def components(self, data: Any = None) -> dict[str, np.ndarray]:
         """The additive terms of a formula, which sum to ``predict(data)``. A function is one term."""
-        description = self.estimate.method.description
+        description = self.estimate.metadata.description
         if description.kind != "formula":
             return {description.text: self.predict(data)}
         params, (columns, wanted, shaped) = self.params, self._inputs(data)
@@ -485,7 +486,7 @@ class Fitted:
         require_kind(kind)
         reach, inputs = quantile(self.estimate, level)[0], self._inputs(data)
         centre, error = self._predicted(inputs.columns)[inputs.wanted], self._errors(inputs.columns)[inputs.wanted]
-        are_counts = LOSSES[self.estimate.method.loss].known_dispersion
+        are_counts = LOSSES[self.estimate.metadata.loss].known_dispersion
         if kind == "prediction" and are_counts:
             return Interval(*map(inputs.shaped, counts_between(centre, error, level)))
         if kind == "prediction":
@@ -523,4 +524,6 @@ class Fitted:
                 None if given is None else flattening.spread(np.asarray(given), "sigma")[rows]
                 for given in (sigma, weights)
             )
-        return given_noise(self.estimate.method.description, self.estimate.noise, len(centre), sigma, weights, data)[0]
+        return given_noise(self.estimate.metadata.description, self.estimate.noise, len(centre), sigma, weights, data)[
+            0
+        ]

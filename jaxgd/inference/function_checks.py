@@ -18,8 +18,8 @@ from jaxgd.model.flattening import copied
 from jaxgd.model.function import Function
 from jaxgd.model.host import calling
 from jaxgd.model.parameters import Parameters, Shape
-from jaxgd.solve.layout import CPU_BLOCK
-from jaxgd.solve.problem import Problem, Settings
+from jaxgd.problem import Problem, Settings
+from jaxgd.runtime.layout import CPU_BLOCK
 
 # Points at which a function must raise, from 1e-4 to 1e4 in size, before the fault is taken to be its own.
 TRIALS = 48
@@ -37,7 +37,7 @@ LINEAR_POINTS, STRAIGHT = 6, 1e-11
 
 def seeded(function: Function, problem: Problem, settings: Settings) -> Settings:
     """With a start from the numeric defaults, beside the search."""
-    if settings.own_rule or settings.init.shape[1] > 1 or not np.isnan(settings.init).any():
+    if settings.has_user_optimizer or settings.init.shape[1] > 1 or not np.isnan(settings.init).any():
         return settings
     parameters, defaults = problem.model.parameters, function.defaults
     values = np.concatenate([[defaults.get(name, np.nan)] * len(at) for name, at in parameters.places.items()])
@@ -145,7 +145,7 @@ def refuse_ambiguous_rows(function: Function, found: Estimate, overlaps: Iterabl
 
     The first few such curves stand for all. Where the function fails or is not finite, it cannot tell.
     """
-    parameters = found.method.parameters
+    parameters = found.metadata.parameters
     for curve, rows, overlapping in itertools.islice(overlaps, CHECKED_CURVES):
         others = rows.map(lambda array, kept=~overlapping: array[kept])  # type: ignore[misc]
         with_all, without = (

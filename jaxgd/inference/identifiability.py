@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxgd.problem import Problem
+from jaxgd.runtime.evaluate import evaluate
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.solve.descent import advance, measured
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.problem import Problem
 from jaxgd.solve.solution import GAIN
 
 # A gradient with under this part of itself in the open directions has none there.
@@ -43,7 +43,7 @@ def _open_axes(
 
     A unit is the change in one parameter that moves the residuals by one. None if the derivatives are not finite.
     """
-    root = measured(problem, Lanes(params[None], scale=scale), np.zeros(1, int)).root[0]
+    root = measured(problem, Lanes(params[None], scale=scale), np.zeros(1, int)).curvature_root[0]
     if not np.isfinite(root).all():
         return None
     units, determined = 1 / np.maximum(np.linalg.norm(root, axis=0), 1 / _ENDLESS), factor[factor.any(axis=1)]

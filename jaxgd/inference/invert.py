@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.backend import devices
-from jaxgd.errors import InputError, listed, warn
+from jaxgd.data.tables import as_column_values, to_numbers
+from jaxgd.errors import InputError, warn
 from jaxgd.inference.delta import Quantity
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, Subject, census, quantile, require_unchanged, slack, unstated_noise
+from jaxgd.inference.fitted import Fitted, ModelAndData, census, quantile, require_unchanged, slack, unstated_noise
 from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import given_noise, require_kind
-from jaxgd.io.tables import as_column_values, to_numbers
+from jaxgd.likelihood.base import LOSSES
+from jaxgd.messages import listed
 from jaxgd.model.model import Model
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.loss import LOSSES
+from jaxgd.runtime.evaluate import evaluate
 
 # The curve is looked at evenly over the range, and by ratios towards its lower end and zero, as doses span decades.
 _RATIOS = np.geomspace(1e-12, 0.8, 120)
@@ -122,9 +123,9 @@ def _quantities(band: _Band, grid: np.ndarray, x: np.ndarray, reach: np.ndarray)
     return np.column_stack([x, band.error(x[:, None])[:, 0] / np.abs(slope), *limits])
 
 
-def sought_input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
+def sought_input(estimate: Estimate, subject: ModelAndData, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
     """The column that is sought, its range for each curve, and the values of the others."""
-    description, ranges = estimate.method.description, census(estimate, subject).ranges
+    description, ranges = estimate.metadata.description, census(estimate, subject).ranges
     varies = np.asarray(np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1))
     if varies.sum() != 1 or description.width or description.shape:
         raise InputError("invert needs a curve: one input that varies, and one real number in each row of x and of y.")
@@ -137,7 +138,7 @@ def sought_input(estimate: Estimate, subject: Subject, within: Any) -> tuple[str
     return column, span, np.where(varies, np.nan, ranges[..., 0])
 
 
-def _pointwise(estimate: Estimate, subject: Subject, span: np.ndarray, constants: np.ndarray) -> Model:
+def _pointwise(estimate: Estimate, subject: ModelAndData, span: np.ndarray, constants: np.ndarray) -> Model:
     """The model for one row. A function that takes all its rows at once must give the same for each alone."""
     curve = int(np.argmax(estimate.mse >= 0))
     fit, x = Fitted(estimate.of([curve]), subject), np.linspace(span[curve, 0], span[curve, 1], 5)
@@ -152,14 +153,14 @@ def _pointwise(estimate: Estimate, subject: Subject, span: np.ndarray, constants
 def _stated_noise(estimate: Estimate, kind: str, count: int, sigma: Any, weights: Any) -> np.ndarray | None:
     """(curves, values of y), as in `_Band`. None if it depends on where each y lies on its curve."""
     require_kind(kind)
-    if kind == "confidence" or LOSSES[estimate.method.loss].known_dispersion:
+    if kind == "confidence" or LOSSES[estimate.metadata.loss].known_dispersion:
         return np.full((len(estimate.n), count), 0.0 if kind == "confidence" else np.nan)
     if sigma is None and weights is None:
         return None
-    return given_noise(estimate.method.description, estimate.noise, count, sigma, weights)
+    return given_noise(estimate.metadata.description, estimate.noise, count, sigma, weights)
 
 
-def _slack_of_all(estimate: Estimate, subject: Subject) -> Slack:
+def _slack_of_all(estimate: Estimate, subject: ModelAndData) -> Slack:
     """With a leading axis of curves, padded so that it leaves nothing more open."""
     each = slack(estimate, subject)
     most = max((len(own.equal_fits) for own in each.values()), default=0)
@@ -179,7 +180,14 @@ def _with_noise_at(band: _Band, x: np.ndarray, curves: np.ndarray, deviation: Ca
 
 
 def inverted(
-    estimate: Estimate, subject: Subject, y: np.ndarray, level: float, kind: str, within: Any, sigma: Any, weights: Any
+    estimate: Estimate,
+    subject: ModelAndData,
+    y: np.ndarray,
+    level: float,
+    kind: str,
+    within: Any,
+    sigma: Any,
+    weights: Any,
 ) -> Quantity:
     """Arrays of shape (curves, *y.shape)."""
     (column, span, constants), reach = sought_input(estimate, subject, within), np.fmax(quantile(estimate, level), 1e-9)
@@ -203,7 +211,7 @@ def inverted(
         own = owner[lone := counts[lanes][owner] == 1]
         band = band.of(own) if unstated is None else _with_noise_at(band.of(own), roots[lone], curve[own], unstated)
         found[lanes[own]] = _quantities(band, grid[own], roots[lone], reach[curve[own]])
-    origin, asked = dict(estimate.method.description.origins).get(column), np.outer(estimate.mse >= 0, ~np.isnan(y))
+    origin, asked = dict(estimate.metadata.description.origins).get(column), np.outer(estimate.mse >= 0, ~np.isnan(y))
     if y.ndim == 0 and len(span) == 1 and asked.all() and counts[0] != 1:
         if len(roots):
             several = f"{column}: {listed(_spelled(roots, origin))}"

@@ -12,13 +12,13 @@ from jaxgd.backend import devices
 from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, Part, Subject, census
+from jaxgd.inference.fitted import Fitted, ModelAndData, Part, census
+from jaxgd.problem import Problem, Settings
+from jaxgd.runtime.evaluate import evaluate
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.search.search import search
 from jaxgd.solve.descent import descend
-from jaxgd.solve.evaluate import evaluate
 from jaxgd.solve.joint import descend_jointly
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.problem import Problem, Settings
 from jaxgd.solve.solution import HAND_OVER
 
 # The curve is reproduced if the residuals are under this part of its own spread.
@@ -35,7 +35,7 @@ MADE_UP_ROWS = 64
 
 class Result(NamedTuple):
     estimate: Estimate
-    subject: Subject
+    subject: ModelAndData
 
 
 class _Target(NamedTuple):
@@ -50,14 +50,14 @@ def is_nested(smaller: Result, larger: Result) -> bool:
     """Raises `InputError` where it cannot be told, as for a loaded fit of a function that was not passed again."""
     has_rows = smaller.subject.parts and larger.subject.parts
     targets = _on_fitted_rows(smaller, larger) if has_rows else _on_made_up_rows(smaller, larger)
-    if larger.estimate.method.joint:
+    if larger.estimate.metadata.joint:
         return _reproduced_jointly(smaller.estimate, larger.estimate, targets)
     return all(_reproduced_apart(smaller.estimate, larger.estimate, target) for target in targets)
 
 
 def _on_fitted_rows(smaller: Result, larger: Result) -> list[_Target]:
     """The two fits may group and order the same rows differently, so rows are paired by their y and their inputs."""
-    small_inputs, large_inputs = (fit.estimate.method.description.inputs.values() for fit in (smaller, larger))
+    small_inputs, large_inputs = (fit.estimate.metadata.description.inputs.values() for fit in (smaller, larger))
     common = [name for name in small_inputs if name in large_inputs]
     (estimate, subject), parts = smaller, larger.subject.parts
     values = [evaluate(own.model, estimate.values[at], own.data.columns, own.devices) for at, own, _ in subject.parts]
@@ -91,9 +91,9 @@ def _per_part(parts: list[Part], values: np.ndarray) -> list[np.ndarray]:
 
 def _row_order(fit: Result, inputs: list[str]) -> np.ndarray:
     """That sorts the fitted rows by y, then by these inputs, and then by curve."""
-    parts, names = fit.subject.parts, list(fit.estimate.method.description.inputs.values())
+    parts, names = fit.subject.parts, list(fit.estimate.metadata.description.inputs.values())
     keys = [[part.numbers[:, None] for part in parts]]
-    if fit.estimate.method.description.form != "matrix":
+    if fit.estimate.metadata.description.form != "matrix":
         columns = ([part.problem.data.columns[names.index(name)] for part in parts] for name in inputs)
         keys += [own for own in columns if own[0].ndim == 2]
     keys.append([part.problem.data.y for part in parts])
@@ -108,10 +108,10 @@ def _least_squares_to(problem: Problem, y: np.ndarray) -> Problem:
 def _on_made_up_rows(smaller: Result, larger: Result) -> list[_Target]:
     """Inputs that are drawn over the ranges that were fitted. Raises `InputError` unless both models can take them."""
     (small, small_subject), (large, large_subject) = smaller, larger
-    small_inputs, inputs = (list(fit.method.description.inputs.values()) for fit in (small, large))
+    small_inputs, inputs = (list(fit.metadata.description.inputs.values()) for fit in (small, large))
     small_inputs = inputs if len(small_inputs) == len(inputs) == 1 else small_inputs
     ranges, count = census(large, large_subject).ranges, len(large.n)
-    is_flattened = small.method.description.shape or large.method.description.shape
+    is_flattened = small.metadata.description.shape or large.metadata.description.shape
     if is_flattened or np.isnan(ranges).any() or not set(small_inputs) <= set(inputs) or len(small.n) not in (1, count):
         raise InputError("A loaded fit holds no rows, and none can be made up that suit both. Fit them again.")
 
@@ -123,13 +123,13 @@ def _on_made_up_rows(smaller: Result, larger: Result) -> list[_Target]:
     model = Fitted(small, small_subject).model_for(tuple(column[0] for column in small_columns))
     y = evaluate(model, small.values[source], small_columns, place)
     model = Fitted(large, large_subject).model_for(tuple(column[0] for column in columns))
-    problem = Problem(model, Data(columns, y), large.values[0, model.size :], *large.method.bounds, place)
+    problem = Problem(model, Data(columns, y), large.values[0, model.size :], *large.metadata.bounds, place)
     return [_Target(np.arange(count), problem, source)]
 
 
 def _starts(smaller: Estimate, larger: Estimate, target: _Target) -> np.ndarray:
     """(2, curves, parameters): the larger fit with the smaller one's values where the names agree, and as it is."""
-    own, theirs = larger.method.parameters, smaller.method.parameters.labels
+    own, theirs = larger.metadata.parameters, smaller.metadata.parameters.labels
     fitted = larger.values[target.numbers, : own.size]
     borrowed = fitted.copy()
     for place, label in enumerate(own.labels[: own.size]):
@@ -172,8 +172,8 @@ def _reproduced_apart(smaller: Estimate, larger: Estimate, target: _Target) -> b
 
 
 def _reproduced_jointly(smaller: Estimate, larger: Estimate, targets: list[_Target]) -> bool:
-    assert larger.method.joint is not None
-    shared = larger.method.parameters.flags(larger.method.joint.shared)
+    assert larger.metadata.joint is not None
+    shared = larger.metadata.parameters.flags(larger.metadata.joint.shared)
     starts = np.concatenate([_starts(smaller, larger, target) for target in targets], axis=1)
     edges = np.cumsum([0, *(len(target.numbers) for target in targets)])
     parts = [(np.arange(edges[at], edges[at + 1]), target.problem) for at, target in enumerate(targets)]

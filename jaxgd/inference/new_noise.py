@@ -9,8 +9,8 @@ from jaxgd.data.arrays import Data
 from jaxgd.data.description import Description
 from jaxgd.data.prepare import as_column, weight_from
 from jaxgd.data.source import is_table, numbers_of, sigma_of_y
+from jaxgd.data.tables import open_table
 from jaxgd.errors import InputError
-from jaxgd.io.tables import open_table
 
 # The most points through which the noise is followed along a curve.
 KNOTS = 1024

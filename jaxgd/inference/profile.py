@@ -12,15 +12,16 @@ import numpy as np
 
 from jaxgd.backend.devices import own_settings
 from jaxgd.data.arrays import Data
-from jaxgd.errors import InputError, listed, warn
+from jaxgd.errors import InputError, warn
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, Subject, quantile
+from jaxgd.inference.fitted import Fitted, ModelAndData, quantile
 from jaxgd.inference.refit import Refit, joined, refits
 from jaxgd.inference.walk import Walk
+from jaxgd.likelihood.base import Loss
+from jaxgd.messages import listed
+from jaxgd.runtime.evaluate import residuals
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.solve.descent import advance
-from jaxgd.solve.evaluate import residuals
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.loss import Loss
 
 # The part of the quantile by which one step may raise τ: short enough to keep to the valley, or to draw it.
 STRIDE, FINE_STRIDE = 0.55, 0.08
@@ -41,7 +42,7 @@ class Profile:
 
     def __init__(self, estimate: Estimate, refit: Refit, variance: Any = None) -> None:
         """Given the `variance` of a joint fit, these are some of its curves, with what they share held."""
-        self.refit, self.labels, sums = refit, estimate.method.parameters.labels, []
+        self.refit, self.labels, sums = refit, estimate.metadata.parameters.labels, []
         for problem, params, scale in refit.by_curve():
             which, stiffening = np.arange(len(params)), np.ones(len(params))
             ends = advance(problem, None, Lanes(params, scale=scale), which)
@@ -51,7 +52,7 @@ class Profile:
             spread = stiffening * problem.variance(ends.dispersion)
             sums.append(np.array([ends.mse, ends.rounding, np.ones(len(ends)), spread]) * ends.count)
         self.least, rounding, count, spread = np.hstack(sums).reshape(4, *refit.numbers.shape).sum(axis=2)
-        freedom = count if estimate.method.absolute else refit.dof
+        freedom = count if estimate.metadata.absolute else refit.dof
         self.variance = spread / freedom if variance is None else variance + 0 * count
         # Where rounding hides the noise, as in an exact fit, the sum of squares is as good as quadratic.
         self.resolved = rounding < BETTER * self.variance
@@ -128,11 +129,11 @@ def _factor(blocks: np.ndarray, shared: np.ndarray, whole: bool) -> np.ndarray:
     return np.vstack([together, apart.reshape(-1, together.shape[1])])[None]
 
 
-def profile_limits(estimate: Estimate, subject: Subject, level: float) -> np.ndarray:
+def profile_limits(estimate: Estimate, subject: ModelAndData, level: float) -> np.ndarray:
     """(curves, 2, free parameters)."""
-    size, goal, variance = estimate.method.parameters.size, quantile(estimate, level)[:, None], None
+    size, goal, variance = estimate.metadata.parameters.size, quantile(estimate, level)[:, None], None
     limits, places = np.full((len(goal), 2, size), np.nan), np.arange(size)
-    for refit in joined(estimate, subject) if estimate.method.joint else ():
+    for refit in joined(estimate, subject) if estimate.metadata.joint else ():
         profile, (curves,) = Profile(estimate, refit), refit.numbers
         entries = np.where(refit.shared, 0, size * np.arange(len(curves))[:, None]) + places
         wanted, back = np.unique(entries if len(curves) <= FEW_CURVES else entries[:1], return_inverse=True)
@@ -150,7 +151,7 @@ def profile_limits(estimate: Estimate, subject: Subject, level: float) -> np.nda
 def _traced(fit: Fitted, names: Iterable[str] | None, goal: np.ndarray) -> tuple[Profile, dict[int, np.ndarray]]:
     """For the place of each name, its values and their signed τ."""
     estimate, subject, curve = fit.subject.whole or (fit.estimate, fit.subject, 0)
-    parameters = estimate.method.parameters
+    parameters = estimate.metadata.parameters
     free = parameters.labels[: parameters.size]
     names = free if names is None else [names] if isinstance(names, str) else list(names)
     if not set(names) <= {*free, *parameters.names} - parameters.fixed or not np.isfinite(goal * fit.mse).all():
@@ -171,7 +172,7 @@ def _traced(fit: Fitted, names: Iterable[str] | None, goal: np.ndarray) -> tuple
 @np.errstate(all="ignore")
 def profile_curves(fit: Fitted, names: Iterable[str] | None = None, level: float = 0.99) -> dict[str, Any]:
     """For each free parameter, its values in order and τ at each, negative below the estimate."""
-    parameters, curves = fit.estimate.method.parameters, _traced(fit, names, quantile(fit.estimate, level))[1]
+    parameters, curves = fit.estimate.metadata.parameters, _traced(fit, names, quantile(fit.estimate, level))[1]
     return {parameters.labels[at % parameters.size]: tuple(curve) for at, curve in curves.items()}
 
 
@@ -186,7 +187,7 @@ class Region(NamedTuple):
 def joint_region(fit: Fitted, a: str, b: str, side: int = 41, levels: Iterable[float] = (0.68, 0.95)) -> Region:
     """τ² on a grid of two parameters that holds their joint regions, by the F distribution or by χ²."""
     tails = np.log1p(-np.array([level for level in levels if quantile(fit.estimate, level).size]))
-    thresholds = -2 * tails if fit.estimate.method.absolute else fit.dof * np.expm1(-2 * tails / fit.dof)
+    thresholds = -2 * tails if fit.estimate.metadata.absolute else fit.dof * np.expm1(-2 * tails / fit.dof)
     profile, curves = _traced(fit, [a, b], MARGIN * np.sqrt(thresholds.max(keepdims=True)))
     if len(places := list(curves)) != 2:
         raise InputError(f'A joint region needs two different numbers, such as "a" and "w[0]", not "{a}" and "{b}".')

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxgd.core.status import Status
+from jaxgd.data.tables import as_numbers
 from jaxgd.errors import InputError
 from jaxgd.inference import delta
 from jaxgd.inference.bootstrap import bootstrap_limits
 from jaxgd.inference.delta import Peak, Quantity
 from jaxgd.inference.estimate import Estimate, Question, completed
-from jaxgd.inference.fitted import Interval, Subject, quantile
+from jaxgd.inference.fitted import Interval, ModelAndData, quantile
 from jaxgd.inference.invert import inverted
 from jaxgd.inference.profile import profile_limits
-from jaxgd.io.tables import as_numbers
 
 # The points on each side of an estimate at which a tie is evaluated. On an open side they span so many times its size.
 TIE_POINTS, TIE_REACH = 65, 10
@@ -25,7 +25,7 @@ class Questions:
     """For many curves each number in an answer is an array, with the curves along its first axis."""
 
     estimate: Estimate
-    subject: Subject
+    subject: ModelAndData
 
     def _shown(self, array: np.ndarray) -> Any:
         """A copy, as the user gets it."""
@@ -59,7 +59,7 @@ class Questions:
             whole, data, curve = subject.whole or (estimate, subject, None)
             limits = _limits(whole, data, method, level, resamples, seed)[slice(None) if curve is None else [curve]]
         self._keep(question, limits)
-        named = estimate.method.parameters.split(limits)
+        named = estimate.metadata.parameters.split(limits)
         return {name: Interval(self._shown(both[:, 0]), self._shown(both[:, 1])) for name, both in named.items()}
 
     @np.errstate(all="ignore")
@@ -116,16 +116,18 @@ class Questions:
         }
 
 
-def _limits(estimate: Estimate, subject: Subject, method: str, level: float, resamples: int, seed: int) -> np.ndarray:
+def _limits(
+    estimate: Estimate, subject: ModelAndData, method: str, level: float, resamples: int, seed: int
+) -> np.ndarray:
     """(curves, 2, parameters)."""
-    parameters, values, size = estimate.method.parameters, estimate.values, estimate.method.parameters.size
+    parameters, values, size = estimate.metadata.parameters, estimate.values, estimate.metadata.parameters.size
     limits = np.stack(delta.wald_limits(estimate, values, estimate.errors, level), axis=1)
     if method == "profile":
         limits[..., :size] = profile_limits(estimate, subject, level)
     elif method == "bootstrap":
         limits[..., :size] = bootstrap_limits(estimate, subject, level, resamples, seed)
     limits[estimate.wholly_undetermined & (estimate.status != Status.UNUSABLE), :, :size] = [[-np.inf], [np.inf]]
-    limits[..., :size] = np.clip(limits[..., :size], *estimate.method.bounds)
+    limits[..., :size] = np.clip(limits[..., :size], *estimate.metadata.bounds)
     if parameters.ties and method != "wald":
         follows_one = np.count_nonzero(estimate.following(), axis=1) == 1
         follows_one = follows_one & ~np.isnan(limits[..., :size]).any(axis=(1, 2))[:, None]
@@ -139,7 +141,7 @@ def _ranges_of_ties(estimate: Estimate, limits: np.ndarray) -> np.ndarray:
 
     For a tie to a single one that is its interval. It need not be monotonic: a square is least where its root is zero.
     """
-    parameters = estimate.method.parameters
+    parameters = estimate.metadata.parameters
     centre, fixed = estimate.values[:, : parameters.size], estimate.values[0, parameters.size :]
     points = [limits[:, 0], limits[:, 1], *(np.clip(zero, limits[:, 0], limits[:, 1]) for zero in (-1e-300, 1e-300))]
     ends = np.where(

@@ -7,11 +7,11 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Subject, require_unchanged
+from jaxgd.inference.fitted import ModelAndData, require_unchanged
+from jaxgd.problem import Problem, Settings
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.solve.descent import descend
 from jaxgd.solve.joint import descend_jointly
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.problem import Problem, Settings
 from jaxgd.solve.units import rescaled
 
 # A refit starts close by. One that takes more steps is running off along a valley, where the MSE hardly changes.
@@ -57,9 +57,9 @@ class Refit(NamedTuple):
         return run.ends.params.reshape(starts.shape), run.rss, gradient.reshape(starts.shape)
 
 
-def refits(estimate: Estimate, subject: Subject, most: int) -> Iterator[Refit]:
+def refits(estimate: Estimate, subject: ModelAndData, most: int) -> Iterator[Refit]:
     """The curves that have an answer, each on its own and at `most` so many at a time."""
-    parameters, joint = estimate.method.parameters, estimate.method.joint
+    parameters, joint = estimate.metadata.parameters, estimate.metadata.joint
     answered = np.isfinite(estimate.values).all(axis=1)
     if not subject.parts and answered.any():
         raise InputError(
@@ -80,7 +80,7 @@ def refits(estimate: Estimate, subject: Subject, most: int) -> Iterator[Refit]:
             yield Refit(at[:, None], (problem,), params / problem.units, scale, estimate.dof[at], shared)
 
 
-def joined(estimate: Estimate, subject: Subject) -> Iterator[Refit]:
+def joined(estimate: Estimate, subject: ModelAndData) -> Iterator[Refit]:
     """The curves of a joint fit as one, if it has an answer."""
     if parts := list(refits(estimate, subject, len(estimate.n))):
         numbers, params = (np.concatenate([part[at] for part in parts]).reshape(1, -1) for at in (0, 2))

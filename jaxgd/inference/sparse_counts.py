@@ -8,9 +8,9 @@ gives an error of 1/m, and so an upper limit of 1.96/m, where the likelihood has
 
 import numpy as np
 
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.loss import LEAST_MEAN
-from jaxgd.solve.problem import Problem
+from jaxgd.likelihood.base import LEAST_MEAN
+from jaxgd.problem import Problem
+from jaxgd.runtime.evaluate import evaluate
 
 # Such rows are left as they are if their leverages add up to less than this, which changes no error by over 1%.
 LEAST_LEVERAGE = 0.02

@@ -9,7 +9,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxgd.errors import InputError, fold, listed, nearest, tidy
+from jaxgd.errors import InputError
+from jaxgd.messages import listed
 from jaxgd.model.formula import (
     SIGNS,
     Expression,
@@ -23,6 +24,7 @@ from jaxgd.model.formula import (
 )
 from jaxgd.model.operations import CONSTANTS, evaluate
 from jaxgd.model.shapes import POSITIVE, SHAPES, height_and_fwhm
+from jaxgd.names import fold, nearest, tidy
 
 # Shorter names are usually parameters, and must not be captured by unrelated columns such as A and B.
 CASELESS_FROM = 3

@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
-from jaxgd.errors import InputError, counted, suggestion
+from jaxgd.errors import InputError
+from jaxgd.messages import counted
 from jaxgd.model.operations import FUNCTIONS
 from jaxgd.model.shapes import SHAPES
+from jaxgd.names import suggestion
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from jaxgd.core.status import Status
 from jaxgd.data.reuse import binding_of
-from jaxgd.errors import InputError, counted
+from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Fitted
+from jaxgd.messages import counted
 from jaxgd.model.formula import names_in
 from jaxgd.plot import canvas
 from jaxgd.plot.canvas import FEW, GREY, INK, MOST_PANELS, Entries, axes_or_new, colour
@@ -45,7 +46,7 @@ def fit(
         label: the curve's name in the legend.
         log_x: whether x is logarithmic. By default it is for doses, and when the rows would crowd into one edge.
     """
-    if one_fit(fit).estimate.method.description.shape:
+    if one_fit(fit).estimate.metadata.description.shape:
         return Shaped(fit, data, y).draw(ax, residuals, log_x, level=level, kind=kind)
     rows = rows_of(fit, data, y)
     ready: Axes = axes_or_new(ax, canvas.TALL if residuals else canvas.USUAL)
@@ -84,7 +85,7 @@ def _same_points(ax: Axes, scene: Scene) -> Any:
 
 def _draw_components(scene: Scene, asked: bool) -> Entries:
     """Terms with a shape of their own, which takes two parameters, each stand on the sum of the others."""
-    fit, description = scene.fit, scene.fit.estimate.method.description
+    fit, description = scene.fit, scene.fit.estimate.metadata.description
     if description.kind != "formula":
         return []
     names = {label: set(names_in(term)) for label, term in binding_of(description, tuple(fit.params)).terms.items()}
@@ -135,7 +136,7 @@ def fits(
     if not fits.subject.parts:
         raise InputError("These fits hold no data: none could be fitted, or they are a copy. Fit again to draw them.")
     names = [f"curve {at}" if fits.groups is None else f"{fits.by} {fits.groups[at]}" for at in which]
-    if not (len(which) > FEW or fits.estimate.method.description.shape if panels is None else panels):
+    if not (len(which) > FEW or fits.estimate.metadata.description.shape if panels is None else panels):
         ready: Axes = axes_or_new(ax, canvas.TALL)
         for at, name in zip(which, names, strict=True):
             if fits[at].problem is None:

@@ -63,5 +63,5 @@ def region(fit: Fitted, *names: str, ax: Axes | None = None, levels: Sequence[fl
 
 
 def _free(fit: Fitted) -> list[str]:
-    parameters = one_fit(fit).estimate.method.parameters
+    parameters = one_fit(fit).estimate.metadata.parameters
     return parameters.labels[: parameters.size]

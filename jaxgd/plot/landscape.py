@@ -17,14 +17,16 @@ from jax.flatten_util import ravel_pytree
 from jaxgd.core.descend import Run, as_floats
 from jaxgd.core.objective import mse
 from jaxgd.core.status import Status
-from jaxgd.errors import InputError, listed, suggestion
+from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Fitted
+from jaxgd.messages import listed
+from jaxgd.names import suggestion
 from jaxgd.plot.canvas import INK, Entries, drawable, name_axes
 from jaxgd.plot.descents import before_blowing_up, paths_of
-from jaxgd.search.summary import samples
+from jaxgd.problem import Problem
+from jaxgd.runtime.lanes import Lanes
+from jaxgd.search.subsample import samples
 from jaxgd.solve.descent import advance, measured, mse_at
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.problem import Problem
 
 Ranges = Mapping[str, tuple[float, float]] | None
 
@@ -100,7 +102,7 @@ def _of_fit(fit: Fitted) -> Landscape:
 
     ranking = list(zip(~np.isfinite(estimate.errors[0]), problem.model.linear, strict=False))
     labels = problem.model.parameters.labels[:size]
-    return Landscape(labels, centre, values, own.flat_rss[0] / own.count[0], found, problem, ranking)
+    return Landscape(labels, centre, values, own.null_rss[0] / own.count[0], found, problem, ranking)
 
 
 def condensed(problem: Problem, centre: np.ndarray) -> tuple[Problem, float, float]:

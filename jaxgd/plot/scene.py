@@ -14,11 +14,11 @@ from jaxgd.data.arrays import Data
 from jaxgd.data.prepare import as_column
 from jaxgd.data.reuse import inputs_for
 from jaxgd.data.source import Given, column_named, is_table, read
+from jaxgd.data.tables import as_numbers, open_table
 from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Columns, Fitted
-from jaxgd.io.tables import as_numbers, open_table
+from jaxgd.likelihood.base import LOSSES
 from jaxgd.plot.canvas import COLOURS, GREY, INK, Entries, drawable, name_axes, panel_below
-from jaxgd.solve.loss import LOSSES
 
 # Past this many points, those that would hide behind another are left out. Error bars merge into a block sooner.
 MANY_POINTS, MANY_BARS = 5000, 500
@@ -86,7 +86,7 @@ class Scene:
     """The rows lie along the one input that varies, or else along their predictions."""
 
     def __init__(self, fit: Fitted, rows: Data, ax: Axes, log_x: bool | None, fitted: bool) -> None:
-        self.fit, self.rows, self.ax, description = fit, rows, ax, fit.estimate.method.description
+        self.fit, self.rows, self.ax, description = fit, rows, ax, fit.estimate.metadata.description
         self.predicted = drawable(fit.at(rows.columns))
         varying = [at for at, column in enumerate(rows.columns) if np.ptp(column, axis=0).any()] or [0]
         along = len(varying) == 1 and rows.columns[varying[0]].size == len(rows.y) and not description.shape
@@ -121,7 +121,7 @@ class Scene:
         return distance >= np.sort(np.nan_to_num(distance))[-len(self.fit.discounted)]
 
     def _bars(self) -> np.ndarray:
-        (_, y, weight, sigma_x), method = self.rows, self.fit.estimate.method
+        (_, y, weight, sigma_x), method = self.rows, self.fit.estimate.metadata
         bars = np.full((4, len(y)), np.nan)
         if sigma_x and self.place is not None:
             bars[:2] = sigma_x[self.place].ravel()
@@ -157,7 +157,7 @@ class Scene:
     @property
     def inputs(self) -> Any:
         """The same, as `Fit.predict` takes them."""
-        names = self.fit.estimate.method.description.inputs.values()
+        names = self.fit.estimate.metadata.description.inputs.values()
         return self.columns[0] if len(self.columns) == 1 else dict(zip(names, self.columns, strict=True))
 
     def line(self, y: np.ndarray, **style: Any) -> Any:
@@ -228,7 +228,7 @@ def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
         rows = fit.rows("Pass data=table, or data=x, y=y.")
         rows = rows._replace(sigma_x=tuple(each[0] for each in fit.problem.data.sigma_x))  # type: ignore[union-attr]
     else:
-        rows = Data(inputs_for(fit.estimate.method.description, data)[0], as_column(_observations(fit, data, y)))
+        rows = Data(inputs_for(fit.estimate.metadata.description, data)[0], as_column(_observations(fit, data, y)))
     if rows.y.shape != (count := len(rows.columns[0]),):
         raise InputError(f"y needs one number for each of the {count:,} rows, but has shape {rows.y.shape}.")
     whole = rows.has_inputs & np.isfinite(rows.y)
@@ -241,7 +241,7 @@ def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
 
 
 def _observations(fit: Fitted, data: Any, y: Any) -> np.ndarray:
-    description = fit.estimate.method.description
+    description = fit.estimate.metadata.description
     if y is not None and not isinstance(y, str):
         return as_numbers(y, "y")
     if not is_table(data):

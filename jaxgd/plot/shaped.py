@@ -20,7 +20,7 @@ class Shaped:
     """The observations and the predictions in the shape of y, and the inputs that lie along it."""
 
     def __init__(self, fit: Fitted, data: Any, y: Any) -> None:
-        self.fit, description, function = fit, fit.estimate.method.description, fit.subject.model
+        self.fit, description, function = fit, fit.estimate.metadata.description, fit.subject.model
         self.predicted, self.names = fit.predict(data), [*description.inputs.values()]
         if data is None:
             own: Any = fit.flattening

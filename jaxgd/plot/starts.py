@@ -12,14 +12,15 @@ from matplotlib.patches import Patch
 from jaxgd.core.descend import Run, as_floats, descend
 from jaxgd.core.objective import residuals
 from jaxgd.core.status import Status
-from jaxgd.errors import InputError, counted
+from jaxgd.errors import InputError
+from jaxgd.messages import counted
 from jaxgd.plot import landscape
 from jaxgd.plot.canvas import COLOURS, GREY, PALE, Entries, add_to_legend, axes_or_new, distinct_words
+from jaxgd.problem import Problem
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.solve import minima
 from jaxgd.solve.descent import advance, measured
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.problem import Problem
-from jaxgd.solve.signs import mark
+from jaxgd.solve.flags import mark
 
 # The view is this many times the valley, since inside it every start agrees.
 ZOOM = 3
@@ -91,7 +92,9 @@ def _of_problem(problem: Problem, centre: np.ndarray, starts: np.ndarray) -> End
     # With a parameter that the data leave open no end is sound, but those as low as the fit have arrived.
     as_low = (end.status == Status.CONVERGED) & (end.mse <= end.mse[0] * (1 + minima.SAME_MSE) + floor)
     settled = (end.is_sound() | as_low)[1:]
-    return Ends(end.params[1:], shift + scale * end.mse[1:], settled, end.mark[1:] * np.sqrt(scale), floor * scale)
+    return Ends(
+        end.params[1:], shift + scale * end.mse[1:], settled, end.residual_hash[1:] * np.sqrt(scale), floor * scale
+    )
 
 
 def _of_model(starts: np.ndarray, model: Any, params: Any, x: Any, y: Any) -> Ends:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxgd.likelihood.base import LOSSES, spread
+from jaxgd.problem import Data, Problem
+from jaxgd.runtime.evaluate import residuals
 from jaxgd.solve.descent import least_squares, mse_at
-from jaxgd.solve.evaluate import residuals
-from jaxgd.solve.loss import LOSSES, spread
-from jaxgd.solve.problem import Data, Problem
 from jaxgd.solve.robust import is_outlier, scale_at, with_scale
 
 # A running median of this many rows is wrong 3 times in 1,000 if a tenth of the rows are.

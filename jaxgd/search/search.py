@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.search import rounds, terms
-from jaxgd.search.candidates import Draws
-from jaxgd.search.conventions import conventional
-from jaxgd.search.explorer import MARK, MSE, PARAMS, STATUS, STEPS, Explorer
+from jaxgd.problem import Data, Problem, Progress, Settings
+from jaxgd.search import multistart as rounds
+from jaxgd.search import sums as terms
+from jaxgd.search.canonical import conventional
 from jaxgd.search.outliers import subset_fits, without_outliers
-from jaxgd.search.scales import modulating
-from jaxgd.search.summary import SIGNIFICANT, Survey, samples
+from jaxgd.search.projection import MARK, MSE, PARAMS, STATUS, STEPS, Explorer
+from jaxgd.search.roles import modulating
+from jaxgd.search.starts import Draws
+from jaxgd.search.subsample import SIGNIFICANT, Survey, samples
 from jaxgd.solve import descent
 from jaxgd.solve.minima import distinct, ranks
-from jaxgd.solve.problem import Data, Problem, Progress, Settings
 
 # Up to this many curves are each searched as thoroughly as one, and up to the second with fair patience.
 THOROUGH, PATIENT = 4, 64

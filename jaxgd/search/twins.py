@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.search.conventions import conventional, is_convention, periods, structure_of
-from jaxgd.search.scales import sites_of
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.problem import Data, Problem
+from jaxgd.problem import Data, Problem
+from jaxgd.runtime.evaluate import evaluate
+from jaxgd.search.canonical import conventional, is_convention, periods, structure_of
+from jaxgd.search.roles import sites_of
 
 # Two curves are the same within this part of their range. Compiled code may hold a solver with a tolerance of its own.
 EXACT, ROUGH = 1e-10, 1e-6

@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxgd.core.descend import DEFAULT_RULE_STEPS
 from jaxgd.core.status import Status
+from jaxgd.problem import POLISHED, Problem, Settings
+from jaxgd.runtime.lanes import Lanes, Program
+from jaxgd.runtime.runner import compile_ahead, layout_of, run
 from jaxgd.solve import program
-from jaxgd.solve.lanes import Lanes, Program
-from jaxgd.solve.problem import POLISHED, Problem, Settings
-from jaxgd.solve.runner import compile_ahead, layout_of, run
-from jaxgd.solve.signs import LONG_DESCENT
-from jaxgd.solve.solution import ILL, Sign, Solution
+from jaxgd.solve.flags import LONG_DESCENT
+from jaxgd.solve.solution import ILL, Flag, Solution
 
 # Rows × parameters × steps in one call: about a third of a second, after which Ctrl-C and progress get their turn.
 WORK_PER_CALL = 2e8
@@ -38,7 +38,7 @@ def descend(problem: Problem, settings: Settings, lanes: Lanes, which: np.ndarra
     limit = DEFAULT_RULE_STEPS if settings.max_steps is None else settings.max_steps
     lanes = lanes._replace(limit=limit, tolerance=settings.tolerance, gtol=settings.gtol or 0.0)
     ends = advance(problem, settings, lanes, which, patient=patient)
-    if ends.is_plain or not len(ill := np.flatnonzero(needs_qr(ends))):
+    if ends.is_unflagged or not len(ill := np.flatnonzero(needs_qr(ends))):
         return ends
     before, told = ends[ill], np.abs(ends.gradient[ill]).max(axis=1) < lanes.gtol
     stopped = told | (before.status == Status.STUCK)
@@ -139,7 +139,7 @@ def resumed(
 
     first = min(limit, stage) if type(limit) is int else np.minimum(limit, stage)
     ends = Solution(run(problem, rule, lanes._replace(limit=first), which, progress), size)
-    if not record and (ends.is_plain or not (ends.status == Status.OUT_OF_STEPS).any()):
+    if not record and (ends.is_unflagged or not (ends.status == Status.OUT_OF_STEPS).any()):
         return ends
     paths, ends, taken = [path_of(ends)], Solution(np.array(without_path(ends)), size), stage
     while len(slow := np.flatnonzero((ends.status == Status.OUT_OF_STEPS) & (ends.steps < limit))):
@@ -161,7 +161,7 @@ def resumed(
 
 def _mark_long_descents(ends: Solution) -> None:
     """In place. The program sees only the steps of its own call, and a descent may take several calls."""
-    ends.signs[:] = ends.signs.astype(int) | Sign.LONG * (ends.steps >= LONG_DESCENT)
+    ends.flags[:] = ends.flags.astype(int) | Flag.LONG_DESCENT * (ends.steps >= LONG_DESCENT)
 
 
 def measured(problem: Problem, lanes: Lanes, which: np.ndarray) -> Solution:
@@ -192,7 +192,7 @@ def warmed_up(problem: Problem, starts: np.ndarray) -> tuple[np.ndarray, Any]:
     chosen = np.arange(WARM_UP_ROWS) * stride + np.random.default_rng(0).integers(stride, size=WARM_UP_ROWS)
     sample = problem.on(problem.data.map(lambda array: array[:, chosen]), room=problem.split.layout.room)
     end = advance(sample, None, Lanes(starts, limit=WARM_UP_STEPS, tolerance=ROUGHLY), np.zeros(1, int))
-    trusted = end.is_sound() & (end.flat_rss > (1 + CLEARLY_SEEN / end.count) * end.inlier_rss)
+    trusted = end.is_sound() & (end.null_rss > (1 + CLEARLY_SEEN / end.count) * end.inlier_rss)
     return (end.params, end.steps) if trusted[0] else (starts, 0)
 
 
@@ -203,11 +203,11 @@ def centred(problem: Problem, settings: Settings, ends: Solution, which: np.ndar
     """
 
     def landing(ends: Solution) -> np.ndarray:
-        return ends.params - np.einsum("lij,lik,lk->lj", ends.whitener, ends.whitener, ends.gradient) / 2
+        return ends.params - np.einsum("lij,lik,lk->lj", ends.inverse_factor, ends.inverse_factor, ends.gradient) / 2
 
     if settings.tolerance > POLISHED or problem.data.y.shape[1] > CENTRED_ROWS or problem.model.numerical:
         return ends
-    for lane in np.flatnonzero(ends.has(Sign.FUZZY) & ~ends.has(Sign.ON_BOUND) & ends.is_sound())[:, None]:
+    for lane in np.flatnonzero(ends.has(Flag.ILL_CONDITIONED) & ~ends.has(Flag.ON_BOUND) & ends.is_sound())[:, None]:
         end = ends[lane]
         scatter, by_qr = landing(end) - end.params, bool(end.by_qr[0])
         if np.any(np.abs(scatter) > 1e-9 * np.abs(end.params)):  # or nine digits are safe already

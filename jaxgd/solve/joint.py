@@ -20,9 +20,9 @@ from jaxgd.core.loop import begin, step
 from jaxgd.core.objective import Point
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import standard_length
+from jaxgd.problem import Problem
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.solve.descent import advance
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.problem import Problem
 from jaxgd.solve.solution import Solution
 
 # The shared parameters stop within this much χ² of their minimum, or this part of it, which rounding still shows.

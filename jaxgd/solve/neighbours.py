@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.data.arrays import Data
-from jaxgd.solve.loss import DISCOUNTED_FROM, Loss
+from jaxgd.likelihood.base import DISCOUNTED_FROM, Loss
 
 # With fewer rows, noise cannot be told from a pattern.
 FEWEST_ROWS = 8
@@ -72,9 +72,9 @@ def may_be_a_pattern(bends: Any, if_noise: Any, count: Any) -> Any:
     return (if_noise > by_chance * bends) & (if_noise > LEAST_EXCESS * bends)
 
 
-def is_testable(mse: Any, rounding: Any, flat_rss: Any, count: Any) -> Any:
+def is_testable(mse: Any, rounding: Any, null_rss: Any, count: Any) -> Any:
     """Whether a fit has the rows, and residuals large enough, for a pattern to mean anything."""
-    return (count >= FEWEST_ROWS) & (mse > rounding) & (mse * count > EXACT_BELOW * flat_rss)
+    return (count >= FEWEST_ROWS) & (mse > rounding) & (mse * count > EXACT_BELOW * null_rss)
 
 
 def leading_inputs(rows: Data) -> list[Any]:

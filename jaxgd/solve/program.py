@@ -18,10 +18,10 @@ from jaxgd.core.path import Log
 from jaxgd.core.rules import Optimizer, Rule, scale_by_learning_rate, until_still, until_told
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
-from jaxgd.solve import signs
-from jaxgd.solve.lanes import Lanes, Totals
-from jaxgd.solve.loss import weighted
-from jaxgd.solve.misfit import Misfit
+from jaxgd.likelihood.base import weighted
+from jaxgd.runtime.lanes import Lanes, Totals
+from jaxgd.runtime.misfit import Misfit
+from jaxgd.solve import flags as signs
 from jaxgd.solve.neighbours import FEWEST_ROWS, standardized_residuals
 from jaxgd.solve.solution import HAND_OVER, packed
 
@@ -97,7 +97,7 @@ def measurements(
     }
     on_bound = jnp.any(free & ((point.params <= lane.low) | (point.params >= lane.high)))
     linear = cast(Misfit, objective.model).model.is_linear
-    columns["signs"] = signs.of_end(columns, bend, jnp.sum(free), on_bound, totals.absolute, linear)
+    columns["flags"] = signs.of_end(columns, bend, jnp.sum(free), on_bound, totals.absolute, linear)
     return packed(columns, point.params, point.grad, whitener, bend, matrix, rest)
 
 
@@ -110,7 +110,7 @@ def own_rule(objective: Objective, lane: Lanes, totals: Totals, method: Any, *, 
         start = _unflattened(lane.state, start)._replace(steps=jnp.int32(0), status=start.status)
     end, path = _descended(objective, rule, start, lane, gtol, record)
     columns = {"mse": end.point.mse, "steps": end.steps, "status": end.status, "scale": lane.scale}
-    columns["signs"] = jnp.where(end.status == Status.OUT_OF_STEPS, int(signs.Sign.LONG), 0)
+    columns["flags"] = jnp.where(end.status == Status.OUT_OF_STEPS, int(signs.Flag.LONG_DESCENT), 0)
     state = (_as_numbers(leaf).astype(float) for leaf in jax.tree.leaves(end))
     return packed(columns, end.point.params, end.point.grad, jnp.zeros(3 * len(lane.start) ** 2), path, *state)
 
@@ -175,7 +175,7 @@ def _statistics(objective: Objective, point: Point, totals: Totals) -> dict[str,
         found = {
             "raw_rss": jnp.sum(jnp.where(present, prediction - rows.y, 0) ** 2),
             "tss": jnp.sum(jnp.where(present, totals.mean - rows.y, 0) ** 2),
-            "mark": signs.mark(weighted(rows, prediction - rows.y), totals.rows),
+            "residual_hash": signs.mark(weighted(rows, prediction - rows.y), totals.rows),
         }
         found |= misfit.loss.sums(prediction, totals.level, rows, misfit.scale)
         if misfit.model.is_linear or rows.correlated or len(rows.y) < FEWEST_ROWS:

@@ -3,11 +3,11 @@
 import numpy as np
 
 from jaxgd.backend.devices import from_all_processes
+from jaxgd.likelihood.base import DISCOUNTED_FROM, spread
+from jaxgd.problem import Problem
+from jaxgd.runtime.evaluate import residuals
+from jaxgd.runtime.lanes import Lanes
 from jaxgd.solve.descent import advance
-from jaxgd.solve.evaluate import residuals
-from jaxgd.solve.lanes import Lanes
-from jaxgd.solve.loss import DISCOUNTED_FROM, spread
-from jaxgd.solve.problem import Problem
 
 # The scale and the fit are found in turn, and usually agree within a few rounds of a few steps.
 SCALE_ROUNDS, STEPS_PER_ROUND = 40, 100

@@ -20,19 +20,19 @@ REGULAR = 0.1
 BARELY_REGULAR = 1e-3
 
 
-class Sign(enum.IntFlag):
+class Flag(enum.IntFlag):
     """What the program noticed about an end. Most ends have none, and need no further look."""
 
-    FAR = enum.auto()  # a step would still gain, or the curvature is too ill-conditioned to tell
-    BENT = enum.auto()  # the true curvature is unlike the modelled one
+    NOT_STATIONARY = enum.auto()  # a step would still gain, or the curvature is too ill-conditioned to tell
+    IRREGULAR_HESSIAN = enum.auto()  # the true curvature is unlike the modelled one
     ON_BOUND = enum.auto()
     EXPLAINS_NOTHING = enum.auto()
     CHI2_TOO_LARGE = enum.auto()
     NO_FREEDOM = enum.auto()
     PATTERN = enum.auto()  # the residuals are larger than the scatter between neighbouring rows
     UNSORTED = enum.auto()  # they may be, but the rows must be sorted and their gaps closed to tell
-    LONG = enum.auto()  # the descent took many steps, or is not finished
-    FUZZY = enum.auto()  # rounding in the gradient may cost digits
+    LONG_DESCENT = enum.auto()  # the descent took many steps, or is not finished
+    ILL_CONDITIONED = enum.auto()  # rounding in the gradient may cost digits
 
 
 class _Column:
@@ -57,7 +57,7 @@ class Solution:
     mse = _Column()
     steps = _Column()
     status = _Column()
-    signs = _Column()
+    flags = _Column()
     count = _Column()  # of rows
     rounding = _Column()  # the MSE's rounding error
     remaining = _Column()  # the gain that an undamped step predicts
@@ -66,10 +66,10 @@ class Solution:
     scale = _Column()  # of a robust loss
     tss = _Column()  # the raw sum of squares about the mean
     raw_rss = _Column()
-    flat_rss = _Column()  # what the best constant leaves, weighted
+    null_rss = _Column()  # what the best constant leaves, weighted
     inlier_rss = _Column()  # what the model leaves, without the rows that a robust loss discounts
     dispersion = _Column()  # the MSE, or what stands for it in the covariance
-    mark = _Column()  # tells curves of equal MSE apart
+    residual_hash = _Column()  # tells curves of equal MSE apart
 
     @property
     def params(self) -> np.ndarray:
@@ -84,12 +84,12 @@ class Solution:
         return self.table[:, start : start + self.size**2].reshape(-1, self.size, self.size)
 
     @property
-    def whitener(self) -> np.ndarray:
+    def inverse_factor(self) -> np.ndarray:
         """W, where WᵀW is the inverse of JᵀJ/n."""
         return self._matrix(0)
 
     @property
-    def bend(self) -> np.ndarray:
+    def whitened_hessian(self) -> np.ndarray:
         """The MSE's true Hessian over the Gauss–Newton one, along the rows of the whitener."""
         bend = np.nan_to_num(np.clip(self._matrix(1), -1e6, 1e6), nan=1e6)  # so that it has eigenvalues
         return (bend + bend.swapaxes(1, 2)) / 2
@@ -103,7 +103,7 @@ class Solution:
         )
 
     @property
-    def root(self) -> np.ndarray:
+    def curvature_root(self) -> np.ndarray:
         """R, where RᵀR is JᵀJ/n."""
         root, gram = self._matrix(2).copy(), self._matrix(2)[self.by_qr == 0]
         norms = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
@@ -134,16 +134,16 @@ class Solution:
         return copy
 
     def has(self, signs: int) -> np.ndarray:
-        return self.signs.astype(int) & int(signs) != 0
+        return self.flags.astype(int) & int(signs) != 0
 
     @property
-    def is_plain(self) -> bool:
+    def is_unflagged(self) -> bool:
         """Whether every lane is a minimum with nothing to look into."""
-        return not np.count_nonzero(self.signs)
+        return not np.count_nonzero(self.flags)
 
     def is_sound(self) -> np.ndarray:
         """Whether each end is plainly a minimum with usable error bars. If not, the verdict takes a closer look."""
-        return self._regular(~self.has(Sign.FAR), REGULAR)
+        return self._regular(~self.has(Flag.NOT_STATIONARY), REGULAR)
 
     def is_minimum(self) -> np.ndarray:
         """The same for a poorer minimum, which needs no error bars."""
@@ -151,8 +151,8 @@ class Solution:
         return self._regular(near & (self.condition < np.where(self.by_qr, HOPELESS, HAND_OVER)), BARELY_REGULAR)
 
     def _regular(self, near: np.ndarray, least: float) -> np.ndarray:
-        if len(bent := np.flatnonzero(near & self.has(Sign.BENT))):
-            values = np.linalg.eigvalsh(self[bent].bend)
+        if len(bent := np.flatnonzero(near & self.has(Flag.IRREGULAR_HESSIAN))):
+            values = np.linalg.eigvalsh(self[bent].whitened_hessian)
             near[bent] = (values[:, 0] > least) & (values[:, -1] < 1 / least)
         return near
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxgd.solve.evaluate import evaluate
-from jaxgd.solve.problem import Problem
+from jaxgd.problem import Problem
+from jaxgd.runtime.evaluate import evaluate
 
 # Rows that are enough to tell the size of a parameter's effect.
 SAMPLED = 4096

@@ -1,0 +1,180 @@
+"""Finds where a fitted curve goes to infinity among the rows, or just beyond them.
+
+A model with a denominator can use a pole to reach a few stray rows and leave the rest of the curve as it was. That
+lowers the MSE and leaves no pattern, yet the curve is useless nearby. Rational approximation knows this as a spurious
+pole, or Froissart doublet. A pole that shapes the whole curve, as in the Curie–Weiss law, is what its model is for.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgd.model.graph import Graph
+from jaxgd.model.model import Model
+from jaxgd.problem import Problem
+from jaxgd.search.roles import once_per_model
+from jaxgd.solve.solution import Solution
+
+# Just beyond the rows is within this share of their span. A pole further off bends the curve only gently.
+REACH = 0.25
+# Points at which a denominator that can turn is tried for a change of sign, and halvings that locate it to rounding.
+GRID_POINTS, BISECTIONS = 32, 52
+# The curve is evaluated this share of the span to each side of a pole, where the pole's own term outweighs the rest.
+BESIDE = 1e-6
+# A pole is spurious if its term makes under this share of the curve's interquartile range,
+SMALL_SHARE = 0.1
+# and stands this many standard deviations out of the noise in no more than these few rows.
+CLEARLY_SEEN, FEW_ROWS = 5, 5
+
+# A real power counts, since it is negative only where its exponent happens to be odd.
+_NEVER_NEGATIVE = "exp", "exp2", "square", "abs", "sqrt", "rsqrt", "pow", "cosh", "logistic", "erfc"
+_MONOTONE = "add", "sub", "neg", "mul", "exp", "exp2", "expm1", "log", "log1p", "sqrt", "pow"
+_ZERO_WITH_AN_OPERAND = "mul", "neg", "abs", "square", "integer_pow"
+
+
+class Poles(NamedTuple):
+    """An entry for each end."""
+
+    among_rows: np.ndarray  # whether any pole lies between the first row and the last
+    spurious_at: np.ndarray  # the x of a spurious pole, or NaN
+
+
+class _Denominator(NamedTuple):
+    node: int
+    is_monotone: bool  # in x, so that the two ends of a range show whether it has a zero there
+
+
+def may_have_poles(problem: Problem) -> bool:
+    """Whether the model has one input, and divides by something that its parameters can make zero along it."""
+    columns = problem.data.columns
+    return len(columns) == 1 and columns[0].ndim == 2 and not problem.distributed and bool(_denominators(problem.model))
+
+
+def poles_of(problem: Problem, ends: Solution, which: np.ndarray) -> Poles:
+    """Of the curves that `ends` give, on the rows of the curves `which`."""
+    poles = Poles(np.zeros(len(ends), bool), np.full(len(ends), np.nan))
+    if not may_have_poles(problem):
+        return poles
+    first, last = _ranges(problem, ends, which)
+    # Towards zero the reach shrinks, so a pole across zero from the data, as in a saturation curve, is never near.
+    low = first - REACH * np.where(first >= 0, np.minimum(last - first, first), last - first)
+    high = last + REACH * np.where(last <= 0, np.minimum(last - first, -last), last - first)
+    for denominator in _denominators(problem.model):
+        grid = np.linspace(low, high, 2 if denominator.is_monotone else GRID_POINTS, axis=1)
+        lanes, zeros = _zeros(problem, denominator.node, ends.params, grid)
+        if len(lanes):
+            is_pole, is_spurious = _judged(problem, ends[lanes], which[lanes], zeros)
+            inside = (zeros > _of_lanes(first, lanes)) & (zeros < _of_lanes(last, lanes))
+            poles.among_rows[lanes[is_pole & inside]] = True
+            poles.spurious_at[lanes[is_spurious]] = zeros[is_spurious]
+    return poles
+
+
+def _of_lanes(array: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+    return array if len(array) == 1 else array[lanes]
+
+
+def _ranges(problem: Problem, ends: Solution, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest x of each curve's own rows, or one of each for all the curves."""
+    x = _of_lanes(problem.data.columns[0], which)
+    if np.any(ends.count < x.shape[1]):
+        x = np.where(np.isnan(_of_lanes(problem.data.y, which)), np.nan, x)
+    return np.fmin.reduce(x, axis=1), np.fmax.reduce(x, axis=1)
+
+
+def _as_function(problem: Problem, node: int, params: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A node of the model's graph as a function of x, which is (lanes or 1, points), for (lanes, parameters)."""
+    graph = problem.model.graph
+    vector = [*params.T[:, :, None], *problem.fixed]
+    columns = [index for index, each in enumerate(graph.nodes) if each.op == "column"]
+    return lambda x: graph.value(node, vector, dict.fromkeys(columns, x), np.asarray)
+
+
+def _zeros(problem: Problem, node: int, params: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lane and the x of each change of sign of a node, between points of the (lanes or 1, points) `grid`."""
+    values = _as_function(problem, node, params)(grid)
+    lanes, cells = np.nonzero(values[:, :-1] * values[:, 1:] < 0)
+    if not len(lanes):
+        return lanes, np.zeros(0)
+    grid, function = np.broadcast_to(grid, values.shape), _as_function(problem, node, params[lanes])
+    left, right = grid[lanes, cells, None], grid[lanes, cells + 1, None]
+    sign_at_left = np.sign(values[lanes, cells, None])
+    for _ in range(BISECTIONS):
+        middle = (left + right) / 2
+        is_left = np.sign(function(middle)) == sign_at_left
+        left, right = np.where(is_left, middle, left), np.where(is_left, right, middle)
+    return lanes, left[:, 0]
+
+
+def _judged(problem: Problem, ends: Solution, which: np.ndarray, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the zero of a denominator on each curve is a pole, unlike that of sin(x)/x, and a spurious one."""
+    data = problem.loss.as_least_squares(problem.data.curves(which))
+    curve = _as_function(problem, problem.model.graph.output, ends.params)
+    x, pole = np.where(np.isnan(data.y), np.nan, data.columns[0]), zeros[:, None]
+    step = BESIDE * (np.nanmax(x, axis=1, keepdims=True) - np.nanmin(x, axis=1, keepdims=True))
+    below, above = curve(pole - step), curve(pole + step)
+    is_pole = np.fmax(np.abs(below), np.abs(above))[:, 0] > 2 * np.nanmax(np.abs(data.y), axis=1)
+
+    # The principal part of the Laurent series, for a pole of the first or second order.
+    nearness = step / (x - pole)
+    term = (above - below) / 2 * nearness + (above + below) / 2 * nearness**2
+    is_small = _interquartile_range(term) < SMALL_SHARE * _interquartile_range(curve(x))
+    effect = np.abs(term - _quantile(term, 0.5)[:, None]) * (1 if data.weight is None else data.weight)
+    rows_that_show_it = np.sum(effect > CLEARLY_SEEN * np.sqrt(ends.mse)[:, None], axis=1)
+    return is_pole, is_pole & is_small & (rows_that_show_it <= FEW_ROWS)
+
+
+def _quantile(values: np.ndarray, share: float) -> np.ndarray:
+    """Along each row, leaving out NaNs. NumPy's own loops over the rows."""
+    rank = np.rint(share * (np.sum(~np.isnan(values), axis=1, keepdims=True) - 1)).astype(int)
+    return np.take_along_axis(np.sort(values, axis=1), rank, axis=1)[:, 0]
+
+
+def _interquartile_range(values: np.ndarray) -> np.ndarray:
+    return _quantile(values, 0.75) - _quantile(values, 0.25)
+
+
+@once_per_model
+def _denominators(model: Model) -> list[_Denominator]:
+    """The factors of all that the model divides by, if they hold x and a free parameter, and can change sign."""
+    graph = model.graph
+    if not (model.row_wise and graph.in_numpy):
+        return []
+    pending = []
+    for node in map(graph.nodes.__getitem__, graph.ancestry(graph.output)):
+        if node.op == "div" or (node.op == "integer_pow" and node.value < 0):
+            pending.append(node.inputs[-1])
+    never_negative, factors = _never_negative(graph), set()
+    while pending:
+        node = graph.nodes[index := pending.pop()]
+        if not (node.has_data and node.parameters):
+            continue
+        if node.op in _ZERO_WITH_AN_OPERAND:
+            pending += set(node.inputs)
+        elif index not in never_negative:
+            factors.add(index)
+    return [_Denominator(index, _is_monotone(graph, index)) for index in sorted(factors)]
+
+
+def _never_negative(graph: Graph) -> set[int]:
+    """The nodes that no parameters can make negative, such as 1 + x² and 1 + exp(x)."""
+    nodes: set[int] = set()
+    for index, node in enumerate(graph.nodes):
+        is_constant = node.op == "constant" and node.value >= 0
+        is_even_power = node.op == "integer_pow" and node.value % 2 == 0
+        is_made_of_such = node.op in ("add", "mul", "div") and nodes.issuperset(node.inputs)
+        if node.op in _NEVER_NEGATIVE or is_constant or is_even_power or is_made_of_such:
+            nodes.add(index)
+    return nodes
+
+
+def _is_monotone(graph: Graph, index: int) -> bool:
+    """Whether x enters the node once, and through operations that keep or reverse its order."""
+    while (node := graph.nodes[index]).op != "column":
+        with_data = [source for source in node.inputs if graph.nodes[source].has_data]
+        is_numerator = node.op == "div" and with_data == [node.inputs[0]]
+        if len(with_data) > 1 or not (node.op in _MONOTONE or is_numerator):
+            return False
+        index = with_data[0]
+    return True

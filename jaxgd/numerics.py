@@ -1,0 +1,72 @@
+"""Small numerical methods in NumPy that several layers need, each written here alone.
+
+- `central_difference` and `difference_step`: finite differences, for what JAX cannot differentiate.
+- `principal_axes`: the numerical rank and the null space of a Jacobian, by the SVD with unit columns.
+- `last_where`: bracketing of the point at which a test turns false.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# No step is under this fraction of the value that it changes. Rounding then leaves a difference five digits.
+LEAST_RELATIVE_STEP = 1e-11
+# A parameter takes part in a direction if its entry in the unit vector exceeds this, which is far above rounding.
+INVOLVEMENT_TOLERANCE = 1e-3
+
+
+def difference_step(value: Any, wanted: Any) -> np.ndarray:
+    """About the `wanted` step, made large enough for rounding, and such that ``value + step`` is exact."""
+    return (value + np.maximum(wanted, LEAST_RELATIVE_STEP * np.abs(value))) - value
+
+
+def central_difference(function: Callable[[np.ndarray], np.ndarray], point: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """Half of f(point + step) − f(point − step): the derivative along `step`, with an error of third order in it."""
+    return (function(point + step) - function(point - step)) / 2
+
+
+class Axes(NamedTuple):
+    """The SVD of Jacobians with scaled columns. Each array has a leading axis with an entry for each Jacobian."""
+
+    singular_values: np.ndarray  # (..., p), falling
+    directions: np.ndarray  # (..., p, p): a unit vector in each row, in scaled parameters
+    units: np.ndarray  # (..., p): what a scaled parameter of one is in the parameter's own units
+
+    def inverse_factor(self, is_null: np.ndarray) -> np.ndarray:
+        """W, where WᵀW is the pseudo-inverse of JᵀJ. It has a row of zeros for each direction that `is_null`."""
+        lengths = np.where(is_null, 0, 1 / np.maximum(self.singular_values, np.finfo(float).eps / 2))
+        return self.directions * self.units[..., None, :] * lengths[..., None]
+
+    def involved(self, is_null: np.ndarray) -> np.ndarray:
+        """(..., p) flags for the parameters that take part in any direction that `is_null`."""
+        return np.linalg.norm(self.directions * is_null[..., None], axis=-2) > INVOLVEMENT_TOLERANCE
+
+
+def principal_axes(jacobians: np.ndarray, units: np.ndarray) -> Axes:
+    """Of (..., rows, p) `jacobians`, or of any R with RᵀR = JᵀJ, once each column is multiplied by its unit.
+
+    With units that give the columns a length of one, the singular values do not depend on the parameters' own units.
+    The numerical rank is the number of them above the precision of the matrix.
+    """
+    rows, size = jacobians.shape[-2:]
+    scaled = np.nan_to_num(jacobians * units[..., None, :])
+    if rows < size:
+        scaled = np.concatenate([scaled, np.zeros((*scaled.shape[:-2], size - rows, size))], axis=-2)
+    _, singular_values, directions = np.linalg.svd(scaled, full_matrices=False)
+    return Axes(singular_values, directions, units)
+
+
+def last_where(
+    holds: Callable[[np.ndarray], np.ndarray], inner: np.ndarray, outer: np.ndarray, sections: int, rounds: int
+) -> np.ndarray:
+    """For each bracket, the last point at which `holds` is true, on the way from `inner` to `outer`.
+
+    `holds` takes (brackets, points). Each round narrows every bracket by the factor `sections`, so two is bisection.
+    """
+    brackets = np.arange(len(inner))
+    for _ in range(rounds):
+        points = np.linspace(inner, outer, sections + 1, axis=1)
+        last = np.cumprod(holds(points)[:, 1:-1], axis=1).sum(axis=1)
+        inner, outer = points[brackets, last], points[brackets, last + 1]
+    return inner

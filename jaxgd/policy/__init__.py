@@ -1,0 +1,1 @@
+"""Where descents start, when to search, and which minimum is the answer."""
