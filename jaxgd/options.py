@@ -17,9 +17,8 @@ from jaxgd.data.tables import as_numbers
 from jaxgd.errors import InputError, require_memory
 from jaxgd.likelihood.base import LOSSES, Loss
 from jaxgd.messages import listed
-from jaxgd.model.formula import parse
+from jaxgd.model.formula import CONSTANTS, parse
 from jaxgd.model.model import Model, tied
-from jaxgd.model.operations import CONSTANTS
 from jaxgd.model.parameters import Parameters, Shape
 from jaxgd.names import suggestion
 from jaxgd.problem import Problem, Progress, Settings
@@ -276,11 +275,11 @@ def _vector(
     layout: Parameters, given: Mapping[str, Any], what: str, default: float = math.nan, curves: int | None = None
 ) -> np.ndarray:
     """All parameters in the layout's order. With `curves`, a value may have a leading axis, and then so has this."""
-    values = [given.get(name, default) for name in layout.places]
+    values = [given.get(name, default) for name in layout.indices]
     if layout.total == len(values) and all(type(value) in PLAIN and math.isfinite(value) for value in given.values()):
         return np.array(values, float)
     parts = []
-    for (name, places), value in zip(layout.places.items(), values, strict=True):
+    for (name, places), value in zip(layout.indices.items(), values, strict=True):
         array, shape = as_numbers(value, f'{what} for "{name}"'), layout.shape_of[name]
         if name in given and (np.isnan(array).any() if what == "bounds" else not np.isfinite(array).all()):
             raise InputError(

@@ -26,10 +26,9 @@ from jaxgd.inference.function_checks import (
     tried_on_host,
 )
 from jaxgd.messages import counted, listed
-from jaxgd.model.binding import Binding, coefficient
-from jaxgd.model.formula import names_in
-from jaxgd.model.function import Function
+from jaxgd.model.formula import Binding, coefficient, names_in
 from jaxgd.model.model import formula_model, tied
+from jaxgd.model.python.function import Function
 from jaxgd.options import Options
 from jaxgd.policy import rules as strategy
 from jaxgd.policy.joint import fit_jointly
@@ -103,7 +102,9 @@ def _fit_all(
         description, whole, settings, (*(source.binding.doubts if source.binding else ()), *curves.warnings)
     )
     shared = options.shared_names(model.parameters)
-    faults = _faults(curves, model.size - sum(len(model.parameters.places[name]) for name in shared), many, distributed)
+    faults = _faults(
+        curves, model.size - sum(len(model.parameters.indices[name]) for name in shared), many, distributed
+    )
     usable = ~np.isin(np.arange(count), list(faults)) if faults else None
     pieces = list(prepare.pieces(curves, usable, model.row_wise, many))
 

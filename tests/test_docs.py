@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT
 
 import jaxgd
-from jaxgd.model.operations import FUNCTIONS
+from jaxgd.model.formula import FUNCTIONS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

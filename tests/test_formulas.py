@@ -9,9 +9,7 @@ from scipy.special import erf
 
 import jaxgd
 from jaxgd import FitWarning, InputError
-from jaxgd.model.binding import MissingColumn, bind
-from jaxgd.model.formula import parse
-from jaxgd.model.operations import FUNCTIONS, evaluate
+from jaxgd.model.formula import FUNCTIONS, MissingColumn, bind, evaluate, parse
 from jaxgd.model.special import erfcx, j0, j1, voigt_profile
 
 X = np.linspace(0.1, 0.9, 9)

@@ -16,8 +16,8 @@ from scipy import integrate, interpolate, optimize, special, stats
 
 import jaxgd
 from jaxgd.backend.tracing import trace
-from jaxgd.model.fingerprint import fingerprint
-from jaxgd.model.function import Function
+from jaxgd.model.python.fingerprint import fingerprint
+from jaxgd.model.python.function import Function
 
 X = np.linspace(0.2, 10, 50)
 NOISE = np.random.default_rng(0).normal(0, 0.02, 50)

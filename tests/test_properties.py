@@ -9,8 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import jaxgd
-from jaxgd.model.binding import MissingColumn, bind
-from jaxgd.model.formula import parse
+from jaxgd.model.formula import MissingColumn, bind, parse
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck)

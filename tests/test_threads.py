@@ -11,7 +11,7 @@ from test_surroundings import run
 
 import jaxgd
 from jaxgd.errors import silenced
-from jaxgd.model.watchdog import TimedOut, call_within
+from jaxgd.model.python.watchdog import TimedOut, call_within
 from jaxgd.runtime import compiling
 
 SLOPE = "print(round(jaxgd.fit(model, [0, 1, 2, 3], [1, 3, 5, 7], init={'a': 1, 'b': 0}).params['a'], 6))"

@@ -9,7 +9,7 @@ from numpy import zeros
 from scipy import optimize, special
 
 import jaxgd
-from jaxgd.model.function import Function
+from jaxgd.model.python.function import Function
 
 X = np.linspace(0.5, 6, 24)
 NOISE = np.random.default_rng(0).normal(0, 0.01, 24)

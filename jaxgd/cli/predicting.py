@@ -17,9 +17,7 @@ from jaxgd.data.tables import Table, open_table, to_numbers
 from jaxgd.errors import FitWarning, InputError
 from jaxgd.inference.invert import sought_input
 from jaxgd.messages import counted, listed
-from jaxgd.model.binding import match_column
-from jaxgd.model.formula import names_in
-from jaxgd.model.operations import CONSTANTS, evaluate
+from jaxgd.model.formula import CONSTANTS, evaluate, match_column, names_in
 from jaxgd.results import output, saved
 from jaxgd.results.fit import Fit
 

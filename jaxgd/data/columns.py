@@ -13,9 +13,18 @@ from jaxgd.data.tables import Column, Table, read_values, to_numbers
 from jaxgd.data.time_units import SECONDS_PER_DAY, in_common_units
 from jaxgd.errors import InputError
 from jaxgd.messages import counted, listed
-from jaxgd.model.binding import MissingColumn, match_column
-from jaxgd.model.formula import Formula, Instruction, names_in, parse, variable
-from jaxgd.model.operations import COMPARISONS, CONSTANTS, evaluate
+from jaxgd.model.formula import (
+    COMPARISONS,
+    CONSTANTS,
+    Formula,
+    Instruction,
+    MissingColumn,
+    evaluate,
+    match_column,
+    names_in,
+    parse,
+    variable,
+)
 from jaxgd.model.parameters import Shape
 from jaxgd.names import suggestion
 

@@ -13,13 +13,11 @@ from jaxgd.data.source import ModelMaker, array_columns, column_named, formula_m
 from jaxgd.data.tables import Column, open_table, read_values, to_numbers
 from jaxgd.errors import InputError
 from jaxgd.messages import listed
-from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
-from jaxgd.model.flattening import Flattening, copied
-from jaxgd.model.formula import names_in
-from jaxgd.model.function import Function
+from jaxgd.model.formula import CONSTANTS, Binding, MissingColumn, bind, match_column, names_in
 from jaxgd.model.model import Model
-from jaxgd.model.operations import CONSTANTS
 from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.model.python.flattening import Flattening, copied
+from jaxgd.model.python.function import Function
 
 
 def input_names(description: Description) -> list[str]:
@@ -134,7 +132,7 @@ def restored_model(description: Description, parameters: Parameters, function: A
             f"The function has the parameters {listed(found.names)}, but the saved fit has {listed(names)}."
         )
     return dataclasses.replace(
-        found.as_it_is_now(0, on_host),
+        found.frozen_copy(0, on_host),
         names=names,
         form=description.form,
         keys=tuple(description.inputs),

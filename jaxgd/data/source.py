@@ -25,13 +25,11 @@ from jaxgd.data.tables import (
 from jaxgd.data.time_units import SECONDS_PER_DAY, keeps_its_unit
 from jaxgd.errors import InputError
 from jaxgd.messages import listed
-from jaxgd.model.binding import Binding, MissingColumn, bind, match_column
-from jaxgd.model.flattening import Flattening, copied
-from jaxgd.model.formula import Formula, names_in, parse
-from jaxgd.model.function import Function
+from jaxgd.model.formula import Binding, Formula, MissingColumn, bind, evaluate, match_column, names_in, parse
 from jaxgd.model.model import Model, formula_model
-from jaxgd.model.operations import evaluate
 from jaxgd.model.parameters import Shape
+from jaxgd.model.python.flattening import Flattening, copied
+from jaxgd.model.python.function import Function
 
 # The model, given the parameters' shapes, the fixed ones, the number of rows and the shape of a row of each column.
 ModelMaker = Callable[[tuple[Shape, ...], frozenset[str], int, tuple[Shape, ...]], Model]
@@ -93,7 +91,7 @@ class Source(NamedTuple):
 
     def place(self, row: int) -> str:
         if self.flattening:
-            return self.flattening.place(row)
+            return self.flattening.describe_row(row)
         return f"row {row}" if self.table is None else self.table.place(row)
 
     def labels(self, by: Any) -> Any:
@@ -314,7 +312,7 @@ class _Spy(Mapping[str, Any]):
 
 def _read_for_function(model: Any, given: Given, declared: frozenset[str]) -> Source:
     function, y, x = Function.of(model, declared), given.y, given.data
-    first, table, target = function.first, None, y if isinstance(y, str) else "y"
+    first, table, target = function.input_name, None, y if isinstance(y, str) else "y"
     if is_table(x):
         table = open_table(x, (*([target] if y is None or y is target else []), first, *given.hints))
         y = match_column("y", table.names) if y is None else y
@@ -388,7 +386,7 @@ def _flattened(source: Source, function: Function, given: Given) -> Source:
 
 def _form_of(function: Function, table: Table, others: set[Any]) -> tuple[str, dict[str, str]]:
     """What a function gets of a table: the column named as its input, those that it asks for, or all as a matrix."""
-    first = function.first
+    first = function.input_name
     if (column := match_column(first, table.names, caseless=False)) is not None:
         return "array", {first: column}
     spy = _Spy(table)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from jaxgd.data.tables import Column
 from jaxgd.errors import InputError
-from jaxgd.model.formula import Expression, Instruction, applied
-from jaxgd.model.operations import FUNCTIONS
+from jaxgd.model.formula import FUNCTIONS, Expression, Instruction, applied
 
 SECONDS_PER_DAY = 86_400
 _ONE_DAY = (Instruction("number", float(SECONDS_PER_DAY), 0, 0, 0),)

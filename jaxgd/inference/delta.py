@@ -20,11 +20,10 @@ from jaxgd.inference.fitted import ModelAndData, census, quantile
 from jaxgd.inference.identifiability import is_determined
 from jaxgd.inference.refit import refits
 from jaxgd.messages import listed
-from jaxgd.model.formula import parse
-from jaxgd.model.host import calling
-from jaxgd.model.numpy_tracing import by_either_route
-from jaxgd.model.operations import CONSTANTS, evaluate
+from jaxgd.model.formula import CONSTANTS, evaluate, parse
 from jaxgd.model.parameters import Parameters
+from jaxgd.model.python.host import calling
+from jaxgd.model.python.numpy_tracing import by_either_route
 from jaxgd.names import suggestion
 
 Named = dict[str, Any]

@@ -257,7 +257,7 @@ def _tied_values(parameters: Parameters, values: np.ndarray, slopes: bool = Fals
 def _tying(parameters: Parameters, slopes: bool) -> Any:
     def complete(vector: Any) -> Any:
         named = with_ties(parameters.ties, parameters.split(vector))
-        return jax.numpy.concatenate([named[name].ravel() for name in parameters.places])
+        return jax.numpy.concatenate([named[name].ravel() for name in parameters.indices])
 
     return jax.jit(jax.vmap(jax.jacfwd(complete) if slopes else complete))
 

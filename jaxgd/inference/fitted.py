@@ -20,12 +20,12 @@ from jaxgd.inference.new_noise import NoiseLevels, counts_between, given_noise, 
 from jaxgd.inference.signature import Signature
 from jaxgd.likelihood.base import LEAST_MEAN, LOSSES, SQUARED
 from jaxgd.messages import counted
-from jaxgd.model import operations
-from jaxgd.model.binding import coefficient
-from jaxgd.model.flattening import Flattening
-from jaxgd.model.function import Function
-from jaxgd.model.host import calling
+from jaxgd.model.formula import coefficient
+from jaxgd.model.formula import evaluate as evaluate_expression
 from jaxgd.model.model import Model, tied
+from jaxgd.model.python.flattening import Flattening
+from jaxgd.model.python.function import Function
+from jaxgd.model.python.host import calling
 from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import evaluate
 from jaxgd.search.subsample import samples
@@ -218,8 +218,8 @@ def require_unchanged(estimate: Estimate, subject: ModelAndData) -> None:
     has_changed = not abs(now - rmse) <= UNCHANGED * (rmse + UNCHANGED**2 * np.nanmax(np.abs(rows.y)))
     if has_changed and np.array_equal(now, rmse_now(), equal_nan=True):  # or else it draws random numbers
         raise InputError(
-            f"{estimate.metadata.description.text} no longer gives the values that were fitted, so a class, an object or "
-            "a large array that it reads has been changed. Put that back as it was, or fit again."
+            f"{estimate.metadata.description.text} no longer gives the values that were fitted, so a class, an object "
+            "or a large array that it reads has been changed. Put that back as it was, or fit again."
         )
 
 
@@ -472,7 +472,7 @@ class Fitted:
         named: Any = {key: np.float64(value) for name, value in params.items() for key in (name, coefficient(name))}
         named |= dict(zip(binding.inputs, columns, strict=True))
         gaps = 0 * sum(columns)
-        terms = {label: operations.evaluate(term, named, np) + gaps for label, term in binding.terms.items()}
+        terms = {label: evaluate_expression(term, named, np) + gaps for label, term in binding.terms.items()}
         return {label: shaped(values[wanted]) for label, values in terms.items()}
 
     def interval(

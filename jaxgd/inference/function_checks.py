@@ -14,10 +14,10 @@ from jaxgd.data.series import Overlap
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate, completed
 from jaxgd.inference.fitted import Part
-from jaxgd.model.flattening import copied
-from jaxgd.model.function import Function
-from jaxgd.model.host import calling
 from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.model.python.flattening import copied
+from jaxgd.model.python.function import Function
+from jaxgd.model.python.host import calling
 from jaxgd.problem import Problem, Settings
 from jaxgd.runtime.layout import CPU_BLOCK
 
@@ -40,7 +40,7 @@ def seeded(function: Function, problem: Problem, settings: Settings) -> Settings
     if settings.has_user_optimizer or settings.init.shape[1] > 1 or not np.isnan(settings.init).any():
         return settings
     parameters, defaults = problem.model.parameters, function.defaults
-    values = np.concatenate([[defaults.get(name, np.nan)] * len(at) for name, at in parameters.places.items()])
+    values = np.concatenate([[defaults.get(name, np.nan)] * len(at) for name, at in parameters.indices.items()])
     values = np.where(np.isfinite(values), values, np.nan)[: parameters.size]
     start = np.where(np.isnan(settings.init), np.clip(values, problem.low, problem.high), settings.init)
     if np.array_equal(start, settings.init, equal_nan=True):
@@ -227,7 +227,7 @@ def _telling_curves(values: np.ndarray) -> Iterable[int]:
 def kept_for_later(function: Function, parts: list[Part]) -> Function:
     """The function as it was fitted, which from now on serves the result in place of the user's own."""
     hosts = [part.problem.model.host for part in parts if part.problem.model.host]
-    kept = function.as_it_is_now(max((part.problem.data.y.shape[1] for part in parts), default=0), bool(hosts))
+    kept = function.frozen_copy(max((part.problem.data.y.shape[1] for part in parts), default=0), bool(hosts))
     for host in hosts:
         host.evaluate = kept.values
     return kept

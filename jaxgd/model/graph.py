@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.backend.tracing import options_of
-from jaxgd.model.jaxprs import walk
+from jaxgd.model.evaluation import walk
 from jaxgd.model.special import PRIMITIVES
 
 
@@ -69,13 +69,13 @@ class Operand(NamedTuple):
     shape: int  # equal for those that differ only in their parameters
     sign: int  # -1 if it is subtracted, or divided by
     node: int
-    places: tuple[int, ...]
+    indices: tuple[int, ...]
 
 
 class LikeTerms(NamedTuple):
-    places: np.ndarray  # (terms, parameters that each has to itself), fixed ones included
-    first: list[Operand]  # what the first term consists of
-    whole: int  # the node of their sum or product
+    indices: np.ndarray  # (terms, parameters that each has to itself), fixed ones included
+    first_term: list[Operand]  # what the first term consists of
+    root: int  # the node of their sum or product
 
 
 class Graph:
@@ -212,10 +212,10 @@ class Graph:
         for whole, operands in wholes.items():
             groups = collections.defaultdict(list)
             for term in _linked(operands) if len(operands) > 1 else ():
-                places = list(dict.fromkeys(place for operand in term for place in operand.places))
+                places = list(dict.fromkeys(place for operand in term for place in operand.indices))
                 outside = map(self.nodes.__getitem__, self.ancestry(self.output, [operand.node for operand in term]))
                 shared = {place for node in outside if node.op == "parameter" for place in node.value}
-                wiring = tuple((part.shape, part.sign, *map(places.index, part.places)) for part in term)
+                wiring = tuple((part.shape, part.sign, *map(places.index, part.indices)) for part in term)
                 if own := [place for place in places if place not in shared]:
                     groups[wiring, tuple(place if place in shared else None for place in places)].append((own, term))
             for terms in (sorted(terms) for terms in groups.values() if len(terms) > 1):
@@ -273,14 +273,14 @@ class Graph:
             if self.nodes[index].has_data and (index == self.output or holds_parameter.intersection(self.users[index]))
         }
 
-    def value(self, index: int, params: Any, features: Mapping[int, Any], at: Callable[[Any], Any]) -> Any:
+    def value(self, index: int, params: Any, features: Mapping[int, Any], select: Callable[[Any], Any]) -> Any:
         """A node's value, or NaN if NumPy cannot tell. `params` goes by place, and `at` picks a feature's rows."""
         values: dict[int, Any] = {}
         pending = [index]
         while pending:
             current, node = pending[-1], self.nodes[pending[-1]]
             if current in features:
-                values[current] = at(features[current])
+                values[current] = select(features[current])
             elif node.op == "parameter":
                 values[current] = params[node.value[0]] if len(node.value) == 1 else np.nan
             elif missing := [source for source in node.inputs if source not in values]:
@@ -305,12 +305,12 @@ def _linked(operands: list[Operand]) -> list[list[Operand]]:
     """Operands that share a parameter are one term, as a sine and a cosine are, unless all of their shape share it."""
     common: dict[int, set[int]] = {}
     for shape, count in collections.Counter(operand.shape for operand in operands).items():
-        alike = [set(operand.places) for operand in operands if operand.shape == shape]
+        alike = [set(operand.indices) for operand in operands if operand.shape == shape]
         common[shape] = set.intersection(*alike) if count > 1 else set()
     everywhere = set().union(*common.values())
     terms: list[list[Operand]] = []
     for operand in operands:
-        own = set(operand.places) - everywhere
-        joined = [term for term in terms if any(own.intersection(part.places) for part in term)]
+        own = set(operand.indices) - everywhere
+        joined = [term for term in terms if any(own.intersection(part.indices) for part in term)]
         terms = [term for term in terms if term not in joined] + [sorted(itertools.chain([operand], *joined))]
     return terms

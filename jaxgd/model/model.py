@@ -14,11 +14,9 @@ from jaxgd.backend.devices import own_settings
 from jaxgd.backend.tracing import Traced, trace
 from jaxgd.core.linalg import UNROLLED
 from jaxgd.core.objective import Expansion, expand
-from jaxgd.model import jaxprs
-from jaxgd.model.binding import Binding, coefficient
-from jaxgd.model.formula import parse
+from jaxgd.model import evaluation as jaxprs
+from jaxgd.model.formula import Binding, coefficient, evaluate, parse
 from jaxgd.model.graph import Graph
-from jaxgd.model.operations import evaluate
 from jaxgd.model.parameters import Parameters, Shape
 
 # Operations in a model that is still quick to compile as one function.
@@ -84,7 +82,7 @@ class Model:
 
     @functools.cached_property
     def graph(self) -> Graph:
-        positions = [self.parameters.places[name] for name in self.parameters.names]
+        positions = [self.parameters.indices[name] for name in self.parameters.names]
         return Graph(self.traced.program.jaxpr, self.traced.constants, positions, self.size)
 
     @functools.cached_property
@@ -116,7 +114,7 @@ class Model:
         of_row = functools.partial(jax.value_and_grad(self._evaluate), self.parameters.split(params), known)
         values, slopes = jax.vmap(of_row, out_axes=(0, -1))(*columns)
         parts = []
-        for name, own in self.parameters.places.items():
+        for name, own in self.parameters.indices.items():
             if wanted := [place - own.start for place in places.tolist() if place in own]:
                 rows = slopes[name].reshape(len(own), -1)
                 parts += [rows] if len(wanted) == len(own) else [rows[at : at + 1] for at in wanted]
@@ -128,7 +126,7 @@ class Model:
         def parameter(name: str) -> Array:
             if name in free:
                 return free[name]
-            places = parameters.places[name]
+            places = parameters.indices[name]
             return known.numbers[places.start - self.size : places.stop - self.size].reshape(parameters.shape_of[name])
 
         numbers = (known.numbers[at] for at in range(parameters.total - self.size, len(known.numbers)))

@@ -25,7 +25,7 @@ class Parameters:
         return dict(zip(self.names, self.shapes, strict=True))
 
     @functools.cached_property
-    def places(self) -> dict[str, range]:
+    def indices(self) -> dict[str, range]:
         places, start = {}, 0
         for name in sorted(self.names, key=self.fixed.__contains__):
             places[name] = range(start, start := start + math.prod(self.shape_of[name]))
@@ -33,21 +33,21 @@ class Parameters:
 
     @functools.cached_property
     def total(self) -> int:
-        return sum(map(len, self.places.values()))
+        return sum(map(len, self.indices.values()))
 
     @functools.cached_property
     def size(self) -> int:
         """Of the free part."""
-        return self.total - sum(len(self.places[name]) for name in self.fixed)
+        return self.total - sum(len(self.indices[name]) for name in self.fixed)
 
     @functools.cached_property
     def order(self) -> np.ndarray:
         """The places as the user wrote them."""
-        return np.array([place for name in self.names for place in self.places[name]], int)
+        return np.array([place for name in self.names for place in self.indices[name]], int)
 
     @functools.cached_property
     def labels(self) -> list[str]:
-        entries = ((name, index) for name in self.places for index in np.ndindex(self.shape_of[name]))
+        entries = ((name, index) for name in self.indices for index in np.ndindex(self.shape_of[name]))
         return [name + (str(list(index)) if index else "") for name, index in entries]
 
     @functools.cached_property
@@ -56,12 +56,12 @@ class Parameters:
 
     def flags(self, names: Iterable[str]) -> np.ndarray:
         """Which of the free places belong to `names`."""
-        return np.isin(np.arange(self.size), [place for name in names for place in self.places[name]])
+        return np.isin(np.arange(self.size), [place for name in names for place in self.indices[name]])
 
     def split(self, vector: Any) -> dict[str, Any]:
         """Views by name of the last axis of a NumPy or JAX array, as far as it reaches."""
         parts = {
-            name: vector[..., at.start : at.stop] for name, at in self.places.items() if at.stop <= vector.shape[-1]
+            name: vector[..., at.start : at.stop] for name, at in self.indices.items() if at.stop <= vector.shape[-1]
         }
         return {
             name: parts[name].reshape(vector.shape[:-1] + self.shape_of[name]) for name in self.names if name in parts

@@ -85,9 +85,9 @@ def _own_fits(
     """Of ordinary curves, with the shared parameters fixed at `values`."""
     parameters, whole = problem.model.parameters, problem.with_fixed(np.zeros(len(shared)))
     whole[np.flatnonzero(shared)] = values
-    names = frozenset(name for name, at in parameters.places.items() if shared[at.start : at.stop].any())
+    names = frozenset(name for name, at in parameters.indices.items() if shared[at.start : at.stop].any())
     model = _holding(problem.model, names)
-    fixed = whole[[at for name in model.parameters.places for at in parameters.places[name]]][model.size :]
+    fixed = whole[[at for name in model.parameters.indices for at in parameters.indices[name]]][model.size :]
     own = dataclasses.replace(problem, model=model, fixed=fixed, low=problem.low[~shared], high=problem.high[~shared])
     return strategy.solve(own, settings._replace(init=init[:, :, ~shared], max_steps=None))
 

@@ -152,7 +152,7 @@ def twin_lines(fit: Fitted) -> list[str]:
 def _parameters(fit: Fitted) -> list[tuple[str, ...]]:
     layout, shown = fit.estimate.metadata.parameters, list[int]()
     for name in layout.names:
-        places = layout.places[name]
+        places = layout.indices[name]
         long = layout.total > TABLE_ROWS and len(places) > 2 * ARRAY_ENDS + 1
         shown += [*places[:ARRAY_ENDS], *places[-ARRAY_ENDS:]] if long else places
     if len(shown) > 2 * TABLE_ROWS:

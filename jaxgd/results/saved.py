@@ -344,7 +344,7 @@ def _estimate(fit: _Fit) -> Estimate:
     parameters, size, mse = method.parameters, method.parameters.size, float(fit.mse)
 
     def vectors(named: _Values, *leading: int) -> np.ndarray:
-        parts = [np.array(named[name], float).reshape(*leading, len(at)) for name, at in parameters.places.items()]
+        parts = [np.array(named[name], float).reshape(*leading, len(at)) for name, at in parameters.indices.items()]
         return np.concatenate(parts, axis=-1)
 
     factor, path = _factor(fit, size), None

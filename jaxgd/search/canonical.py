@@ -14,7 +14,7 @@ import numpy as np
 from jaxgd.model.graph import Graph
 from jaxgd.model.model import Model
 from jaxgd.problem import Problem
-from jaxgd.search.roles import Site, once_per_model, sites_of
+from jaxgd.search.roles import ParameterRole, once_per_model, roles_of
 
 _ODD = "neg sign cbrt sin tan sinh tanh asin atan asinh atanh erf erf_inv".split()
 _EVEN = "abs square cos cosh bessel_i0e".split()
@@ -27,20 +27,20 @@ NEAR_PHASE = 0.75
 OUTSIDE, GIVEN_SIGN, SCALE_SIGN, GIVEN_PHASE, PHASE = 1e12, 1e6, 1e4, 1e2, 1e-1
 
 
-class Structure(NamedTuple):
+class Symmetries(NamedTuple):
     """What the graph shows of a model's symmetries. Arrays have an entry for each free parameter."""
 
     scales: np.ndarray  # which are widths, rates or frequencies
     times: np.ndarray  # which of those divide the data, so that a fast term has a small one
-    phases: dict[int, Site]  # those that only shift the argument of a sine, with the path to it
+    phases: dict[int, ParameterRole]  # those that only shift the argument of a sine, with the path to it
     flips: list[tuple[np.ndarray, np.ndarray]]  # which to negate, and which to move by half a period, together
     terms: list[np.ndarray]  # the places of like terms, with the parameter that orders them first
     orders: list[tuple[int, int]]  # the larger and the smaller of two, as their names have it
 
 
 @once_per_model
-def structure_of(model: Model) -> Structure:
-    sites = {site.place: site for site in sites_of(model)}
+def symmetries_of(model: Model) -> Symmetries:
+    sites = {site.index: site for site in roles_of(model)}
     phases, turns = _phases(model)
     scales = np.array([place in sites and sites[place].is_scale and place not in phases for place in range(model.size)])
 
@@ -50,21 +50,21 @@ def structure_of(model: Model) -> Structure:
             return 3
         return 0 if sites[place].kind == "wave" else 1 if sites[place].kind == "shift" and not scales[place] else 2
 
-    terms = [like.places for like in model.graph.like_terms]
+    terms = [like.indices for like in model.graph.like_terms]
     terms = [places[:, np.argsort([min(map(telling, own)) for own in places.T], kind="stable")] for places in terms]
     times = np.array([is_scale and _divides(model.graph, sites[place]) for place, is_scale in enumerate(scales)])
     flips, orders = _flips(model, scales, phases, turns), _stated_orders(model, scales, times)
-    return Structure(scales, times, phases, flips, terms, orders)
+    return Symmetries(scales, times, phases, flips, terms, orders)
 
 
-def conventional(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarray:
+def canonical_form(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarray:
     """(curves, parameters) in the form nearest `init`, or else with positive widths, small phases and ordered terms.
 
     `init` has a row for each curve or one for all, with NaN for a value that was not given.
     """
     if problem.model.is_linear:
         return params
-    structure, init = structure_of(problem.model), np.broadcast_to(init, params.shape)
+    structure, init = symmetries_of(problem.model), np.broadcast_to(init, params.shape)
     with np.errstate(all="ignore"):
         params = _signed(problem, params, init)
         for places in structure.terms:
@@ -85,27 +85,27 @@ def may_have_strayed(model: Model, start: np.ndarray, end: np.ndarray) -> Any:
 @once_per_model
 def _watched(model: Model) -> tuple[list[int], list[int], list[tuple[int, int]]]:
     """The signs, the phases and the orders of two parameters that differ between a model's forms, if it has several."""
-    structure, sites = structure_of(model), sites_of(model)
-    signs = {site.place for site in sites if site.kind != "shift"} - set(structure.phases)
+    structure, sites = symmetries_of(model), roles_of(model)
+    signs = {site.index for site in sites if site.kind != "shift"} - set(structure.phases)
     signs.update(place for negated, _ in structure.flips for place in np.flatnonzero(negated).tolist())
     pairs = [pair for places in structure.terms for pair in itertools.combinations(places[:, 0].tolist(), 2)]
     in_terms = {place for places in structure.terms for place in places.flat}
-    others = [site for site in sites if site.place not in in_terms and site.place not in structure.phases]
-    pairs += [(a.place, b.place) for a, b in itertools.combinations(others, 2) if a.kind == b.kind]
+    others = [site for site in sites if site.index not in in_terms and site.index not in structure.phases]
+    pairs += [(a.index, b.index) for a, b in itertools.combinations(others, 2) if a.kind == b.kind]
     return sorted(signs - set(structure.phases)), [*structure.phases], [p for p in pairs if max(p) < model.size]
 
 
 def periods(problem: Problem, params: np.ndarray) -> np.ndarray:
     """The period of each parameter in each row of `params`, and zero for one that is no phase."""
     found = np.zeros_like(params)
-    for place, site in structure_of(problem.model).phases.items():
+    for place, site in symmetries_of(problem.model).phases.items():
         found[:, place] = 2 * np.pi / _slope(problem.model.graph, site, [*params.T, *problem.fixed])
     return found
 
 
 def _signed(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarray:
     """Make each flip that gives a more natural form, with every phase in the period nearest to its `init` or zero."""
-    structure, given = structure_of(problem.model), ~np.isnan(init)
+    structure, given = symmetries_of(problem.model), ~np.isnan(init)
     if not structure.flips and not structure.phases:
         return params
     period, aim, phase = periods(problem, params), np.nan_to_num(init), list(structure.phases)
@@ -137,7 +137,7 @@ def _signed(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarra
 
 def _ordered(problem: Problem, places: np.ndarray, params: np.ndarray, init: np.ndarray) -> np.ndarray:
     """Exchange like terms until they are nearest `init`, or else as their names say, or else in rising order."""
-    structure, size = structure_of(problem.model), problem.model.size
+    structure, size = symmetries_of(problem.model), problem.model.size
     full, wanted = problem.with_fixed(params).copy(), problem.with_fixed(init)
     low, high = problem.with_fixed(problem.low), problem.with_fixed(problem.high)
     logarithmic = [any(place < size and structure.scales[place] for place in own) for own in places.T]
@@ -167,12 +167,12 @@ def _ordered(problem: Problem, places: np.ndarray, params: np.ndarray, init: np.
     return full[:, :size]
 
 
-def _slope(graph: Graph, site: Site, vector: Any) -> Any:
+def _slope(graph: Graph, site: ParameterRole, vector: Any) -> Any:
     """By how much a phase moves the argument of its sine."""
     return np.abs(site.term(graph, np.float64(1), lambda index: graph.value(index, vector, {}, np.asarray)))
 
 
-def _phases(model: Model) -> tuple[dict[int, Site], dict[int, list[int]]]:
+def _phases(model: Model) -> tuple[dict[int, ParameterRole], dict[int, list[int]]]:
     """The phases, and for each sine those whose half period changes its sign."""
     graph, phases = model.graph, {}
     turns: dict[int, list[int]] = {}
@@ -180,7 +180,7 @@ def _phases(model: Model) -> tuple[dict[int, Site], dict[int, list[int]]]:
     for index, node in enumerate(graph.nodes):
         if node.op == "parameter" and len(node.value) == 1 and node.parameters and graph.users[index]:
             place, ways = node.value[0], _ways_to_sines(graph, (index,))
-            sites = [Site(place, "shift", path=way[:-1]) for way in ways or ()]
+            sites = [ParameterRole(place, "shift", path=way[:-1]) for way in ways or ()]
             with np.errstate(all="ignore"):
                 slopes = np.array([_slope(graph, site, generic) for site in sites])
                 multiples = slopes / slopes.min(initial=np.inf)
@@ -211,7 +211,7 @@ def _ways_to_sines(graph: Graph, way: tuple[int, ...]) -> list[tuple[int, ...]] 
 
 
 def _flips(
-    model: Model, scales: np.ndarray, phases: dict[int, Site], turns: dict[int, list[int]]
+    model: Model, scales: np.ndarray, phases: dict[int, ParameterRole], turns: dict[int, list[int]]
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """The changes of sign that leave the output as it is, by elimination modulo 2.
 
@@ -273,9 +273,9 @@ def _stated_orders(model: Model, scales: np.ndarray, times: np.ndarray) -> list[
     return orders
 
 
-def _divides(graph: Graph, site: Site) -> bool:
+def _divides(graph: Graph, site: ParameterRole) -> bool:
     """Whether the term that the parameter scales shrinks as it grows."""
-    whole = Site(site.place, site.kind, path=site.chain + site.path[1:])
+    whole = ParameterRole(site.index, site.kind, path=site.chain + site.path[1:])
     with np.errstate(all="ignore"):
         small, large = (np.abs(whole.term(graph, np.float64(value), lambda _: np.float64(2))) for value in (3, 4))
     return bool(large < small)

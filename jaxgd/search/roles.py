@@ -16,7 +16,7 @@ import numpy as np
 from jaxgd.model.graph import Graph, Node, compute
 from jaxgd.model.model import Model
 
-Value = Callable[[int], Any]  # of a node, for each candidate
+NodeValue = Callable[[int], Any]  # of a node, for each candidate
 Result = TypeVar("Result")
 
 _SUMS = ("add", "sub")
@@ -45,7 +45,7 @@ _MOST_PATHS = 64  # from a parameter to the output, which can be exponentially m
 
 
 @dataclasses.dataclass
-class Site:
+class ParameterRole:
     """How to draw one parameter. Its *handle* is the last node above it that does not depend on the data.
 
     Kinds, by what the handle is set to:
@@ -57,13 +57,13 @@ class Site:
         free: anything.
     """
 
-    place: int
+    index: int
     kind: str
     chain: tuple[int, ...] = ()  # from the parameter up to its handle
     path: tuple[int, ...] = ()  # from the handle up to the node whose size is set
     other: int | None = None
     degree: float = 1.0  # the power of the handle at the top of the path
-    leader: int = -1  # the parameter whose rows it shares, as a width shares its centre's
+    group: int = -1  # the parameter whose rows it shares, as a width shares its centre's
     pole: bool = False  # a shift that is divided by, or whose root or logarithm is taken
     periodic: bool = False  # a shift inside a sine
     carrier: int | None = None  # the data that a wave runs along
@@ -75,7 +75,7 @@ class Site:
             len(self.chain) > 1 and not self.periodic if self.kind == "shift" else self.kind not in ("output", "free")
         )
 
-    def term(self, graph: Graph, handle: Any, value: Value) -> Any:
+    def term(self, graph: Graph, handle: Any, value: NodeValue) -> Any:
         """The top of the path, for this value of the handle and leaving out whatever is added on the way."""
         for below, above in itertools.pairwise(self.path):
             node = graph.nodes[above]
@@ -87,14 +87,14 @@ class Site:
                 handle = compute(node, [handle if source == below else value(source) for source in node.inputs])
         return handle
 
-    def parameter(self, graph: Graph, handle: Any, value: Value) -> Any:
+    def parameter(self, graph: Graph, handle: Any, value: NodeValue) -> Any:
         """The parameter that gives the handle this value, or NaN."""
         for below, above in reversed(list(itertools.pairwise(self.chain))):
             handle = _invert(graph.nodes[above], below, handle, value)
         return handle
 
 
-def _invert(node: Node, unknown: int, result: Any, value: Value) -> Any:
+def _invert(node: Node, unknown: int, result: Any, value: NodeValue) -> Any:
     if node.inputs == (unknown, unknown):
         return np.sqrt(result) if node.op == "mul" else result / 2
     if len(node.inputs) == 2:
@@ -138,13 +138,13 @@ def _paths(graph: Graph, start: int) -> Iterator[tuple[int, ...]]:
         pending += [(*path, user) for user in reversed(graph.users[path[-1]])]
 
 
-def _site_on(graph: Graph, place: int, way: tuple[int, ...], linear: frozenset[int]) -> Site:
+def _site_on(graph: Graph, place: int, way: tuple[int, ...], linear: frozenset[int]) -> ParameterRole:
     nodes = graph.nodes
     split = next((at for at, index in enumerate(way) if nodes[index].has_data), None)
     if split is None:
-        return Site(place, "free")
+        return ParameterRole(place, "free")
     chain, way = way[:split], way[split - 1 :]
-    site = functools.partial(Site, place, chain=chain)
+    site = functools.partial(ParameterRole, place, chain=chain)
     meeting = nodes[way[1]]
 
     def beside(at: int) -> int:
@@ -201,7 +201,7 @@ def _carrier(graph: Graph, index: int) -> int:
     return index
 
 
-def modulating(graph: Graph) -> set[int]:
+def modulation_parameters(graph: Graph) -> set[int]:
     """The parameters of each wave whose frequency takes more than one, so that no periodogram shows them."""
     found: set[int] = set()
     for node in graph.nodes:
@@ -214,13 +214,13 @@ def modulating(graph: Graph) -> set[int]:
     return found
 
 
-def _rank(site: Site) -> tuple[float, int]:
+def _rank(site: ParameterRole) -> tuple[float, int]:
     """A value that is scaled or squared before it shifts the data is no centre, and its use as a slope tells more."""
     is_centre = site.kind != "shift" or not site.is_scale
     return _PRIORITY.index(site.kind) if is_centre else _PRIORITY.index("slope") + 0.5, len(site.chain)
 
 
-def _needs(graph: Graph, site: Site) -> list[int]:
+def _needs(graph: Graph, site: ParameterRole) -> list[int]:
     """The other parameters whose values the draw of this one reads."""
     beside = [] if site.other is None else [site.other]
     for below, above in [
@@ -229,7 +229,7 @@ def _needs(graph: Graph, site: Site) -> list[int]:
     ]:
         if graph.nodes[above].op not in (*_SUMS, "select_n") or not graph.nodes[above].has_data:
             beside += [source for source in graph.nodes[above].inputs if source != below]
-    return sorted(set().union(*(graph.nodes[index].parameters for index in beside)) - {site.place})
+    return sorted(set().union(*(graph.nodes[index].parameters for index in beside)) - {site.index})
 
 
 def once_per_model(analyse: Callable[[Model], Result]) -> Callable[[Model], Result]:
@@ -246,31 +246,31 @@ def once_per_model(analyse: Callable[[Model], Result]) -> Callable[[Model], Resu
 
 
 @once_per_model
-def sites_of(model: Model) -> list[Site]:
+def roles_of(model: Model) -> list[ParameterRole]:
     """A site for each nonlinear parameter, each after those that it needs."""
     graph, linear = model.graph, frozenset(np.flatnonzero(model.linear).tolist())
-    sites = {place: Site(place, "free") for place in range(model.size) if place not in linear}
+    sites = {place: ParameterRole(place, "free") for place in range(model.size) if place not in linear}
     for index, node in enumerate(graph.nodes):
         if node.op == "parameter" and len(node.value) == 1 and (place := node.value[0]) in sites:
             found = [_site_on(graph, place, way, linear) for way in itertools.islice(_paths(graph, index), _MOST_PATHS)]
             sites[place] = min([*found, sites[place]], key=_rank)
 
-    ordered: dict[int, Site] = {}
+    ordered: dict[int, ParameterRole] = {}
     visited: set[int] = set()
 
-    def visit(site: Site) -> None:
-        visited.add(site.place)
+    def visit(site: ParameterRole) -> None:
+        visited.add(site.index)
         needs = [sites[place] for place in _needs(graph, site) if place in sites]
         for need in needs:
-            if need.place not in visited:
+            if need.index not in visited:
                 visit(need)
-        centres = [need for need in needs if need.kind == "shift" and need.place in ordered]
-        slopes = [need for need in needs if need.kind in ("slope", "wave") and need.place in ordered]
+        centres = [need for need in needs if need.kind == "shift" and need.index in ordered]
+        slopes = [need for need in needs if need.kind in ("slope", "wave") and need.index in ordered]
         leaders = slopes if site.kind in ("shift", "balance") and slopes else centres if site.kind != "shift" else []
-        site.leader = leaders[-1].leader if leaders else site.place
-        ordered[site.place] = site
+        site.group = leaders[-1].group if leaders else site.index
+        ordered[site.index] = site
 
     for site in sorted(sites.values(), key=lambda site: (site.kind != "exponent", site.path[1:2])):
-        if site.place not in visited:
+        if site.index not in visited:
             visit(site)
     return list(ordered.values())

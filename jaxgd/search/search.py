@@ -8,10 +8,10 @@ from jaxgd.core.status import Status
 from jaxgd.problem import Data, Problem, Progress, Settings
 from jaxgd.search import multistart as rounds
 from jaxgd.search import sums as terms
-from jaxgd.search.canonical import conventional
+from jaxgd.search.canonical import canonical_form
 from jaxgd.search.outliers import subset_fits, without_outliers
 from jaxgd.search.projection import MARK, MSE, PARAMS, STATUS, STEPS, Explorer
-from jaxgd.search.roles import modulating
+from jaxgd.search.roles import modulation_parameters
 from jaxgd.search.starts import Draws
 from jaxgd.search.subsample import SIGNIFICANT, Survey, samples
 from jaxgd.solve import descent
@@ -122,7 +122,7 @@ def _some(
     ends = _briefly_first(job, survey, local) if is_hurried else _ends(job, survey)
     candidates = _distinct(problem, ends, survey.floor)
     wanted = init[candidates.curve, 0] if init.shape[1] == 1 else nearest(init[candidates.curve], candidates.params)
-    return candidates._replace(params=conventional(plain, candidates.params, wanted))
+    return candidates._replace(params=canonical_form(plain, candidates.params, wanted))
 
 
 class _Job(NamedTuple):
@@ -202,7 +202,7 @@ def _from_nothing(job: _Job, survey: Survey, known: np.ndarray) -> np.ndarray:
     found = rounds.search(
         survey, job.init, job.random, effort, None if job.starts else job.patience, job.progress, known, job.batch
     )
-    if job.starts is None and model.row_wise and modulating(model.graph):
+    if job.starts is None and model.row_wise and modulation_parameters(model.graph):
         doubtful = np.flatnonzero(rounds.may_miss_a_wave(survey, found[:, 0]))
         if len(doubtful):
             part, own = job.part(survey, doubtful)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.search.roles import Site, Value, modulating, sites_of
+from jaxgd.search.roles import NodeValue, ParameterRole, modulation_parameters, roles_of
 from jaxgd.search.subsample import Survey, pick
 
 # The share of draws that ignore the site, in case the reading of the model has missed something.
@@ -52,23 +52,23 @@ class Draws:
         for place in np.flatnonzero(~missing & ~self.problem.model.linear):
             self.params[place] = kept[..., place]
         with np.errstate(all="ignore"):
-            sites = sites_of(self.problem.model)
-            leaders = {site.leader for site in sites if missing[site.place]}
+            sites = roles_of(self.problem.model)
+            leaders = {site.group for site in sites if missing[site.index]}
             for site in sites:
-                given = ~np.isnan(kept[..., site.place])
-                if missing[site.place]:
-                    self.params[site.place] = np.where(given, kept[..., site.place], self._one(site))
-                if site.kind == "shift" and site.place in leaders and given.any():
+                given = ~np.isnan(kept[..., site.index])
+                if missing[site.index]:
+                    self.params[site.index] = np.where(given, kept[..., site.index], self._one(site))
+                if site.kind == "shift" and site.index in leaders and given.any():
                     self._move_anchor(site, given)
         return np.stack([np.broadcast_to(w, self.shape) for w in self.params[:size]], axis=-1)
 
-    def _one(self, site: Site) -> np.ndarray:
-        low, high = self.problem.low[site.place], self.problem.high[site.place]
+    def _one(self, site: ParameterRole) -> np.ndarray:
+        low, high = self.problem.low[site.index], self.problem.high[site.index]
         handle = getattr(self, f"_{site.kind}")(site)
         value = self._at(self.rows(site)[0])
         values = np.broadcast_to(site.parameter(self.graph, handle, value), self.shape)
         usable = (values >= low) & (values <= high) & np.isfinite(values)
-        if site.kind not in ("shift", "base", "free") and not (site.kind == "slope" and site.leader != site.place):
+        if site.kind not in ("shift", "base", "free") and not (site.kind == "slope" and site.group != site.index):
             usable &= (values > 0) | self._chance(NEGATIVE * (site.kind != "wave"))
         if not usable.all():
             opposite = site.parameter(self.graph, -handle, value)
@@ -100,12 +100,12 @@ class Draws:
         odds = [self.survey.present[self.which], self.survey.deviation[self.which] ** 2, self.signal**2]
         return np.sum([np.nan_to_num(part / part.sum(axis=1, keepdims=True)) for part in odds], axis=0)
 
-    def rows(self, site: Site) -> tuple[np.ndarray, np.ndarray]:
+    def rows(self, site: ParameterRole) -> tuple[np.ndarray, np.ndarray]:
         """An anchor row, and a partner at any distance from it. A leader's followers share them."""
-        if site.leader not in self._rows:
+        if site.group not in self._rows:
             anchor = pick(self.random, self._landmarks, self.shape[1])
-            self._rows[site.leader] = anchor, self._partner(anchor)
-        return self._rows[site.leader]
+            self._rows[site.group] = anchor, self._partner(anchor)
+        return self._rows[site.group]
 
     def _partner(self, anchor: np.ndarray) -> np.ndarray:
         last = self.survey.extent[self.which, None] - 1
@@ -113,7 +113,7 @@ class Draws:
         partner = anchor + distance
         return np.clip(np.where((partner < 0) | (partner > last), anchor - distance, partner), 0, last)
 
-    def _move_anchor(self, site: Site, kept: np.ndarray) -> None:
+    def _move_anchor(self, site: ParameterRole, kept: np.ndarray) -> None:
         """Put the anchor of a centre that was given where that centre is, so that its width is drawn around it."""
         if site.other not in self.survey.features:
             return
@@ -124,19 +124,19 @@ class Draws:
             middle = (low + high) // 2
             below = self._at(middle)(site.other) < handle
             low, high = np.where(below, np.minimum(middle + 1, high), low), np.where(below, high, middle)
-        self._rows[site.leader] = np.where(kept, low, anchor), np.where(kept, self._partner(low), partner)
+        self._rows[site.group] = np.where(kept, low, anchor), np.where(kept, self._partner(low), partner)
 
-    def _at(self, rows: np.ndarray) -> Value:
+    def _at(self, rows: np.ndarray) -> NodeValue:
         at = functools.partial(self.survey.at, which=self.which, rows=rows)
         return lambda index: self.graph.value(index, self.params, self.survey.features, at)
 
-    def _exponent(self, site: Site) -> np.ndarray:
+    def _exponent(self, site: ParameterRole) -> np.ndarray:
         assert site.other is not None
         anchor, partner = (np.log(np.abs(self._at(rows)(site.other))) for rows in self.rows(site))
         size = np.where(self._chance(POWER_FROM_DATA), self._spread(*NEAR) / np.abs(anchor - partner), np.inf)
         return np.where(np.isfinite(size), size, self._spread(*POWERS)) * self._sign()
 
-    def _shift(self, site: Site) -> np.ndarray:
+    def _shift(self, site: ParameterRole) -> np.ndarray:
         assert site.other is not None
         here, there = (self._at(rows)(site.other) for rows in self.rows(site))
         target = here + np.abs(there - here) * self.random.uniform(-0.25, 0.25, self.shape)
@@ -149,11 +149,11 @@ class Draws:
             target = np.where(self._chance(ACROSS[site.pole]), -here * self._spread(*NEAR), target)
         return -target if self.graph.nodes[site.path[1]].op == "add" else target
 
-    def _sized(self, site: Site, wanted: Any, per_unit: Any) -> np.ndarray:
+    def _sized(self, site: ParameterRole, wanted: Any, per_unit: Any) -> np.ndarray:
         """The handle that makes its term `wanted`, where a handle of one makes it `per_unit`."""
         return np.abs(wanted / per_unit) ** (1 / site.degree) * self._sign()
 
-    def _change(self, site: Site) -> np.ndarray:
+    def _change(self, site: ParameterRole) -> np.ndarray:
         here, there = (site.term(self.graph, np.float64(1), self._at(rows)) for rows in self.rows(site))
         return np.where(here == there, np.nan, here - there)
 
@@ -161,14 +161,14 @@ class Draws:
         """About one, and sometimes far less, for a curve that barely bends across the data."""
         return np.where(self._chance(UNUSUAL), self._spread(*WIDE), self._spread(*NEAR))
 
-    def _slope(self, site: Site) -> np.ndarray:
+    def _slope(self, site: ParameterRole) -> np.ndarray:
         change = self._change(site)
-        if site.leader == site.place:
+        if site.group == site.index:
             return self._sized(site, self._gentle(), change)
         # Around a centre the argument mostly falls, as for a peak.
         return np.abs(self._sized(site, self._gentle(), change)) * np.sign(change) * self._sign(FALLING)
 
-    def _wave(self, site: Site) -> np.ndarray:
+    def _wave(self, site: ParameterRole) -> np.ndarray:
         if site.carrier not in self.survey.features:
             return self._slope(site)
         power, unit = self.survey.periodogram(site.carrier, self.which, self.signal)
@@ -176,33 +176,33 @@ class Draws:
         sharp, broad = (power**k / np.sum(power**k, axis=1, keepdims=True) for k in (3, 1))
         bins = pick(self.random, sharp + broad, self.shape[1]) + self.random.uniform(-0.5, 0.5, self.shape)
         # Where several parameters make up a frequency, the peak is only one of them, and the others are smaller.
-        unusual = self._chance(0.5 if site.place in modulating(self.graph) else UNUSUAL)
+        unusual = self._chance(0.5 if site.index in modulation_parameters(self.graph) else UNUSUAL)
         bins = np.where(unusual, self._spread(NEAR[0], power.shape[1] - 1), bins)
         last = self.survey.extent[self.which, None] - 1
         ends = self._at(0 * last), self._at(last)
         turn = site.term(self.graph, np.float64(1), ends[1]) - site.term(self.graph, np.float64(1), ends[0])
         return self._sized(site, bins * unit[:, None] * (ends[1](site.carrier) - ends[0](site.carrier)), turn)
 
-    def _base(self, site: Site) -> np.ndarray:
+    def _base(self, site: ParameterRole) -> np.ndarray:
         assert site.other is not None
         here, there = (self._at(rows)(site.other) for rows in self.rows(site))
         return np.exp(self._gentle() * self._sign() / (here - there))
 
-    def _factor(self, site: Site, wanted: Any) -> np.ndarray:
-        per_unit = site.term(self.graph, np.float64(1), self._at(self.rows(site)[site.leader != site.place]))
+    def _factor(self, site: ParameterRole, wanted: Any) -> np.ndarray:
+        per_unit = site.term(self.graph, np.float64(1), self._at(self.rows(site)[site.group != site.index]))
         return self._sized(site, wanted * self._gentle(), np.where(per_unit == 0, np.nan, per_unit))
 
-    def _balance(self, site: Site) -> np.ndarray:
+    def _balance(self, site: ParameterRole) -> np.ndarray:
         assert site.other is not None
-        return self._factor(site, self._at(self.rows(site)[site.leader != site.place])(site.other))
+        return self._factor(site, self._at(self.rows(site)[site.group != site.index])(site.other))
 
-    def _unit(self, site: Site) -> np.ndarray:
+    def _unit(self, site: ParameterRole) -> np.ndarray:
         return self._factor(site, 1.0)
 
-    def _output(self, site: Site) -> np.ndarray:
-        return self._factor(site, self.survey.at(self.survey.y, self.which, self.rows(site)[site.leader != site.place]))
+    def _output(self, site: ParameterRole) -> np.ndarray:
+        return self._factor(site, self.survey.at(self.survey.y, self.which, self.rows(site)[site.group != site.index]))
 
-    def _free(self, site: Site) -> np.ndarray:
+    def _free(self, site: ParameterRole) -> np.ndarray:
         """A value of the data, a distance in it, their reciprocals, something of order one, or anything."""
         sources = [*self.survey.features.values()][:MOST_SOURCES] * 2 + [self.survey.y]
         chosen = self.random.integers(len(sources), size=self.shape)
@@ -221,16 +221,16 @@ class Draws:
 
 def vary(survey: Survey, parents: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """(curves, candidates, parameters) with NaN for the parts to draw again: mostly one landmark and its followers."""
-    sites = sites_of(survey.problem.model)
-    leaders = np.unique([site.leader for site in sites])
+    sites = roles_of(survey.problem.model)
+    leaders = np.unique([site.group for site in sites])
     shape = parents.shape[:2]
     chosen, second = (leaders[random.integers(len(leaders), size=shape)] for _ in range(2))
     style = random.random(shape)
     varied = parents.copy()
     for site in sites:
-        again = (chosen == site.leader) | ((second == site.leader) & (style < TWO_LANDMARKS))
+        again = (chosen == site.group) | ((second == site.group) & (style < TWO_LANDMARKS))
         again = np.where(style > 1 - SCATTERED, random.random(shape) < 0.5, again)
-        varied[..., site.place][again] = np.nan
+        varied[..., site.index][again] = np.nan
     return varied
 
 
@@ -241,7 +241,7 @@ def lowest_aliases(survey: Survey, which: np.ndarray, params: np.ndarray) -> np.
     """
     problem, graph = survey.problem, survey.graph
     params = params.copy()
-    for site in sites_of(problem.model):
+    for site in roles_of(problem.model):
         if site.kind != "wave" or site.carrier not in survey.features:
             continue
         step, even = (part[which, None] for part in survey.spacing(site.carrier))
@@ -252,7 +252,7 @@ def lowest_aliases(survey: Survey, which: np.ndarray, params: np.ndarray) -> np.
                 graph.value,
                 params=vector,
                 features=survey.features,
-                at=functools.partial(survey.at, which=which, rows=row),
+                select=functools.partial(survey.at, which=which, rows=row),
             )
             for row in (0 * last, last)
         )
@@ -267,7 +267,7 @@ def lowest_aliases(survey: Survey, which: np.ndarray, params: np.ndarray) -> np.
                 alias = order // 2 + np.abs(cycles - np.rint(cycles)) * (-1) ** (order + 1)
                 value = site.parameter(graph, handle * (alias / cycles) ** (1 / site.degree), first_row)
                 open_ = open_ & (alias < cycles * (1 - 1e-9))
-                allowed = open_ & (value >= problem.low[site.place]) & (value <= problem.high[site.place])
-                params[..., site.place] = np.where(allowed, value, params[..., site.place])
+                allowed = open_ & (value >= problem.low[site.index]) & (value <= problem.high[site.index])
+                params[..., site.index] = np.where(allowed, value, params[..., site.index])
                 open_ = open_ & ~allowed
     return params

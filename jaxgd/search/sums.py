@@ -13,7 +13,7 @@ import numpy as np
 from jaxgd.model.graph import LikeTerms
 from jaxgd.model.model import Model
 from jaxgd.runtime.lanes import Lanes
-from jaxgd.search.canonical import structure_of
+from jaxgd.search.canonical import symmetries_of
 from jaxgd.search.multistart import GAIN, doubt
 from jaxgd.search.projection import MSE, PARAMS, best_of, descend_whole
 from jaxgd.search.starts import Draws, lowest_aliases
@@ -40,12 +40,12 @@ NUDGE, RIDGE = 1e-8, 1e-8  # for finite differences, and to keep inner products 
 def _sums(model: Model) -> list[LikeTerms]:
     """Those that can be built term by term, since each term has a free amplitude."""
     linear = np.flatnonzero(model.linear)
-    return [like for like in model.graph.like_terms if np.isin(like.places, linear).all(axis=0).any()]
+    return [like for like in model.graph.like_terms if np.isin(like.indices, linear).all(axis=0).any()]
 
 
 def nonlinear_in_sums(model: Model) -> int:
     nonlinear = np.flatnonzero(~model.linear)
-    return model.graph.in_numpy and sum(np.isin(like.places, nonlinear).sum() for like in _sums(model))
+    return model.graph.in_numpy and sum(np.isin(like.indices, nonlinear).sum() for like in _sums(model))
 
 
 def search(survey: Survey, given: np.ndarray, random: np.random.Generator, starts: int | None) -> np.ndarray:
@@ -67,7 +67,7 @@ class _Builder:
         self.survey, self.problem, self.given, self.random = survey, survey.problem.on(survey.curves), given, random
         model, self.curve = self.problem.model, np.zeros(1, int)
         self.sums = _sums(model)
-        self.terms = [(like, places) for like in self.sums for places in like.places]
+        self.terms = [(like, places) for like in self.sums for places in like.indices]
         self.linear = np.append(model.linear, np.zeros(len(self.problem.fixed), bool))
         self.amplitudes = [places[self.linear[places]] for _, places in self.terms]
         self.rest = np.setdiff1d(np.arange(model.size), np.concatenate([places for _, places in self.terms]))
@@ -99,7 +99,7 @@ class _Builder:
         Overlapping peaks can share out their area in several ways, as when a small peak between two others is really
         a broad one under both. Terms that are added one at a time tend to share it the same way in every attempt.
         """
-        is_scale = np.append(structure_of(self.problem.model).scales, np.zeros(len(self.problem.fixed), bool))
+        is_scale = np.append(symmetries_of(self.problem.model).scales, np.zeros(len(self.problem.fixed), bool))
         cosines, loss = self._overlaps(best[PARAMS:])
         touching = np.abs(cosines - np.eye(len(loss))).max(axis=1) > TOUCHING
         weakest = [term for term in np.argsort(loss) if touching[term]][:MOST_RESCALED]
@@ -161,7 +161,7 @@ class _Builder:
     def _overlaps(self, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cosines between the terms, and for each term the squares that the others cannot make up for."""
         full = self.problem.with_fixed(params)
-        curves = np.concatenate([self._values(like, params, like.places[0], full[like.places]) for like in self.sums])
+        curves = np.concatenate([self._values(like, params, like.indices[0], full[like.indices]) for like in self.sums])
         cosines = _unit(curves) @ _unit(curves).T
         return cosines, np.sum(curves**2, axis=1) / np.diag(np.linalg.inv(cosines + RIDGE * np.eye(len(curves))))
 
@@ -191,7 +191,7 @@ class _Builder:
         """With two slightly different halves of a term, one of them in the place of another."""
         (like, places), full = self.terms[term], self.problem.with_fixed(params).copy()
         own = full[places]
-        values = self._values(like, params, like.places[0], own * (1 + NUDGE * np.eye(len(own) + 1, len(own), -1)))
+        values = self._values(like, params, like.indices[0], own * (1 + NUDGE * np.eye(len(own) + 1, len(own), -1)))
         units = NUDGE * own * np.linalg.norm(values[0]) / np.linalg.norm(values[1:] - values[0], axis=1)
         apart = SPLIT * np.nan_to_num(units, posinf=0, neginf=0) * self.random.normal(size=len(own))
         for slot, side in ((places, 1), (self.terms[into][1], -1)):
@@ -210,7 +210,7 @@ class _Builder:
     def _descend(self, start: np.ndarray, off: np.ndarray, sign: int, limit: int) -> np.ndarray:
         low, high = self._bounds(off, sign)
         # A width that reaches a bound of zero may have no slope there to bring it back.
-        low = np.where(structure_of(self.problem.model).scales & (low == 0) & (high > 0), start / SHRINKING, low)
+        low = np.where(symmetries_of(self.problem.model).scales & (low == 0) & (high > 0), start / SHRINKING, low)
         end = descend_whole(self.problem, self.curve, Lanes(np.clip(start, low, high)[None], low, high, limit))
         if limit == LONG and np.any(
             (lowest := lowest_aliases(self.survey, self.curve, end[None, :, PARAMS:])[0]) != end[:, PARAMS:]
@@ -227,10 +227,12 @@ class _Builder:
     def _values(self, like: LikeTerms, params: np.ndarray, places: np.ndarray, own: np.ndarray) -> np.ndarray:
         """What the first term adds to the weighted curve, with `own`'s last axis as its values at `places`."""
         vector = [*params, *self.problem.fixed]
-        gain = np.subtract(*(self._node(self.survey.graph.output, vector, {like.whole: [at]}) for at in (1.0, 0.0)))
+        gain = np.subtract(*(self._node(self.survey.graph.output, vector, {like.root: [at]}) for at in (1.0, 0.0)))
         for at, place in enumerate(places):
             vector[place] = own[..., at, None]
-        parts = (self._node(part.node, vector, {}) * (part.sign * gain * self.survey.weight[0]) for part in like.first)
+        parts = (
+            self._node(part.node, vector, {}) * (part.sign * gain * self.survey.weight[0]) for part in like.first_term
+        )
         values = sum(parts, next(parts))
         values[..., ~self.survey.present[0]] = 0
         return values
@@ -245,9 +247,9 @@ class _Builder:
         curves = np.atleast_2d(self._node(self.survey.graph.output, vector, {})) * self.survey.weight[0]
         slopes = [curves[1:] - curves[0]]
         for like in self.sums:
-            on = like.places[~off[[other is like for other, _ in self.terms]]][:, None]
+            on = like.indices[~off[[other is like for other, _ in self.terms]]][:, None]
             nudges = NUDGE * np.eye(on.shape[2] + 1, on.shape[2], -1) * (on < len(params))
-            values = self._values(like, params, like.places[0], full[on] * (1 + nudges))
+            values = self._values(like, params, like.indices[0], full[on] * (1 + nudges))
             slopes.append((values[:, 1:] - values[:, :1]).reshape(-1, len(self.y)))
         jacobian = _unit(np.concatenate(slopes))
         whitener = np.linalg.inv(np.linalg.cholesky(jacobian @ jacobian.T + RIDGE * np.eye(len(jacobian))))
@@ -261,7 +263,7 @@ class _Builder:
         shared = self.rest[:0]
         if not any(params[own].any() for own in self.amplitudes):  # the first term settles what all share, as a width
             shared = np.intersect1d(
-                np.concatenate([part.places for part in like.first]), self.rest[~self.linear[self.rest]]
+                np.concatenate([part.indices for part in like.first_term]), self.rest[~self.linear[self.rest]]
             )
         places = np.concatenate([places, shared])
         free, kept = places[places < len(params)], params.copy()
@@ -269,7 +271,7 @@ class _Builder:
         drawn = self._draws(kept, rest, CANDIDATES)
         drawn[:, amplitudes] = self.random.normal(size=(CANDIDATES, len(amplitudes)))
         own = self.problem.with_fixed(drawn)[:, places]
-        columns = self._values(like, params, np.concatenate([like.places[0], shared]), own)
+        columns = self._values(like, params, np.concatenate([like.indices[0], shared]), own)
         squares, overlap = np.einsum("cr,cr->c", columns, columns), columns @ (rest - basis @ rest @ basis)
         gains = overlap**2 / (squares * (1 + DISTINCT) - np.sum((columns @ basis.T) ** 2, axis=1))
         amounts = np.nan_to_num(drawn[:, amplitudes] * (overlap / squares)[:, None], posinf=0, neginf=0)

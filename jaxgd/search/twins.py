@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxgd.problem import Data, Problem
 from jaxgd.runtime.evaluate import evaluate
-from jaxgd.search.canonical import conventional, is_convention, periods, structure_of
-from jaxgd.search.roles import sites_of
+from jaxgd.search.canonical import canonical_form, is_convention, periods, symmetries_of
+from jaxgd.search.roles import roles_of
 
 # Two curves are the same within this part of their range. Compiled code may hold a solver with a tolerance of its own.
 EXACT, ROUGH = 1e-10, 1e-6
@@ -57,7 +57,7 @@ def choose_twins(
     problem: Problem, curves: Data, params: np.ndarray, init: np.ndarray, ends: np.ndarray | None = None
 ) -> Twins:
     """`init` is (curves or 1, parameters), and `ends` (curves, descents, parameters). Both may hold NaN."""
-    params = conventional(problem, params, init)
+    params = canonical_form(problem, params, init)
     usable = np.flatnonzero(np.isfinite(params).all(axis=1))
     forms = params[:, None]
     with np.errstate(all="ignore"):
@@ -66,7 +66,7 @@ def choose_twins(
         if forms.shape[1] == 1:
             return Twins(params, forms[:, 1:], np.zeros(len(params), bool))
         for at in range(1, forms.shape[1]):
-            forms[:, at] = conventional(problem, forms[:, at], init)
+            forms[:, at] = canonical_form(problem, forms[:, at], init)
         return _chosen(problem, forms, init)
 
 
@@ -240,12 +240,12 @@ def _forms_of(target: _Target, ends: np.ndarray) -> np.ndarray:
     """The target's parameters and then its twins. Twins are searched in turn, so it matters little which came first."""
     problem, size = target.problem, target.params.shape[1]
     unknown = np.full((1, size), np.nan)
-    forms = [conventional(problem, target.params, unknown)[0]]
+    forms = [canonical_form(problem, target.params, unknown)[0]]
     for number, form in enumerate(forms):
         starts = _altered(problem, form, DRAWN if number == 0 and target.features is not None else 0)
         starts = np.concatenate([starts, ends[np.isfinite(ends).all(axis=1)][: 0 if number else LANES]])
         found = target.matched(starts, STEPS if size <= MOST_REFITTED else 0) if len(starts) else starts
-        found = conventional(problem, found[np.isfinite(found).all(axis=1)], unknown)
+        found = canonical_form(problem, found[np.isfinite(found).all(axis=1)], unknown)
         for known in forms:
             found = found[~_is_close(target, found, known)]
             if known is forms[-1] and len(found) and len(forms) < MOST_FORMS:
@@ -259,7 +259,7 @@ def _is_close(target: _Target, found: np.ndarray, known: np.ndarray) -> np.ndarr
 
 def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
     """Copies with nonlinear parameters negated, inverted, exchanged or turned, and some scaled at random."""
-    structure, places = structure_of(problem.model), np.flatnonzero(~problem.model.linear)
+    structure, places = symmetries_of(problem.model), np.flatnonzero(~problem.model.linear)
     copies = []
 
     def add(where: Any, *options: Any) -> None:
@@ -297,14 +297,14 @@ def _altered(problem: Problem, params: np.ndarray, drawn: int) -> np.ndarray:
 
 def _pairs(problem: Problem, pairs: Iterable[tuple[Any, Any]]) -> list[list[int]]:
     """Without those that lie in two different like terms, whose exchange is a convention."""
-    terms = (term for places in structure_of(problem.model).terms for term in places.tolist())
+    terms = (term for places in symmetries_of(problem.model).terms for term in places.tolist())
     owner = {place: term for term in terms for place in term}
     return [[a, b] for a, b in pairs if a not in owner or owner[a] is owner.get(b, owner[a])]
 
 
 def _with_roles_exchanged(problem: Problem, params: np.ndarray) -> list[np.ndarray]:
     """Copies in which two values that meet the data alike change places, however they are made up: k and Cl/V, say."""
-    graph, sites, copies = problem.model.graph, {site.place: site for site in sites_of(problem.model) if site.chain}, []
+    graph, sites, copies = problem.model.graph, {site.index: site for site in roles_of(problem.model) if site.chain}, []
 
     def value_at(vector: np.ndarray) -> Callable[[int], Any]:
         return lambda index: graph.value(index, vector, {}, np.asarray)
@@ -316,7 +316,7 @@ def _with_roles_exchanged(problem: Problem, params: np.ndarray) -> list[np.ndarr
                 copy = full.copy()
                 for site, source in ((one, other), (other, one)):
                     handle = sign * value_at(full)(source.chain[-1]) ** power
-                    copy[site.place] = site.parameter(graph, handle, value_at(copy))
+                    copy[site.index] = site.parameter(graph, handle, value_at(copy))
                 copies.append(copy[: len(params)])
     return copies
 
@@ -346,7 +346,7 @@ def _chosen(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
 
     Each curve is judged by itself, so that its form is the same in any batch.
     """
-    model, structure = problem.model, structure_of(problem.model)
+    model, structure = problem.model, symmetries_of(problem.model)
     allowed = np.all((forms >= problem.low) & (forms <= problem.high), axis=2)
     allowed[:, 0] = True
     misordered = sum((forms[..., larger] < forms[..., smaller] for larger, smaller in structure.orders), 0 * allowed)

@@ -66,7 +66,7 @@ def _by_name(optimizer: Any, parameters: Parameters) -> Transformation:
     named = parameters.split
 
     def flat(tree: dict[str, Any]) -> Any:
-        return jnp.concatenate([jnp.ravel(tree[name]) for name in parameters.places if name in tree])
+        return jnp.concatenate([jnp.ravel(tree[name]) for name in parameters.indices if name in tree])
 
     def update(slope: Any, state: Any, params: Any, *, value: Any, value_fn: Any, **extra: Any) -> tuple[Any, Any]:
         extra = {"value": value, "grad": named(slope), "value_fn": lambda tree: value_fn(flat(tree))}

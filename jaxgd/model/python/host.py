@@ -27,7 +27,7 @@ from jaxgd.backend.tracing import Program, Traced, trace
 from jaxgd.errors import silenced
 from jaxgd.model.model import placeholder
 from jaxgd.model.parameters import Shape
-from jaxgd.model.watchdog import TimedOut, call_within
+from jaxgd.model.python.watchdog import TimedOut, call_within
 
 # A step of this share of a parameter's scale, about the cube root of the rounding error, gives the most digits.
 STEP = 1e-5

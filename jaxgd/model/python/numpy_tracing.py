@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.model import numpy_twins as twins
-from jaxgd.model.jaxprs import any_rows, works_row_by_row
-from jaxgd.model.snapshot import snapshot
+from jaxgd.model.evaluation import any_rows, works_row_by_row
+from jaxgd.model.python import numpy_twins as twins
+from jaxgd.model.python.snapshot import snapshot
 
 # More operations than this come from a Python loop over the rows, which would take minutes to compile.
 MOST_OPERATIONS = 1000

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 
 from jaxgd.errors import InputError
 from jaxgd.messages import listed
-from jaxgd.model.formula import (
+from jaxgd.model.formula.evaluation import CONSTANTS, evaluate
+from jaxgd.model.formula.line_shapes import POSITIVE, SHAPES, height_and_fwhm
+from jaxgd.model.formula.parser import (
     SIGNS,
     Expression,
     Formula,
@@ -22,8 +24,6 @@ from jaxgd.model.formula import (
     signed_terms,
     variable,
 )
-from jaxgd.model.operations import CONSTANTS, evaluate
-from jaxgd.model.shapes import POSITIVE, SHAPES, height_and_fwhm
 from jaxgd.names import fold, nearest, tidy
 
 # Shorter names are usually parameters, and must not be captured by unrelated columns such as A and B.

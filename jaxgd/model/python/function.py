@@ -22,14 +22,14 @@ from jax import Array
 from jaxgd.backend.devices import own_settings
 from jaxgd.backend.tracing import Traced, contents, trace, unjitted
 from jaxgd.errors import InputError
-from jaxgd.model.fingerprint import fingerprint
-from jaxgd.model.flattening import Flattening, checked, copied
-from jaxgd.model.host import Host
-from jaxgd.model.jaxprs import any_rows, works_row_by_row
+from jaxgd.model.evaluation import any_rows, works_row_by_row
 from jaxgd.model.model import Model, placeholder
-from jaxgd.model.numpy_tracing import by_either_route, call_traced
 from jaxgd.model.parameters import Parameters, Shape
-from jaxgd.model.snapshot import snapshot
+from jaxgd.model.python.fingerprint import fingerprint
+from jaxgd.model.python.flattening import Flattening, checked, copied
+from jaxgd.model.python.host import Host
+from jaxgd.model.python.numpy_tracing import by_either_route, call_traced
+from jaxgd.model.python.snapshot import snapshot
 
 # A model is remembered, with its analyses, only if it closes over fewer numbers than this.
 SMALL = 10_000
@@ -42,7 +42,7 @@ class Function:
     """A function with all that is needed to call it. Given the sizes, it makes its model."""
 
     function: Callable[..., Any]
-    first: str  # the name of its input
+    input_name: str  # the name of its input
     arguments: Sequence[inspect.Parameter]  # those after it
     names: tuple[str, ...]  # of its parameters
     form: str = "array"  # of its input, as in `Description`
@@ -70,7 +70,7 @@ class Function:
     def defaults(self) -> dict[str, float]:
         return {item.name: item.default for item in self.arguments if has_numeric_default(item)}
 
-    def as_it_is_now(self, rows: int, on_host: bool) -> "Function":
+    def frozen_copy(self, rows: int, on_host: bool) -> "Function":
         """A copy that later changes to the function's variables do not reach."""
         return dataclasses.replace(self, function=snapshot(unjitted(self.function), rows, keep_jit=on_host))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.model.shapes import SHAPES
+from jaxgd.model.formula.line_shapes import SHAPES
 from jaxgd.model.special import function_named
 
 _UNARY = (

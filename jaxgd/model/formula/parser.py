@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from jaxgd.errors import InputError
 from jaxgd.messages import counted
-from jaxgd.model.operations import FUNCTIONS
-from jaxgd.model.shapes import SHAPES
+from jaxgd.model.formula.evaluation import FUNCTIONS
+from jaxgd.model.formula.line_shapes import SHAPES
 from jaxgd.names import suggestion
 
 MAX_LENGTH = 10_000

@@ -99,7 +99,7 @@ class Flattening:
         whole = np.ascontiguousarray(whole.swapaxes(1, 2))
         return (whole.view(complex) if self.is_complex else whole).reshape(self.shape)
 
-    def place(self, row: int) -> str:
+    def describe_row(self, row: int) -> str:
         point, number = divmod(row, math.prod(self.outputs) * (1 + self.is_complex))
         at = (*np.unravel_index(point, self.points), *np.unravel_index(number % math.prod(self.outputs), self.outputs))
         return f"y[{', '.join(map(str, at))}]"
