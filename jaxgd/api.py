@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxgd.data.source import Given
+from jaxgd.data.given import Given
 from jaxgd.errors import InputError, warn
 from jaxgd.inference.compare import comparison
 from jaxgd.options import Options
@@ -73,9 +73,21 @@ def fit(
         FitWarning: for each reason to doubt the answer.
     """
     options = Options.of(
-        init, bounds, fixed, loss, loss_scale, starts, learning_rate, optimizer, gtol, max_steps, record, seed, device
+        init=init,
+        bounds=bounds,
+        fixed=fixed,
+        loss=loss,
+        loss_scale=loss_scale,
+        starts=starts,
+        learning_rate=learning_rate,
+        optimizer=optimizer,
+        gtol=gtol,
+        max_steps=max_steps,
+        record=record,
+        seed=seed,
+        device=device,
     )
-    outcome = run(model, Given(data, y, sigma, weights, sigma_x, where), options)
+    outcome = run(model, Given(data=data, y=y, sigma=sigma, weights=weights, sigma_x=sigma_x, where=where), options)
     return _warned(Fit(outcome.estimate, outcome.subject))
 
 
@@ -122,10 +134,25 @@ def fit_many(
     if record:
         raise InputError("fit_many keeps no paths. To record one curve's descent, use fit with record=True.")
     options = Options.of(
-        init, bounds, fixed, loss, loss_scale, starts, learning_rate, optimizer, gtol, max_steps, record, seed, device
+        init=init,
+        bounds=bounds,
+        fixed=fixed,
+        loss=loss,
+        loss_scale=loss_scale,
+        starts=starts,
+        learning_rate=learning_rate,
+        optimizer=optimizer,
+        gtol=gtol,
+        max_steps=max_steps,
+        record=record,
+        seed=seed,
+        device=device,
+        shared=shared,
     )
     outcome = run(
-        model, Given(x, Y, sigma, weights, sigma_x, where, by, many=by is None), options._replace(shared=shared)
+        model,
+        Given(data=x, y=Y, sigma=sigma, weights=weights, sigma_x=sigma_x, where=where, by=by, many=by is None),
+        options,
     )
     return _warned(Fits(outcome.estimate, outcome.subject, outcome.groups, by if isinstance(by, str) else "group"))
 

@@ -34,7 +34,7 @@ class Options(NamedTuple):
     bounds: Mapping[str, Any]
     fixed: Mapping[str, Any]
     loss: Loss
-    loss_scale: Any
+    loss_scale: Any = None
     starts: Any = None
     learning_rate: Any = None
     optimizer: Any = None
@@ -47,13 +47,15 @@ class Options(NamedTuple):
     relative_sigma: bool = False  # as in `curve_fit`: it gives the shape of the noise, and not its size
 
     @classmethod
-    def of(cls, init: Any, bounds: Any, fixed: Any, loss: Any, *rest: Any) -> "Options":
+    def of(
+        cls, *, init: Any = None, bounds: Any = None, fixed: Any = None, loss: Any = "squared", **others: Any
+    ) -> "Options":
         several = isinstance(init, list | tuple) and all(isinstance(start, Mapping) for start in init)
         starts = [_mapping(start, "init", "1.0") for start in (init or [None] if several else [init])]
         if not isinstance(loss, str) or loss not in LOSSES:
             raise InputError(f"loss must be one of {listed(map(repr, LOSSES))}, not {loss!r}.")
         return cls(
-            starts, _mapping(bounds, "bounds", "(0, None)"), _mapping(fixed, "fixed", "1.0"), LOSSES[loss], *rest
+            starts, _mapping(bounds, "bounds", "(0, None)"), _mapping(fixed, "fixed", "1.0"), LOSSES[loss], **others
         )
 
     @property

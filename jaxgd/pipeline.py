@@ -9,10 +9,12 @@ import numpy as np
 
 from jaxgd.backend import devices
 from jaxgd.core.status import Status
-from jaxgd.data import prepare
-from jaxgd.data.prepare import Curves, Piece
+from jaxgd.data.curves import Curves, prepare_curves
+from jaxgd.data.given import Given
+from jaxgd.data.pieces import Piece, split_into_pieces
+from jaxgd.data.reading import read_source
 from jaxgd.data.series import labelled_series, overlaps
-from jaxgd.data.source import Given, Source, read
+from jaxgd.data.source import Source
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate, Metadata, estimate, gathered, in_units
 from jaxgd.inference.fitted import ModelAndData, Part
@@ -59,11 +61,8 @@ class Outcome(NamedTuple):
 
 def run(model: Any, given: Given, options: Options) -> Outcome:
     with ProgressBar() as progress, np.errstate(all="ignore"):  # wild trial points are part of the work
-        source = read(model, given, options.declared, options.loss.validate)
-        if given.by is not None:
-            curves, groups = prepare.groups_of(source, given.by)
-        else:
-            curves, groups = prepare.rows_of_y(source) if given.many else prepare.one_curve(source), None
+        source = read_source(model, given, options.declared, options.loss.validate)
+        curves, groups = prepare_curves(source, given)
         many = given.many or given.by is not None
         found, parts = _fit_all(source, curves, options, many, progress)
         maker = kept_for_later(source.model, parts) if isinstance(source.model, Function) else source.model
@@ -106,7 +105,7 @@ def _fit_all(
         curves, model.size - sum(len(model.parameters.indices[name]) for name in shared), many, distributed
     )
     usable = ~np.isin(np.arange(count), list(faults)) if faults else None
-    pieces = list(prepare.pieces(curves, usable, model.row_wise, many))
+    pieces = list(split_into_pieces(curves, usable, model.row_wise, many))
 
     def problem_of(piece: Piece) -> Problem:
         rows = piece.data.y.shape[1]
@@ -116,7 +115,7 @@ def _fit_all(
     problems = list(map(problem_of, pieces))
     function = source.model if isinstance(source.model, Function) and not model.row_wise and problems else None
     if function is not None:
-        inits = [settings.init_of(piece.numbers) for piece in pieces]
+        inits = [settings.init_of(piece.curve_indices) for piece in pieces]
         if fewer := _with_fewer_rows(function, source, curves, problems, inits):
             return _fit_all(*fewer, options, many, progress)
         if problems[0].model.numerical:
@@ -129,11 +128,13 @@ def _fit_all(
         apart = map(functools.partial(_fit_piece, method, settings=settings), problems, pieces)
         each_piece = fit_jointly(method, pieces, problems, settings, shared) if shared and pieces else apart
         found = gathered(
-            method, whole.fixed, curves.counts, faults, zip([p.numbers for p in pieces], each_piece, strict=True)
+            method, whole.fixed, curves.counts, faults, zip([p.curve_indices for p in pieces], each_piece, strict=True)
         )
     if function is not None and function.flattening is None:
-        refuse_ambiguous_rows(function, found, overlaps(curves, source.wanted, source.label_tests))
-    return found, [Part(p.numbers, problem.detached(), p.extreme) for p, problem in zip(pieces, problems, strict=True)]
+        refuse_ambiguous_rows(function, found, overlaps(curves, source.selected, source.label_tests))
+    return found, [
+        Part(p.curve_indices, problem.detached(), p.extreme) for p, problem in zip(pieces, problems, strict=True)
+    ]
 
 
 def _with_fewer_rows(
@@ -153,12 +154,12 @@ def _with_fewer_rows(
 
 
 def _fit_piece(method: Metadata, problem: Problem, piece: Piece, settings: Settings) -> Estimate:
-    settings = settings if len(settings.init) == 1 else settings._replace(init=settings.init[piece.numbers])
+    settings = settings if len(settings.init) == 1 else settings._replace(init=settings.init[piece.curve_indices])
     if not piece.extreme or settings.has_user_optimizer or problem.loss.known_dispersion:
-        return estimate(method, problem, strategy.solve(problem, settings), piece.origin)
+        return estimate(method, problem, strategy.solve(problem, settings), piece.source_rows)
     scaled, units = rescaled(problem, typical_values(problem, settings))
     found = strategy.solve(scaled, settings._replace(init=settings.init / units.params))
-    return in_units(estimate(method, scaled, found, piece.origin), units, problem.fixed)
+    return in_units(estimate(method, scaled, found, piece.source_rows), units, problem.fixed)
 
 
 def _faults(curves: Curves, size: int, many: bool, distributed: bool) -> dict[int, str]:
@@ -194,8 +195,9 @@ def _refuse_impossible_rows(source: Source, problem: Problem, piece: Piece) -> N
             return
     row, names = int(np.argmax(broken)), source.description.inputs.values()
     inputs = listed(f"{name} = {column[0, row]}" for name, column in zip(names, problem.data.columns, strict=False))
+    label = source.row_label(row if piece.source_rows is None else int(piece.source_rows[0, row]))
     raise InputError(
-        f"{source.place(row if piece.origin is None else int(piece.origin[0, row]))}: the model is not finite where "
+        f"{label}: the model is not finite where "
         f"{inputs}, whatever the parameters ({counted(int(broken.sum()), 'row')} in all). Remove such rows, or if it "
         "is 0/0 there, give its limit with where(x == 0, limit, ...) or sinc."
     )

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.data.prepare import inverse_cholesky
-from jaxgd.data.source import AsGiven, Given
+from jaxgd.data.given import AsGiven, Given
+from jaxgd.data.noise import inverse_cholesky
 from jaxgd.data.tables import as_numbers
 from jaxgd.errors import InputError, warn
 from jaxgd.likelihood.base import LOSSES
@@ -92,9 +92,13 @@ def curve_fit(
         function, sigma, own_loss = folded.model(), folded.sigma, "squared"
     init = p0 and dict(zip(names, p0, strict=True))
     options = Options.of(
-        init, _declaring(f, names) | limits, None, own_loss, None if own_loss == "squared" else f_scale
+        init=init,
+        bounds=_declaring(f, names) | limits,
+        loss=own_loss,
+        loss_scale=None if own_loss == "squared" else f_scale,
+        max_steps=_step_limit(maxfev or max_nfev),
+        relative_sigma=not absolute_sigma,
     )
-    options = options._replace(max_steps=_step_limit(maxfev or max_nfev), relative_sigma=not absolute_sigma)
     found = _fitted(function, x, y, sigma, options)
 
     popt = np.array([found.params[name] for name in names])
@@ -122,7 +126,7 @@ def curve_fit(
 def _fitted(function: Callable[..., Any], x: Any, y: np.ndarray, sigma: Any, options: Options) -> Fit:
     """With its warnings issued. Where `fit` would return a failure, this raises."""
     has_rows = isinstance(x, np.ndarray) and y.ndim == 1 and x.shape[:1] == y.shape
-    outcome = run(function, Given(x if has_rows else AsGiven(x), y, sigma), options)
+    outcome = run(function, Given(data=x if has_rows else AsGiven(x), y=y, sigma=sigma), options)
     found = Fit(outcome.estimate, outcome.subject)
     if not found.converged and (found.status != Status.STUCK or not found.estimate.undetermined.any()):
         raise RuntimeError(f"Optimal parameters not found: {found.message}")

@@ -1,5 +1,6 @@
 """``jaxgd fit``: check the outputs, read the file, fit, and write."""
 
+import dataclasses
 import fnmatch
 import functools
 import json
@@ -14,7 +15,10 @@ import numpy as np
 import jaxgd
 from jaxgd.cli.flags import reworded
 from jaxgd.cli.process import emit, tell
-from jaxgd.data.source import Given, Source, column_named, read
+from jaxgd.data.given import Given
+from jaxgd.data.inputs import column_named
+from jaxgd.data.reading import read_source
+from jaxgd.data.source import Source
 from jaxgd.data.tables import Table, open_table
 from jaxgd.diagnostics.doubts import Kind
 from jaxgd.errors import FitWarning, InputError
@@ -23,6 +27,7 @@ from jaxgd.inference.delta import require_known_names
 from jaxgd.inference.fitted import with_twins
 from jaxgd.messages import listed
 from jaxgd.model.formula import parse
+from jaxgd.options import Options
 from jaxgd.results import output, report, saved
 from jaxgd.results.fit import Fit, Fits
 from jaxgd.results.terminal import aligned
@@ -58,14 +63,16 @@ class Outputs(NamedTuple):
 def fit_file(file: str, formulas: list[str], options: dict[str, Any], reading: dict[str, Any], outputs: Outputs) -> int:
     """The exit status. Of several formulas, the outputs are those of the one with the largest Akaike weight."""
     outputs.check(file)
-    parsed, given = [*map(parse, formulas)], Given(None, **{k: v for k, v in options.items() if k in Given._fields})
+    parsed = [*map(parse, formulas)]
+    given = Given(data=None, **{key: value for key, value in options.items() if key in Given.__dataclass_fields__})
     names = [name for formula in parsed for name in (*(() if formula.target else ("y",)), *formula.names)]
     table = open_table(file, [*names, *given.hints], **reading)
     if given.by is not None and outputs.plot:
         _require_few_groups(table, given.by)
     if outputs.derive:
         _require_derivable(
-            outputs.derive.values(), [read(text, given._replace(data=table), _declared(options)) for text in formulas]
+            outputs.derive.values(),
+            [read_source(text, dataclasses.replace(given, data=table), _declared(options)) for text in formulas],
         )
 
     fit: Callable[..., Any] = jaxgd.fit if given.by is None else jaxgd.fit_many
@@ -125,9 +132,7 @@ def _ask(result: Fit | Fits, outputs: Outputs, seed: int) -> list[InputError]:
 
 
 def _declared(options: dict[str, Any]) -> frozenset[str]:
-    return frozenset().union(
-        options["bounds"] or (), options["fixed"] or (), options.get("shared") or (), *options["init"] or ()
-    )
+    return Options.of(**{key: options.get(key) for key in ("init", "bounds", "fixed", "shared")}).declared
 
 
 def _require_few_groups(table: Table, by: str) -> None:
@@ -139,7 +144,9 @@ def _require_few_groups(table: Table, by: str) -> None:
 
 def _own_options(formulas: list[str], options: dict[str, Any], table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
     """What goes by name goes to the formulas that have that name. If none has it all get it, and the first objects."""
-    parameters = [read(text, Given(table), _declared(options)).parameters if formulas[1:] else () for text in formulas]
+    parameters = [
+        read_source(text, Given(data=table), _declared(options)).parameters if formulas[1:] else () for text in formulas
+    ]
 
     def own(value: Any, at: int) -> Any:
         if not isinstance(value, dict | list):

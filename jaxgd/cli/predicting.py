@@ -9,10 +9,11 @@ import numpy as np
 
 from jaxgd.cli.flags import reworded
 from jaxgd.cli.process import emit, tell
-from jaxgd.data.clocks import require_same_clock
+from jaxgd.data.arrays import as_column
 from jaxgd.data.description import Description
-from jaxgd.data.prepare import as_column
-from jaxgd.data.source import column_named, numbers_of, sigma_of_y
+from jaxgd.data.inputs import column_named
+from jaxgd.data.new_data import read_new_column
+from jaxgd.data.noise import read_noise
 from jaxgd.data.tables import Table, open_table, to_numbers
 from jaxgd.errors import FitWarning, InputError
 from jaxgd.inference.invert import sought_input
@@ -59,10 +60,7 @@ def predict_file(path: str, file: str, question: Question, reading: dict[str, An
     noise_columns = [column for column in question.noise.values() if isinstance(column, str)]
     table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *noise_columns], **reading)
     known = {column: _column(table, name, column, description) for name, column in needed.items()}
-    noise = {
-        what: sigma_of_y(column, description, table) if what == "sigma" else numbers_of(column, what, table)
-        for what, column in question.noise.items()
-    }
+    noise = {what: read_noise(what, column, description, table) for what, column in question.noise.items()}
     columns, count = list(known.items()), len(next(iter(known.values())))
     noise = {what: values if values.ndim else np.full(count, values) for what, values in noise.items()}
     if any(column.shape != (count,) for column in (*known.values(), *noise.values())):
@@ -109,9 +107,8 @@ def _saved_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
 
 def _column(table: Table, name: str, spelling: str, description: Description) -> np.ndarray:
     """Dates stay dates. In a file of one column, an empty row is how a gap is written."""
-    new = table.read(match_column(spelling, table.names) or column_named(table, name))
-    require_same_clock(spelling, dict(description.clocks).get(spelling), new)
-    column = as_column(to_numbers(new.values)[0] if new.values.dtype.kind == "m" else new.values)
+    values = read_new_column(description, table, name, spelling)
+    column = as_column(to_numbers(values)[0] if values.dtype.kind == "m" else values)
     if len(table.names) > 1 or (positions := table.positions()) is None:
         return column
     whole = np.full(positions[-1] + 1, np.nan).astype(column.dtype)

@@ -75,3 +75,7 @@ def standard_length(rows: int, least: int = 64, factor: int = 4) -> int:
     while least < rows:
         least *= factor
     return least
+
+
+def as_column(array: np.ndarray) -> np.ndarray:
+    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.data.arrays import Data
-from jaxgd.data.prepare import Curves
+from jaxgd.data.curves import Curves
 
 
 class Overlap(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxgd.backend.devices import own_settings
 from jaxgd.data.description import Description
-from jaxgd.data.reuse import binding_of
+from jaxgd.data.restore import binding_of
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import ModelAndData, census, quantile

@@ -10,7 +10,8 @@ from jaxgd.backend import devices
 from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
-from jaxgd.data.reuse import binding_of, flattened_for, inputs_for
+from jaxgd.data.new_data import flattened_for, inputs_for
+from jaxgd.data.restore import binding_of
 from jaxgd.data.source import ModelMaker
 from jaxgd.errors import InputError, warn
 from jaxgd.inference import identifiability

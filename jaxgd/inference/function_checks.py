@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxgd.data.arrays import Data
-from jaxgd.data.prepare import Curves
+from jaxgd.data.curves import Curves
 from jaxgd.data.series import Overlap
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate, completed

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.data.arrays import Data
+from jaxgd.data.arrays import Data, as_column
 from jaxgd.data.description import Description
-from jaxgd.data.prepare import as_column, weight_from
-from jaxgd.data.source import is_table, numbers_of, sigma_of_y
+from jaxgd.data.inputs import is_table
+from jaxgd.data.noise import read_noise, weight_from
 from jaxgd.data.tables import open_table
 from jaxgd.errors import InputError
 
@@ -68,7 +68,7 @@ def given_noise(
     """(curves, rows) standard deviations, from the user's `sigma` or `weights`, and each curve's at weight one."""
     what, given = ("weights", weights) if sigma is None else ("sigma", sigma)
     table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None
-    values = as_column(numbers_of(given, what, table) if sigma is None else sigma_of_y(sigma, description, table))
+    values = as_column(read_noise(what, given, description, table))
     if values.shape not in ((), (rows,)) or np.any((values <= 0) | np.isinf(values)):
         raise InputError(f"{what} must be one positive number, or one for each of the {rows:,} rows.")
     unit = 1.0 if what == "sigma" else noise[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxgd.core.status import Status
-from jaxgd.data.reuse import binding_of
+from jaxgd.data.restore import binding_of
 from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Fitted
 from jaxgd.messages import counted

@@ -11,10 +11,7 @@ from matplotlib.axes import Axes
 from scipy.special import gammaincinv, ndtr
 
 from jaxgd.data.arrays import Data
-from jaxgd.data.prepare import as_column
-from jaxgd.data.reuse import inputs_for
-from jaxgd.data.source import Given, column_named, is_table, read
-from jaxgd.data.tables import as_numbers, open_table
+from jaxgd.data.new_data import read_new_rows
 from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Columns, Fitted
 from jaxgd.likelihood.base import LOSSES
@@ -228,9 +225,7 @@ def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
         rows = fit.rows("Pass data=table, or data=x, y=y.")
         rows = rows._replace(sigma_x=tuple(each[0] for each in fit.problem.data.sigma_x))  # type: ignore[union-attr]
     else:
-        rows = Data(inputs_for(fit.estimate.metadata.description, data)[0], as_column(_observations(fit, data, y)))
-    if rows.y.shape != (count := len(rows.columns[0]),):
-        raise InputError(f"y needs one number for each of the {count:,} rows, but has shape {rows.y.shape}.")
+        rows = read_new_rows(fit.estimate.metadata.description, fit.params, data, y)
     whole = rows.has_inputs & np.isfinite(rows.y)
     if not whole.any():
         raise InputError("There is no row to draw: the data is empty, or every row has a gap.")
@@ -238,15 +233,3 @@ def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
         return rows
     kept = whole if fit.model_for(rows.columns).row_wise else rows.has_inputs
     return rows._replace(y=np.where(whole, rows.y, np.nan)).map(lambda array: array[kept])
-
-
-def _observations(fit: Fitted, data: Any, y: Any) -> np.ndarray:
-    description = fit.estimate.metadata.description
-    if y is not None and not isinstance(y, str):
-        return as_numbers(y, "y")
-    if not is_table(data):
-        raise InputError("data is not a table, so pass the observations too, as y=.")
-    if y is None and description.kind == "formula" and description.formula.target:
-        return read(description.text, Given(data), frozenset(fit.params) - set(description.inputs)).y
-    table = open_table(data, [y or description.target])
-    return table.numbers(column_named(table, y or description.target))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxgd.data.reuse import flattened_for
+from jaxgd.data.new_data import flattened_for
 from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Fitted
 from jaxgd.plot import canvas

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.data.prepare import Piece
+from jaxgd.data.pieces import Piece
 from jaxgd.diagnostics import doubts
 from jaxgd.diagnostics.doubts import Doubt, Kind
 from jaxgd.diagnostics.verdict import Verdict
@@ -60,7 +60,7 @@ def fit_jointly(
         raise InputError("A joint fit needs numbers from about 1e-60 to 1e60. Change the units of the data.")
     shared, edges = method.parameters.flags(names), np.cumsum([0, *(problem.curves for problem in problems)])
     parts = [(np.arange(edges[at], edges[at + 1]), problem) for at, problem in enumerate(problems)]
-    settings = settings._replace(init=settings.init_of(np.concatenate([piece.numbers for piece in pieces])))
+    settings = settings._replace(init=settings.init_of(np.concatenate([piece.curve_indices for piece in pieces])))
 
     joined = _from(parts, settings, shared, settings.init[:, 0]) if settings.has_one_start else None
     how = How.LINEAR if problems[0].has_one_minimum else How.LOCAL if joined else How.SEARCH
@@ -266,7 +266,7 @@ def _estimates(
         own = found.of(numbers)
         none = np.zeros((len(numbers), 0, len(shared)))
         twins = _joint_twins(problem, own.ends.params, shared) if len(parts) == 1 else none
-        yield estimate(method, problem, own._replace(twins=twins), piece.origin, (variance, dof))
+        yield estimate(method, problem, own._replace(twins=twins), piece.source_rows, (variance, dof))
 
 
 def _joint_twins(problem: Problem, params: np.ndarray, shared: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.data.reuse import restored_model
+from jaxgd.data.restore import restored_model
 from jaxgd.diagnostics.doubts import Kind, after_count
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate

@@ -1,44 +1,23 @@
-"""From the arrays as they were given to curves that can be fitted: one, the rows of Y, or the groups of a table."""
+"""Curves that can be fitted."""
 
 import functools
-import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.data.arrays import Data, standard_length
-from jaxgd.data.source import Source, refuse_columns_by_rows
+from jaxgd.data.arrays import Data, as_column
+from jaxgd.data.given import Given
+from jaxgd.data.inputs import refuse_columns_by_rows
+from jaxgd.data.noise import inverse_cholesky, weight_from
+from jaxgd.data.source import Source
 from jaxgd.errors import InputError
 from jaxgd.messages import counted, listed
 
-# Groups are padded to the longest if that makes no more points than this.
-PADDED_POINTS = 2**22
-# Curves that are solved together, which bounds the memory that the work takes.
-AT_ONCE = 2**16
 # Beyond this size or its inverse, sums of squares of products may overflow, and a curve is solved in other units.
 EXTREME = 1e60
+
 # A longer product wakes the threads of BLAS, which then spin on the cores that the descent needs.
 ONE_BLAS_THREAD = 8192
-# A covariance matrix is symmetric to this part of its entries, as one that was computed or printed is.
-SYMMETRIC_WITHIN = 1e-6
-
-
-class Piece(NamedTuple):
-    """Curves that are solved together."""
-
-    numbers: np.ndarray  # of each curve among all
-    data: Data
-    origin: np.ndarray | None  # each row's place in the data as given, unless that is its own place
-    extreme: bool = False
-
-    def of(self, chosen: Any) -> "Piece":
-        return Piece(
-            self.numbers[chosen],
-            self.data.curves(chosen),
-            None if self.origin is None else self.origin[chosen],
-            self.extreme,
-        )
 
 
 class Curves(NamedTuple):
@@ -75,7 +54,7 @@ def one_curve(source: Source) -> Curves:
     passed = data.has_inputs
     data, gaps, wrong = _screened(source, data)
     for cause, rows in wrong.items():
-        first, many = source.place(int(np.argmax(rows))), counted(int(rows.sum()), "row")
+        first, many = source.row_label(int(np.argmax(rows))), counted(int(rows.sum()), "row")
         raise InputError(f"{first}: {cause} ({many} in all). {_remedy(cause)}")
     return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False, passed)
 
@@ -127,21 +106,21 @@ def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
     if data.correlated:
         raise InputError("With by, sigma holds a value for each row. Fit each group with its own covariance matrix.")
     labels = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
-    kept = labels if source.wanted is None else np.where(source.wanted, labels, np.array(None))
+    kept = labels if source.selected is None else np.where(source.selected, labels, np.array(None))
     codes, groups = pandas.factorize(kept)
     passed = data.has_inputs
     data, gaps, wrong = _screened(source, data)
-    unlabelled = (codes < 0) & (source.wanted is None or source.wanted)
+    unlabelled = (codes < 0) & (source.selected is None or source.selected)
     gaps |= {by if isinstance(by, str) else "by": unlabelled[None]} if unlabelled.any() else {}
     faults = {
-        int(codes[row]): f"{source.place(row)}: {cause}"
+        int(codes[row]): f"{source.row_label(row)}: {cause}"
         for cause, rows in wrong.items()
         for row in np.flatnonzero(rows[0] & (codes >= 0))[::-1].tolist()
     }
     if faults and len(faults) == len(groups):
         raise InputError(f"{faults[0]}. {_remedy(faults[0])}")
     counts = np.bincount(codes[(codes >= 0) & ~np.isnan(data.y[0])], minlength=len(groups))
-    if source.wanted is not None:  # the rows that it leaves out still belong to their groups
+    if source.selected is not None:  # the rows that it leaves out still belong to their groups
         codes = pandas.Index(groups, dtype=object).get_indexer(pandas.Index(labels.astype(object), dtype=object))
     groups = np.asarray(groups, labels.dtype) if labels.dtype.kind in "iub" else np.asarray(groups)
     return Curves(data, codes, counts, faults, _dropped(source, gaps), False, passed), groups
@@ -177,10 +156,6 @@ def _aligned(source: Source) -> Data:
     return data
 
 
-def as_column(array: np.ndarray) -> np.ndarray:
-    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
-
-
 def _named(source: Source, data: Data) -> list[tuple[str, np.ndarray]]:
     description = source.description
     names = [*(["x"] if description.form == "matrix" else description.inputs.values())]
@@ -201,7 +176,7 @@ def _squares(array: np.ndarray) -> Any:
 
 def _is_ordinary(source: Source, data: Data) -> bool:
     """The quick test that most data passes: nothing missing, wrong, extreme or left out."""
-    return not (source.wanted is not None or data.sigma_x or source.validate_y or data.correlated) and _is_tame(data)
+    return not (source.selected is not None or data.sigma_x or source.validate_y or data.correlated) and _is_tame(data)
 
 
 def _is_tame(data: Data) -> bool:
@@ -214,11 +189,6 @@ def _is_tame(data: Data) -> bool:
     return data.weight is None or data.weight.min() > EXTREME**-1
 
 
-def weight_from(weighting: str, values: np.ndarray) -> np.ndarray:
-    """What multiplies each residual."""
-    return 1 / values if weighting == "sigma" else np.sqrt(values)
-
-
 def _weighted(source: Source, data: Data) -> Data:
     return data if data.weight is None else data._replace(weight=weight_from(source.weighting, data.weight))
 
@@ -229,7 +199,7 @@ def _screened(source: Source, data: Data) -> tuple[Data, dict[str, np.ndarray], 
     def rows(test: np.ndarray) -> np.ndarray:
         return np.broadcast_to(test.any(axis=tuple(range(2, test.ndim))), data.y.shape) & wanted
 
-    wanted = np.ones((1, 1), bool) if source.wanted is None else source.wanted
+    wanted = np.ones((1, 1), bool) if source.selected is None else source.selected
     matrix, data = (data.weight[0], data._replace(weight=None)) if data.correlated else (None, data)
     named = _named(source, data)
     gaps = {name: found for name, array in named if (found := rows(np.isnan(array))).any()}
@@ -263,23 +233,6 @@ def _repaired(array: np.ndarray) -> np.ndarray:
     return array[np.arange(len(array))[:, None], places] if broken.any() else array
 
 
-def inverse_cholesky(covariance: np.ndarray, absent: np.ndarray) -> np.ndarray:
-    """The inverse Cholesky factor over the rows that are there, and the identity for the others."""
-    if (absent != absent[0]).any():
-        raise InputError("With a covariance matrix as sigma, all the curves must have the same points. Fit them apart.")
-    covariance = np.where(absent[0] | absent[0, :, None], np.eye(len(covariance)), covariance)
-    sigma = np.sqrt(np.diag(covariance))
-    correlation = covariance / sigma / sigma[:, None]
-    try:
-        if not np.all(np.abs(correlation - correlation.T) < SYMMETRIC_WITHIN):
-            raise np.linalg.LinAlgError
-        return np.tril(np.linalg.inv(np.linalg.cholesky(correlation))) / sigma
-    except np.linalg.LinAlgError:
-        raise InputError(
-            "sigma is a matrix, but no covariance: it must be finite, symmetric and positive definite."
-        ) from None
-
-
 def _remedy(cause: str) -> str:
     if "is infinite" in cause:
         return "Remove such rows, or mark them as missing with NaN or an empty cell."
@@ -294,65 +247,11 @@ def _dropped(source: Source, gaps: dict[str, np.ndarray]) -> tuple[str, ...]:
     if not gaps:
         return ()
     rows = np.any(list(gaps.values()), axis=0)
-    first, many = source.place(int(np.argmax(rows))), counted(int(rows.sum()), "row")
+    first, many = source.row_label(int(np.argmax(rows))), counted(int(rows.sum()), "row")
     return (f"Dropped {many} of {rows.size:,} with a missing value in {listed(gaps)}. The first is {first}.",)
 
 
-_FIRST = np.zeros(1, int)
-
-
-def pieces(curves: Curves, usable: np.ndarray | None, row_wise: bool, many: bool) -> Iterator[Piece]:
-    """The `usable` curves. Only for a `row_wise` model are absent rows removed or added as suits the solver."""
-    count = len(curves.counts)
-    if curves.whole and count == 1 and usable is None:
-        yield Piece(_FIRST, curves.data, None)
-        return
-    if _can_stay_in_place(curves, row_wise, many):
-        batches = [Piece(np.arange(count), curves.data, None).of(slice(None) if usable is None else usable)]
-    else:
-        numbers = np.arange(count) if usable is None else np.flatnonzero(usable)
-        batches = list(_compacted(curves, curves.rows_for_model(row_wise), numbers, paddable=row_wise))
-    for piece in batches:
-        for part in [piece] if curves.whole else _by_size(piece):
-            yield from (part.of(slice(at, at + AT_ONCE)) for at in range(0, len(part.numbers), AT_ONCE))
-
-
-def _can_stay_in_place(curves: Curves, row_wise: bool, many: bool) -> bool:
-    """Groups must be gathered from their table. The rows of Y keep their gaps, so that they can share one x."""
-    if curves.codes is not None:
-        return False
-    return curves.whole or (row_wise and many) or bool(curves.rows_for_model(row_wise).all())
-
-
-def _compacted(curves: Curves, kept: np.ndarray, numbers: np.ndarray, paddable: bool) -> Iterator[Piece]:
-    """Each curve's `kept` rows moved to its front, with curves of about one length together."""
-    data, counts, points = curves.data, curves.rows_among(kept), curves.data.y.shape[1]
-    if curves.codes is None:
-        order = np.flatnonzero(kept)
-    else:
-        codes = np.where(kept[0], curves.codes, -1)
-        order = np.argsort(codes, kind="stable")[np.sum(codes < 0) :]
-    firsts, lengths = np.cumsum(counts) - counts, counts[numbers]
-    if paddable:
-        is_few = lengths.max(initial=0) * len(numbers) <= PADDED_POINTS
-        lengths = np.array([0 if is_few else standard_length(each, 16) for each in lengths.tolist()])
-    for own in (numbers[lengths == length] for length in np.unique(lengths)):
-        present = np.arange(counts[own].max()) < counts[own, None]
-        curve, row = np.divmod(order[firsts[own, None] + np.arange(present.shape[1]) * present], points)
-        taken = data.map(lambda array, curve=curve, row=row: array[curve % len(array), row])  # type: ignore[misc]
-        if data.correlated:
-            taken = taken._replace(weight=data.weight[:, row[0, :, None], row[0]])
-        yield Piece(own, taken._replace(y=np.where(present, taken.y, np.nan)), row)
-
-
-def _by_size(piece: Piece) -> Iterator[Piece]:
-    """Curves of an extreme size apart from the others, and from each other unless they are of about one size."""
-    data, classes = piece.data, []
-    for array in (data.y, *data.columns, *[data.weight] * (data.weight is not None)):
-        largest = np.fmax.reduce(np.abs(array).reshape(len(array), -1), axis=1, initial=0)
-        classes.append(np.trunc(np.log(np.where(largest > 0, largest, 1)) / math.log(EXTREME)) + 0 * piece.numbers)
-    if not np.any(classes):
-        yield piece
-        return
-    kinds, kind = np.unique(classes, axis=1, return_inverse=True)
-    yield from (piece.of(kind == at)._replace(extreme=bool(own.any())) for at, own in enumerate(kinds.T))
+def prepare_curves(source: Source, given: Given) -> tuple[Curves, np.ndarray | None]:
+    if given.by is not None:
+        return groups_of(source, given.by)
+    return rows_of_y(source) if given.many else one_curve(source), None

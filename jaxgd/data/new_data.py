@@ -1,4 +1,4 @@
-"""Using a fit again: its model from a saved record, and its inputs from new data."""
+"""New data for a fitted model."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -7,15 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgd.data.arrays import Data, as_column
 from jaxgd.data.clocks import require_same_clock
 from jaxgd.data.description import Description
-from jaxgd.data.source import ModelMaker, array_columns, column_named, formula_maker, function_columns, is_table
-from jaxgd.data.tables import Column, open_table, read_values, to_numbers
+from jaxgd.data.given import Given
+from jaxgd.data.inputs import array_columns, column_named, function_columns, is_table
+from jaxgd.data.reading import read_source
+from jaxgd.data.tables import Column, Table, as_numbers, open_table, read_values, to_numbers
 from jaxgd.errors import InputError
 from jaxgd.messages import listed
-from jaxgd.model.formula import CONSTANTS, Binding, MissingColumn, bind, match_column, names_in
-from jaxgd.model.model import Model
-from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.model.formula import match_column
+from jaxgd.model.parameters import Shape
 from jaxgd.model.python.flattening import Flattening, copied
 from jaxgd.model.python.function import Function
 
@@ -97,44 +99,25 @@ def _numbers(description: Description, column: str, new: Column, given: Any) -> 
     return to_numbers(values, origin)[0]
 
 
-def binding_of(description: Description, names: tuple[str, ...]) -> Binding:
-    """Of a fitted formula, whose parameters are `names`."""
-    formula = description.formula
-    columns = (*description.inputs, *(name for name in names_in(formula.target) if name not in CONSTANTS))
-    try:
-        binding = bind(formula, columns, frozenset(names) - set(description.inputs), saved=True)
-    except MissingColumn:
-        binding = None
-    if binding is None or (binding.parameters, binding.inputs) != (names, tuple(description.inputs)):
-        raise InputError("The saved fit is damaged: its formula does not have the parameters and inputs that it lists.")
-    return binding
+def read_new_column(description: Description, table: Table, name: str, spelling: str) -> np.ndarray:
+    new = table.read(match_column(spelling, table.names) or column_named(table, name))
+    require_same_clock(spelling, dict(description.clocks).get(spelling), new)
+    return new.values
 
 
-def restored_model(description: Description, parameters: Parameters, function: Any, on_host: bool) -> ModelMaker:
-    """The model of a saved fit: from its formula, or from the function that the user passes again."""
-    names = parameters.names
-    if description.kind == "formula":
-        if function is not None and function != description.text:
-            raise InputError(f'This is a fit of the formula "{description.text}", so leave out model.')
-        return formula_maker(binding_of(description, names))
+def read_new_rows(description: Description, parameters: Iterable[str], data: Any, y: Any) -> Data:
+    rows = Data(inputs_for(description, data)[0], as_column(_new_observations(description, parameters, data, y)))
+    if rows.y.shape != (count := len(rows.columns[0]),):
+        raise InputError(f"y needs one number for each of the {count:,} rows, but has shape {rows.y.shape}.")
+    return rows
 
-    def missing(*shapes: Any) -> Model:
-        raise InputError(
-            f"This is a fit of the Python function {description.text}. Saved or pickled, it holds no code: "
-            "save it, and load it with jaxgd.load(path, model=...)."
-        )
 
-    if function is None:
-        return missing
-    found = Function.of(function, names)
-    if set(found.names) != set(names):
-        raise InputError(
-            f"The function has the parameters {listed(found.names)}, but the saved fit has {listed(names)}."
-        )
-    return dataclasses.replace(
-        found.frozen_copy(0, on_host),
-        names=names,
-        form=description.form,
-        keys=tuple(description.inputs),
-        on_host=on_host,
-    )
+def _new_observations(description: Description, parameters: Iterable[str], data: Any, y: Any) -> np.ndarray:
+    if y is not None and not isinstance(y, str):
+        return as_numbers(y, "y")
+    if not is_table(data):
+        raise InputError("data is not a table, so pass the observations too, as y=.")
+    if y is None and description.kind == "formula" and description.formula.target:
+        return read_source(description.text, Given(data=data), frozenset(parameters) - set(description.inputs)).y
+    table = open_table(data, [y or description.target])
+    return table.numbers(column_named(table, y or description.target))
