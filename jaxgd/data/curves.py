@@ -1,257 +1,211 @@
-"""Curves that can be fitted."""
+"""The second stage of taking in data: from a `Source` to screened `Curves`.
 
-import functools
+Every kind of fit is aligned (`alignment`) and screened (`screening`) in the same way. They differ in what a curve is,
+and in what follows from an invalid row.
+
+    call                  y                 a curve is                    an invalid row
+    fit                   (1, rows)         all the rows                  raises `InputError`
+    fit_many(x, Y)        (curves, rows)    a row of Y                    fails its curve
+    fit_many(..., by=)    (1, rows)         the rows that have one label  fails its group
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.data.arrays import Data, as_column
+from jaxgd.data.alignment import align_curves, align_rows
+from jaxgd.data.arrays import Data
 from jaxgd.data.given import Given
-from jaxgd.data.inputs import refuse_columns_by_rows
-from jaxgd.data.noise import inverse_cholesky, weight_from
+from jaxgd.data.inputs import column_named
+from jaxgd.data.noise import weight_from
+from jaxgd.data.screening import InvalidRows, is_clean, screen_rows
 from jaxgd.data.source import Source
 from jaxgd.errors import InputError
-from jaxgd.messages import counted, listed
-
-# Beyond this size or its inverse, sums of squares of products may overflow, and a curve is solved in other units.
-EXTREME = 1e60
-
-# A longer product wakes the threads of BLAS, which then spin on the cores that the descent needs.
-ONE_BLAS_THREAD = 8192
+from jaxgd.messages import Message, Option
 
 
 class Curves(NamedTuple):
-    data: Data  # with a y of NaN for each row that is left out
-    codes: np.ndarray | None  # for the groups of a table: each row's group, or −1
-    counts: np.ndarray  # of usable rows in each curve
-    faults: dict[int, str]  # why a curve cannot be fitted
-    warnings: tuple[str, ...]
-    whole: bool  # whether every row is there, and of an ordinary size
-    # Flags shaped as y, for the rows that are passed to a function which mixes rows, whether or not they are fitted.
-    # None if those are just the fitted ones.
+    """All the curves of one call, with their rows in the order in which they were given."""
+
+    data: Data  # with a y of NaN for each row that is not fitted
+    counts: np.ndarray  # (curves,): the number of usable rows
+    faults: dict[int, str]  # for each curve that cannot be fitted, by its index: the reason
+    warnings: tuple[str, ...] = ()
+    is_clean: bool = False  # whether every row is present and of an ordinary magnitude
+    group_of_row: np.ndarray | None = None  # (rows,), for the groups of a table: each row's curve, or −1 for none
+    # Flags shaped as y, for the rows that a function which mixes rows is given, whether or not they are fitted.
+    # None stands for just the fitted rows.
     passed: np.ndarray | None = None
 
-    def rows_among(self, rows: np.ndarray) -> np.ndarray:
-        """How many of the flagged rows each curve has."""
-        if self.codes is None:
-            return rows.sum(axis=1)
-        return np.bincount(self.codes[rows[0] & (self.codes >= 0)], minlength=len(self.counts))
+    def count_by_curve(self, flags: np.ndarray) -> np.ndarray:
+        """Return the (curves,) number of rows in each curve that are set in `flags`, which is shaped as y."""
+        if self.group_of_row is None:
+            return flags.sum(axis=1)
+        return _count_by_group(flags[0], self.group_of_row, len(self.counts))
 
     @property
     def lengths(self) -> np.ndarray:
-        """Of each curve, as a function that mixes rows sees it."""
-        return self.counts if self.passed is None else self.rows_among(self.passed)
+        """The (curves,) number of rows in each curve, as a function that mixes rows sees it."""
+        return self.counts if self.passed is None else self.count_by_curve(self.passed)
 
     def rows_for_model(self, row_wise: bool) -> np.ndarray:
-        """Flags shaped as y. An ODE starts at the first time, fitted or not, so it needs the absent rows too."""
+        """Return flags shaped as y, for the rows at which the model is evaluated.
+
+        A `row_wise` model needs only the fitted rows. One that mixes rows needs the others too: an ODE starts at the
+        first time, whether or not that row is fitted.
+        """
         return ~np.isnan(self.data.y) if row_wise or self.passed is None else self.passed
 
 
-def one_curve(source: Source) -> Curves:
-    data = _aligned(source).stacked()
-    if _is_ordinary(source, data):
-        return Curves(_weighted(source, data), None, np.array(data.y.shape[1:]), {}, (), True)
-    passed = data.has_inputs
-    data, gaps, wrong = _screened(source, data)
-    for cause, rows in wrong.items():
-        first, many = source.row_label(int(np.argmax(rows))), counted(int(rows.sum()), "row")
-        raise InputError(f"{first}: {cause} ({many} in all). {_remedy(cause)}")
-    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), {}, _dropped(source, gaps), False, passed)
+def prepare_curves(source: Source, given: Given) -> tuple[Curves, np.ndarray | None]:
+    """Return the curves of a fit, and the (curves,) labels of the groups if `by` was given, or else None."""
+    if given.by is not None:
+        return _prepare_groups(source, given.by)
+    data = align_curves(source) if given.many else align_rows(source)
+    if is_clean(source, data):
+        if data.weight is not None:
+            data = data._replace(weight=weight_from(source.weighting, data.weight))
+        curve_count, row_count = data.y.shape
+        return Curves(data=data, counts=np.full(curve_count, row_count), faults={}, is_clean=True), None
 
-
-def rows_of_y(source: Source) -> Curves:
-    """Each row of Y is a curve. One with an infinity or an impossible sigma is set aside."""
-    y = source.y
-    if y.ndim != 2 or not y.size:
-        raise InputError(
-            f"Y must have a row for each curve and a column for each point, but has shape {y.shape}. "
-            "For one curve use fit, and for groups in a table pass by=."
-        )
-
-    def per_curve(array: np.ndarray, what: str) -> np.ndarray:
-        if what != "x" and (array.ndim == 0 or array.shape == (len(y), 1)):
-            return np.broadcast_to(array.reshape(-1, 1), (array.size, y.shape[1]))
-        if array.shape[:2] in (y.shape, (1, y.shape[1])):
-            return array
-        if array.shape[:1] == y.shape[1:]:
-            return array[None]
-        turned = " Curves are the rows of Y, so pass Y.T." if array.shape[:1] == y.shape[:1] else ""
-        raise InputError(
-            f"{what} has shape {array.shape} and Y has shape {y.shape}, which are unequal lengths. Give {what} one "
-            f"value for each of the {y.shape[1]:,} points, or a row of them for each curve.{turned}"
-        )
-
-    noise = None if source.noise is None else per_curve(source.noise, source.weighting)
-    sigma_x = tuple(per_curve(each, "sigma_x") for each in source.sigma_x)
-    data = Data(tuple(per_curve(column, "x") for column in source.columns), y, noise, sigma_x)
-    if _is_ordinary(source, data):
-        return Curves(_weighted(source, data), None, np.full(len(y), y.shape[1]), {}, (), True)
-    passed = data.has_inputs
-    data, _, wrong = _screened(source, data)
-    faults: dict[int, str] = {}
-    for cause, cells in wrong.items():
-        if len(y) > 1 and cells.all(axis=0).any():
-            raise InputError(f"Point {int(np.argmax(cells.all(axis=0)))} of every curve: {cause}. {_remedy(cause)}")
-        faults |= dict.fromkeys(np.flatnonzero(cells.any(axis=1)).tolist(), cause)
-    return Curves(data, None, np.sum(~np.isnan(data.y), axis=1), faults, (), False, passed)
-
-
-def groups_of(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
-    """Each distinct label is a curve, in order of first appearance. Also gives the labels."""
-    import pandas
-
-    labels, data = source.labels(by), _aligned(source).stacked()
-    if np.shape(labels) != data.y.shape[1:]:
-        raise InputError(f"by must be a column's name, or one label for each of the {data.y.size:,} rows.")
-    if data.correlated:
-        raise InputError("With by, sigma holds a value for each row. Fit each group with its own covariance matrix.")
-    labels = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
-    kept = labels if source.selected is None else np.where(source.selected, labels, np.array(None))
-    codes, groups = pandas.factorize(kept)
-    passed = data.has_inputs
-    data, gaps, wrong = _screened(source, data)
-    unlabelled = (codes < 0) & (source.selected is None or source.selected)
-    gaps |= {by if isinstance(by, str) else "by": unlabelled[None]} if unlabelled.any() else {}
-    faults = {
-        int(codes[row]): f"{source.row_label(row)}: {cause}"
-        for cause, rows in wrong.items()
-        for row in np.flatnonzero(rows[0] & (codes >= 0))[::-1].tolist()
-    }
-    if faults and len(faults) == len(groups):
-        raise InputError(f"{faults[0]}. {_remedy(faults[0])}")
-    counts = np.bincount(codes[(codes >= 0) & ~np.isnan(data.y[0])], minlength=len(groups))
-    if source.selected is not None:  # the rows that it leaves out still belong to their groups
-        codes = pandas.Index(groups, dtype=object).get_indexer(pandas.Index(labels.astype(object), dtype=object))
-    groups = np.asarray(groups, labels.dtype) if labels.dtype.kind in "iub" else np.asarray(groups)
-    return Curves(data, codes, counts, faults, _dropped(source, gaps), False, passed), groups
-
-
-def _aligned(source: Source) -> Data:
-    """The arrays of one table, checked to have one row count. The weight is still as it was given."""
-    y, columns = as_column(source.y), source.columns
-    if y.ndim != 1:
-        many = " To fit each of its rows, use fit_many." if y.ndim == 2 else ""
-        raise InputError(f"y must hold one number for each row, but has shape {y.shape}.{many}")
-
-    def per_row(values: np.ndarray, what: str, shapes: tuple[Any, ...]) -> np.ndarray:
-        if values.ndim == 0:
-            return np.full(shapes[0], values)
-        values = values if values.shape in shapes else as_column(values)
-        if values.ndim > 1 and values.shape not in shapes:
-            raise InputError(f"{what} must hold one number for each row, but has shape {values.shape}.")
-        return values
-
-    matrix = (y.shape * 2,) if source.weighting == "sigma" and len(y) > 1 else ()
-    noise = None if source.noise is None else per_row(source.noise, source.weighting, (y.shape, *matrix))
-    columns = tuple(map(as_column, columns)) if source.description.kind == "formula" else columns
-    sigma_x = tuple(
-        per_row(each, "sigma_x", (column.shape,)) for each, column in zip(source.sigma_x, columns, strict=False)
+    screening = screen_rows(source, data)
+    if screening.invalid and not given.many:
+        raise _invalid_rows_error(source, screening.invalid[0])
+    curves = Curves(
+        data=screening.data,
+        counts=np.sum(~np.isnan(screening.data.y), axis=1),
+        faults=_faults_by_curve(screening.invalid),
+        warnings=() if given.many else _warnings_of_gaps(source, screening.gaps),  # Y is padded with NaN on purpose
+        passed=data.has_inputs,
     )
-    data = Data(columns, y, noise, sigma_x)
-    for array in (*columns, y if noise is None else noise, *sigma_x):
-        if array.shape[:1] != y.shape:
-            refuse_columns_by_rows(array, len(y))
-            lengths = (f"{name} has {len(each) if each.ndim else 1:,}" for name, each in _named(source, data))
-            raise InputError(f"The data has unequal lengths: {listed(lengths)}. Each needs one value for each row.")
-    return data
+    return curves, None
 
 
-def _named(source: Source, data: Data) -> list[tuple[str, np.ndarray]]:
-    description = source.description
-    names = [*(["x"] if description.form == "matrix" else description.inputs.values())]
-    named = [*zip(names + ["x"] * len(data.columns), data.columns, strict=False), (description.target, data.y)]
-    return [
-        *named,
-        *[(source.weighting, data.weight)] * (data.weight is not None),
-        *(("sigma_x", each) for each in data.sigma_x),
-    ]
+def _invalid_rows_error(source: Source, invalid: InvalidRows) -> InputError:
+    """Return the error for the invalid rows of a single curve. It points to the first of them."""
+    return InputError(
+        "{location}: {cause} ({rows:count row} in all). {remedy}",
+        code=invalid.cause.code,
+        location=source.row_label(int(np.argmax(invalid.flags))),
+        cause=invalid.cause,
+        rows=int(invalid.flags.sum()),
+        remedy=invalid.remedy,
+    )
 
 
-def _squares(array: np.ndarray) -> Any:
-    """Each curve's sum of squares, which is not finite if any value is not."""
-    if len(array) == 1 and array.size <= ONE_BLAS_THREAD:
-        return np.vdot(array, array)
-    return np.einsum("ij,ij->i", *[array.reshape(len(array), -1)] * 2)
+def _faults_by_curve(all_invalid: list[InvalidRows]) -> dict[int, str]:
+    """Return the reason why each row of Y with an invalid point fails. A point invalid in them all is an error."""
+    faults: dict[int, str] = {}
+    for invalid in all_invalid:
+        in_every_curve = invalid.flags.all(axis=0)
+        if len(invalid.flags) > 1 and in_every_curve.any():
+            raise InputError(
+                "Point {point} of every curve: {cause}. {remedy}",
+                code=invalid.cause.code,
+                point=int(np.argmax(in_every_curve)),
+                cause=invalid.cause,
+                remedy=invalid.remedy,
+            )
+        faults |= dict.fromkeys(np.flatnonzero(invalid.flags.any(axis=1)).tolist(), invalid.cause)
+    return faults
 
 
-def _is_ordinary(source: Source, data: Data) -> bool:
-    """The quick test that most data passes: nothing missing, wrong, extreme or left out."""
-    return not (source.selected is not None or data.sigma_x or source.validate_y or data.correlated) and _is_tame(data)
-
-
-def _is_tame(data: Data) -> bool:
-    """Whether every number is finite and of a size that can be squared, and every weight is positive."""
-    for array in (*data.columns, data.y) if data.weight is None else (*data.columns, data.y, data.weight):
-        squares = _squares(array)
-        low, high = (squares, squares) if squares.size == 1 else (squares.min(), squares.max())
-        if not (low > EXTREME**-2 and high < EXTREME**2):
-            return False
-    return data.weight is None or data.weight.min() > EXTREME**-1
-
-
-def _weighted(source: Source, data: Data) -> Data:
-    return data if data.weight is None else data._replace(weight=weight_from(source.weighting, data.weight))
-
-
-def _screened(source: Source, data: Data) -> tuple[Data, dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """The data with every unusable row absent; the rows with a gap, by column; and those that are wrong, by cause."""
-
-    def rows(test: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(test.any(axis=tuple(range(2, test.ndim))), data.y.shape) & wanted
-
-    wanted = np.ones((1, 1), bool) if source.selected is None else source.selected
-    matrix, data = (data.weight[0], data._replace(weight=None)) if data.correlated else (None, data)
-    named = _named(source, data)
-    gaps = {name: found for name, array in named if (found := rows(np.isnan(array))).any()}
-    absent = _any_of([~wanted, *gaps.values()], data.y.shape)
-    tests = {f'"{name}" is infinite': np.isinf(array) for name, array in named}
-    if data.weight is not None:
-        weight = weight_from(source.weighting, data.weight)
-        rule = "must be above zero" if source.weighting == "sigma" else "cannot be negative"
-        impossible = rows(~np.isfinite(weight) | (weight < 0)) & ~absent
-        first = np.broadcast_to(data.weight, data.y.shape)[impossible][:1].tolist() or [0]
-        tests[f"{source.weighting} is {first[0]:g}, but {rule}"] = impossible
-        data, absent = data._replace(weight=weight), absent | (weight == 0)  # which is how users leave a row out
-    tests |= {"sigma_x is negative": _any_of([rows(each < 0) for each in data.sigma_x], data.y.shape)}
-    tests |= source.validate_y(data.y) if source.validate_y else {}
-    judged = ~absent | rows(np.isinf(data.y))
-    wrong = {cause: found for cause, test in tests.items() if (found := rows(test) & judged).any()}
-    absent = _any_of([absent, *wrong.values()], data.y.shape)
-    if absent.any():
-        data = data.map(_repaired)._replace(y=np.where(absent, np.nan, data.y))
-    return data if matrix is None else data._replace(weight=inverse_cholesky(matrix, absent)[None]), gaps, wrong
-
-
-def _any_of(masks: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    return functools.reduce(np.logical_or, masks, np.zeros(shape, bool))
-
-
-def _repaired(array: np.ndarray) -> np.ndarray:
-    """With the curve's first finite row in place of each other one, so that the model can be evaluated everywhere."""
-    broken = ~np.isfinite(array).all(axis=tuple(range(2, array.ndim)))
-    places = np.where(broken, np.argmin(broken, axis=1)[:, None], np.arange(array.shape[1]))
-    return array[np.arange(len(array))[:, None], places] if broken.any() else array
-
-
-def _remedy(cause: str) -> str:
-    if "is infinite" in cause:
-        return "Remove such rows, or mark them as missing with NaN or an empty cell."
-    if "sigma is 0" in cause:
-        return 'If y is a count and sigma its root, leave out sigma and pass loss="poisson". Otherwise correct sigma.'
-    if "count is" in cause:
-        return "Fit the raw counts, with any background in the model."
-    return "Correct or remove such rows."
-
-
-def _dropped(source: Source, gaps: dict[str, np.ndarray]) -> tuple[str, ...]:
+def _warnings_of_gaps(source: Source, gaps: dict[str | Option, np.ndarray]) -> tuple[Message, ...]:
+    """Return the warning about the rows that were dropped for a missing value, if there are any."""
     if not gaps:
         return ()
-    rows = np.any(list(gaps.values()), axis=0)
-    first, many = source.row_label(int(np.argmax(rows))), counted(int(rows.sum()), "row")
-    return (f"Dropped {many} of {rows.size:,} with a missing value in {listed(gaps)}. The first is {first}.",)
+    dropped = np.any(list(gaps.values()), axis=0)
+    warning = Message(
+        "Dropped {dropped:count row} of {rows:,} with a missing value in {columns:list}. The first is {location}.",
+        code="rows_dropped",
+        dropped=int(dropped.sum()),
+        rows=dropped.size,
+        columns=list(gaps),
+        location=source.row_label(int(np.argmax(dropped))),
+    )
+    return (warning,)
 
 
-def prepare_curves(source: Source, given: Given) -> tuple[Curves, np.ndarray | None]:
-    if given.by is not None:
-        return groups_of(source, given.by)
-    return rows_of_y(source) if given.many else one_curve(source), None
+def _prepare_groups(source: Source, by: Any) -> tuple[Curves, np.ndarray]:
+    """Return a curve for each distinct label among the selected rows, in order of first appearance, and the labels."""
+    import pandas
+
+    labels = _read_labels(source, by)
+    data = align_rows(source)
+    _require_groupable(labels, data)
+    labels = labels if isinstance(labels, np.ndarray) else np.asarray(labels, object)
+    selected_labels = labels if source.selected is None else np.where(source.selected, labels, np.array(None))
+    group_of_row, groups = pandas.factorize(selected_labels)
+
+    screening = screen_rows(source, data)
+    gaps = dict(screening.gaps)
+    unlabelled = group_of_row < 0 if source.selected is None else (group_of_row < 0) & source.selected
+    if unlabelled.any():
+        gaps[by if isinstance(by, str) else Option("by")] = unlabelled[None]
+    faults = _faults_by_group(source, screening.invalid, group_of_row, len(groups))
+    counts = _count_by_group(~np.isnan(screening.data.y[0]), group_of_row, len(groups))
+    if source.selected is not None:  # a function that mixes rows needs those that `where` leaves out of its group
+        every_label = pandas.Index(labels.astype(object), dtype=object)
+        group_of_row = pandas.Index(groups, dtype=object).get_indexer(every_label)
+
+    curves = Curves(
+        data=screening.data,
+        counts=counts,
+        faults=faults,
+        warnings=_warnings_of_gaps(source, gaps),
+        group_of_row=group_of_row,
+        passed=data.has_inputs,
+    )
+    return curves, np.asarray(groups, labels.dtype if labels.dtype.kind in "iub" else None)
+
+
+def _read_labels(source: Source, by: Any) -> Any:
+    """Return the label of each row: the column that `by` names, or else `by` itself."""
+    if not isinstance(by, str):
+        return by
+    if source.table is None:
+        raise InputError(
+            "{argument} names a column, but the data is not a table. Pass the labels themselves.",
+            code="column_without_table",
+            argument=Option("by", by),
+        )
+    return source.table.labels(column_named(source.table, by))
+
+
+def _require_groupable(labels: Any, data: Data) -> None:
+    if np.shape(labels) != data.y.shape[1:]:
+        raise InputError(
+            "{option.by} must be a column's name, or one label for each of the {rows:,} rows.",
+            code="by_shape",
+            rows=data.y.size,
+        )
+    if data.correlated:
+        raise InputError(
+            "With {option.by}, {option.sigma} holds a value for each row. Fit each group with its own covariance "
+            "matrix.",
+            code="covariance_with_by",
+        )
+
+
+def _count_by_group(flags: np.ndarray, group_of_row: np.ndarray, group_count: int) -> np.ndarray:
+    """Return the (groups,) number of rows in each group that are set in the (rows,) `flags`."""
+    return np.bincount(group_of_row[flags & (group_of_row >= 0)], minlength=group_count)
+
+
+def _faults_by_group(
+    source: Source, all_invalid: list[InvalidRows], group_of_row: np.ndarray, group_count: int
+) -> dict[int, str]:
+    """Return the reason why each group with an invalid row fails. It is an error if every group does."""
+    culprits: dict[int, tuple[int, InvalidRows]] = {}
+    for invalid in all_invalid:
+        rows = np.flatnonzero(invalid.flags[0] & (group_of_row >= 0))
+        for row in reversed(rows.tolist()):  # so that the first row of each group is the one that remains
+            culprits[int(group_of_row[row])] = row, invalid
+    faults: dict[int, str] = {
+        group: Message("{location}: {cause}", invalid.cause.code, location=source.row_label(row), cause=invalid.cause)
+        for group, (row, invalid) in culprits.items()
+    }
+    if faults and len(faults) == group_count:
+        _, invalid = culprits[0]
+        raise InputError("{fault}. {remedy}", code=invalid.cause.code, fault=faults[0], remedy=invalid.remedy)
+    return faults

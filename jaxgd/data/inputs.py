@@ -1,22 +1,23 @@
-"""Finding columns."""
+"""Finding a model's inputs and observations by name, in a table or in bare arrays.
+
+These steps are common to formulas and functions, and to the data of a fit and the new data of a prediction.
+"""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxgd.data.tables import (
-    Table,
-    as_column_values,
-    as_numbers,
-)
+from jaxgd.data.description import InputForm
+from jaxgd.data.tables import Table, as_column_values, as_numbers
 from jaxgd.errors import InputError
-from jaxgd.messages import listed
-from jaxgd.model.formula import match_column
+from jaxgd.messages import Message
+from jaxgd.model.formula import MissingColumn, match_column
 
 
-def is_table(data: Any) -> bool:
+def is_table(data: object) -> bool:
+    """Return whether `data` has named columns: a file name, a mapping, a structured array or a data frame."""
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
     if isinstance(data, dict | str | os.PathLike | Table | Mapping):
@@ -25,43 +26,95 @@ def is_table(data: Any) -> bool:
 
 
 def column_named(table: Table, name: str) -> str:
-    if (found := match_column(name, table.names)) is None:
+    """Return the table's own spelling of the column `name`. Raise `InputError` if it has no such column."""
+    column = match_column(name, table.names)
+    if column is None:
         raise table.missing(name)
-    return found
+    return column
+
+
+def missing_column(error: MissingColumn, table: Table | None, array_names: Sequence[str]) -> Message:
+    """Return the message for a name that has to be a column, but is not in the `table` or among the `array_names`."""
+    name = error.args[0]
+    opening = "The formula uses no column. " if len(error.args) > 1 else ""
+    if table is None:
+        return Message(
+            '{opening}With arrays the input is called {inputs:list}, and there is no "{name}".{advice}',
+            code="unknown_array_name",
+            opening=opening,
+            inputs=[array_name for array_name in array_names if array_name.startswith("x")],
+            name=name,
+            advice=error.advice,
+        )
+    return Message(
+        "{opening}{cause}{advice}",
+        code="missing_column",
+        opening=opening,
+        cause=table.missing(name).message,
+        name=name,
+        advice=error.advice,
+    )
 
 
 def array_columns(x: np.ndarray, many: bool = False) -> dict[str, np.ndarray]:
-    """A formula's names for a bare array: x, or x1, x2 and so on for the columns of a matrix."""
-    if x.ndim < 2 + many:
+    """Return a bare array by a formula's names for it: x, or x1, x2, ... for the columns of a matrix.
+
+    A matrix has the shape (rows, columns). With `many` curves it is (curves, rows, columns), since two axes are then
+    one input with a row for each curve.
+    """
+    if x.ndim < (3 if many else 2):
         return {"x": x}
-    return {"x": x[..., 0]} if x.shape[-1] == 1 else {f"x{at + 1}": x[..., at] for at in range(x.shape[-1])}
+    if x.shape[-1] == 1:
+        return {"x": x[..., 0]}
+    return {f"x{index + 1}": x[..., index] for index in range(x.shape[-1])}
 
 
-def _observations(y: Any, table: Table | None, may_be_complex: bool = False) -> np.ndarray:
-    if y is None:
-        raise InputError(
-            "There is nothing to fit to. Pass y as the third argument"
-            + (', or name its column, as in "signal ~ a*x + b" or y="signal".' if table else ", after x.")
-        )
-    if isinstance(y, str) and table is not None:
-        name = column_named(table, y)
-        return table.column(name) if may_be_complex and np.iscomplexobj(table.column(name)) else table.numbers(name)
-    if may_be_complex and (values := as_column_values(y, "y")).dtype.kind in "fc":
-        return values
-    return as_numbers(y, "y")
-
-
-def refuse_columns_by_rows(x: np.ndarray, rows: int) -> None:
-    if x.ndim == 2 and len(x) != rows == x.shape[1]:
-        raise InputError(
-            f"x has shape {x.shape}, which is (columns, rows) as curve_fit takes it. Here rows come first: "
-            "pass np.transpose(x), and use x[:, 0] for the first column."
-        )
-
-
-def function_columns(form: str, columns: list[np.ndarray]) -> tuple[np.ndarray, ...]:
+def function_columns(form: InputForm, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """Return the inputs of a model of this `form`: one (rows, columns) array for a "matrix", or else the `columns`."""
     if form != "matrix":
         return tuple(columns)
     if len({len(column) for column in columns}) > 1:
-        raise InputError(f"The columns have unequal lengths: {listed(len(column) for column in columns)}.")
+        raise unequal_columns(columns)
     return (np.column_stack(columns),)
+
+
+def unequal_columns(columns: Sequence[np.ndarray]) -> InputError:
+    """Return the error to raise for columns of one table that differ in length."""
+    return InputError(
+        "The columns have unequal lengths: {lengths:list}.",
+        code="unequal_column_lengths",
+        lengths=[len(column) for column in columns],
+    )
+
+
+def refuse_transposed_x(x: np.ndarray, rows: int) -> None:
+    """Raise `InputError` if x has the shape (columns, rows), as SciPy has it, in place of (rows, columns)."""
+    if x.ndim == 2 and x.shape[0] != rows and x.shape[1] == rows:
+        raise InputError(
+            "x has shape {shape}, which is (columns, rows) as curve_fit takes it. Here rows come first: "
+            "pass np.transpose(x), and use x[:, 0] for the first column.",
+            code="transposed_x",
+            shape=x.shape,
+        )
+
+
+def read_observations(y: Any, table: Table | None, allow_complex: bool = False) -> np.ndarray:
+    """Return the observations as float64, or as complex128 if that is allowed.
+
+    `y` holds the values themselves, or names a column of the `table`.
+    """
+    if y is None:
+        advice = ", after x." if table is None else ', or name its column, as in "signal ~ a*x + b" or y="signal".'
+        raise InputError(
+            "There is nothing to fit to. Pass y as the third argument{advice}", code="no_observations", advice=advice
+        )
+    if isinstance(y, str) and table is not None:
+        name = column_named(table, y)
+        if allow_complex and np.iscomplexobj(table.column(name)):
+            return table.column(name)
+        return table.numbers(name)
+    if allow_complex:
+        values = as_column_values(y, "y")
+        if values.dtype.kind in "fc":
+            return values
+    return as_numbers(y, "y")

@@ -1,8 +1,13 @@
-"""Whether the rows that `where` leaves out may belong to another series than the fitted ones.
+"""Whether the rows that `where` leaves out belong to another series than the fitted rows.
 
-A function that mixes rows needs all the rows of its series, and no others. A table can hold several series, one below
-another or interleaved. Then x is out of order, and a test of a label in `where` may put it in order again. Order
-goes by the first input.
+A function that mixes rows, such as an ODE solver or a cumulative sum, needs all the rows of its own series, fitted or
+not, and no others. But a table can hold several series, one below another or interleaved. The sign of this is that x,
+the first input, is not strictly monotonic.
+
+- `labelled_series` finds a test in `where`, such as ``run == 'B'``, that makes x monotonic. The function is then given
+  only the rows that pass it.
+- `overlaps` finds the left-out rows that may still be of another series, so that the caller can test whether they
+  change the function's values.
 """
 
 import operator
@@ -16,71 +21,85 @@ from jaxgd.data.curves import Curves
 
 
 class Overlap(NamedTuple):
-    """A curve in which rows that are left out cover the same x as the chosen ones, or have another label."""
+    """A curve with left-out rows that have another label than the selected rows, or lie within their range of x."""
 
     curve: int
-    rows: Data  # all that are passed to the function, with no leading axis
-    overlapping: np.ndarray  # a flag for each
+    rows: Data  # all the rows that the function is given, with no curve axis
+    overlapping: np.ndarray  # (rows,) flags for those that may be of another series
 
 
-class _Rows(NamedTuple):
-    """The rows of one curve that are passed to the function."""
+class _UnorderedCurve(NamedTuple):
+    """A curve whose x repeats or turns back, among the rows that the function is given."""
 
-    at: int  # the index of the curve's arrays along their first axis, which is 0 for every group of a table
-    own: np.ndarray  # flags along their second
-    x: np.ndarray
+    curve: int
+    array_index: int  # along the first axis of the data, which is 0 for every group of a table
+    is_passed: np.ndarray  # flags along the second axis, for the rows that the function is given
+    x: np.ndarray  # at those rows
 
-    def of(self, flags: np.ndarray) -> np.ndarray:
-        """Its part of `flags`, which all the curves may share."""
-        return (flags.ravel() if flags.size == self.own.size else flags[self.at])[self.own]
-
-
-def _out_of_order(curves: Curves) -> Iterator[tuple[int, _Rows]]:
-    """The curves whose x repeats or turns back, by number."""
-    if curves.passed is None or curves.data.columns[0].ndim > 2:
-        return
-    for curve in range(len(curves.counts)):
-        at = curve if curves.codes is None else 0
-        own = curves.passed[at] if curves.codes is None else curves.passed[0] & (curves.codes == curve)
-        x = curves.data.curve(at).columns[0][own]
-        if not _is_in_order(x, strictly=True):
-            yield curve, _Rows(at, own, x)
+    def restrict(self, flags: np.ndarray) -> np.ndarray:
+        """Return the entries of (rows,) or (curves, rows) `flags` that go with `x`."""
+        is_shared = flags.size == self.is_passed.size
+        return (flags.ravel() if is_shared else flags[self.array_index])[self.is_passed]
 
 
-def labelled_series(curves: Curves, labels: Sequence[np.ndarray]) -> np.ndarray | None:
-    """Flags for the rows of the series that `where` names, or None if no row need be withheld.
+def labelled_series(curves: Curves, label_tests: Sequence[np.ndarray]) -> np.ndarray | None:
+    """Return flags for the rows of the series that `where` names, or None if no row has to be withheld.
 
-    `labels` has the flags of each of its tests of equality. In ``(run == 'B') & (ok == 1)`` only the first names a
-    series, so the widest test that puts x in order is enough. With replicates none can, and all of them count.
+    `label_tests` has the flags of each test of equality in `where`. In ``(run == 'B') & (ok == 1)`` only the first
+    names a series, so the test that keeps the most rows and makes x strictly monotonic is chosen. With replicates no
+    test can do that. Then all of them apply together, if that makes x monotonic apart from ties.
     """
-    unordered = [rows for _, rows in _out_of_order(curves)] if labels else []
+    unordered = list(_unordered_curves(curves)) if label_tests else []
     if not unordered:
         return None
-    together = np.all(labels, axis=0)
-    trials = [(flags, True) for flags in sorted(labels, key=np.count_nonzero, reverse=True)] + [(together, False)]
-    for flags, strictly in trials:
-        if all(_is_in_order(rows.x[rows.of(flags)], strictly) for rows in unordered):
-            return None if all(rows.of(flags).all() for rows in unordered) else flags
+    widest_first = sorted(label_tests, key=np.count_nonzero, reverse=True)
+    candidates = [(flags, True) for flags in widest_first]
+    candidates.append((np.all(label_tests, axis=0), False))
+    for flags, strictly in candidates:
+        if all(_is_monotonic(curve.x[curve.restrict(flags)], strictly) for curve in unordered):
+            keeps_every_row = all(curve.restrict(flags).all() for curve in unordered)
+            return None if keeps_every_row else flags
     return None
 
 
-def overlaps(curves: Curves, wanted: np.ndarray | None, labels: Sequence[np.ndarray]) -> Iterator[Overlap]:
-    """`wanted` has the flags of `where`, and `labels` those of its tests of equality."""
-    if wanted is None:
+def overlaps(curves: Curves, selected: np.ndarray | None, label_tests: Sequence[np.ndarray]) -> Iterator[Overlap]:
+    """Yield each curve in which the function is given left-out rows that may be of another series.
+
+    `selected` has the flags of `where`, and `label_tests` has those of each test of equality in it.
+    """
+    if selected is None:
         return
-    for curve, rows in _out_of_order(curves):
-        x, chosen = rows.x, rows.of(wanted)
-        if not chosen.any():
+    for curve in _unordered_curves(curves):
+        x = curve.x
+        is_selected = curve.restrict(selected)
+        if not is_selected.any():
             continue
-        overlapping = ~rows.of(np.all(labels, axis=0)) if labels else np.zeros(len(x), bool)
-        if _is_in_order(x[chosen], strictly=False):
-            overlapping |= ~chosen & (x >= x[chosen].min()) & (x <= x[chosen].max())
+        overlapping = ~curve.restrict(np.all(label_tests, axis=0)) if label_tests else np.zeros(len(x), bool)
+        selected_x = x[is_selected]
+        if _is_monotonic(selected_x, strictly=False):
+            overlapping |= ~is_selected & (x >= selected_x.min()) & (x <= selected_x.max())
         if overlapping.any():
-            data = Data(curves.data.columns, curves.data.y).curve(rows.at)
-            yield Overlap(curve, data.map(operator.itemgetter(rows.own)), overlapping)
+            all_rows = Data(curves.data.columns, curves.data.y).curve(curve.array_index)
+            yield Overlap(curve.curve, all_rows.map(operator.itemgetter(curve.is_passed)), overlapping)
 
 
-def _is_in_order(x: np.ndarray, strictly: bool) -> bool:
+def _unordered_curves(curves: Curves) -> Iterator[_UnorderedCurve]:
+    """Yield the curves whose x is not strictly monotonic. An x with several numbers in each row has no order."""
+    if curves.passed is None or curves.data.columns[0].ndim > 2:
+        return
+    for curve in range(len(curves.counts)):
+        if curves.group_of_row is None:
+            array_index = curve
+            is_passed = curves.passed[curve]
+        else:
+            array_index = 0
+            is_passed = curves.passed[0] & (curves.group_of_row == curve)
+        x = curves.data.curve(array_index).columns[0][is_passed]
+        if not _is_monotonic(x, strictly=True):
+            yield _UnorderedCurve(curve=curve, array_index=array_index, is_passed=is_passed, x=x)
+
+
+def _is_monotonic(x: np.ndarray, strictly: bool) -> bool:
     steps = np.diff(x)
-    rises_or_falls = (steps >= 0).all() or (steps <= 0).all()
-    return bool(rises_or_falls and (steps.all() or not strictly))
+    never_turns = (steps >= 0).all() or (steps <= 0).all()
+    return bool(never_turns and (steps.all() or not strictly))

@@ -1,4 +1,10 @@
-"""Dates count in days and durations in seconds. This finds the places in an expression where the two meet."""
+"""Dimensional analysis of dates and durations in an expression.
+
+Dates are read as days and durations as seconds, so ``start + pause`` would add seconds to days. `in_common_units` walks
+an expression in postfix order with a stack of terms, and tracks the time columns that give each term its unit. Where
+days meet seconds, it reports the clash and converts the seconds. A test in `where` uses the converted expression. A
+model's formula is refused, since a silent conversion would change the units of its parameters.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,39 +14,45 @@ from jaxgd.errors import InputError
 from jaxgd.model.formula import FUNCTIONS, Expression, Instruction, applied
 
 SECONDS_PER_DAY = 86_400
-_ONE_DAY = (Instruction("number", float(SECONDS_PER_DAY), 0, 0, 0),)
-# A product with one of these converts a time to a unit of the user's own. With any other number it keeps its unit.
-_CONVERSIONS = {SECONDS_PER_DAY, 3600, 1440, 60, 24}
-# The result of these is in the unit of their operands.
-_KEEP_THE_UNIT = {"+", "-", "negative", "positive", "abs", "minimum", "maximum", "clip", "where"}
+
+_ONE_DAY = (Instruction(kind="number", value=float(SECONDS_PER_DAY), operands=0, start=0, end=0),)
+
+# The ratios between days, hours, minutes and seconds. Multiplying or dividing by one of these converts a time to a unit
+# of the user's choice. Any other number only scales the time, which keeps its unit.
+_UNIT_RATIOS = {SECONDS_PER_DAY, 3600, 1440, 60, 24}
+
+# The operations whose result has the unit of their operands.
+_UNIT_PRESERVING = {"+", "-", "negative", "positive", "abs", "minimum", "maximum", "clip", "where"}
 
 
 class _Term(NamedTuple):
-    """A part of an expression, with the columns that give it its unit."""
+    """A subexpression, with the names of the columns that give it its unit."""
 
-    code: Expression
+    expression: Expression
     dates: tuple[str, ...] = ()
     durations: tuple[str, ...] = ()
 
 
-class Meeting(NamedTuple):
-    """A column of dates and one of durations that meet in any operation but a product."""
+class UnitClash(NamedTuple):
+    """A column of dates and a column of durations that meet in an operation other than a product."""
 
     date: str
     duration: str
 
 
-def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tuple[Expression, list[Meeting]]:
-    """The expression with its durations turned into days wherever they meet dates, and those meetings.
+def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tuple[Expression, list[UnitClash]]:
+    """Return the expression with its durations converted to days wherever they meet dates, and a list of those clashes.
+
+    `columns` holds the columns of dates and durations, by the expression's names for them.
 
     Raises:
-        InputError: where dates in a time zone meet dates that have none.
+        InputError: where dates with a time zone meet dates that have none.
     """
     stack: list[_Term] = []
-    meetings: list[Meeting] = []
+    clashes: list[UnitClash] = []
     for step in expression:
         if step.kind != "apply":
-            stack.append(_leaf(step, columns))
+            stack.append(_leaf_term(step, columns))
             continue
         operands = [stack.pop() for _ in range(step.operands)][::-1]
         dates = tuple(name for operand in operands for name in operand.dates)
@@ -48,43 +60,59 @@ def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tu
         if step.value != "*":
             _require_one_clock(dates, columns)
             if dates and durations:
-                meetings.append(Meeting(dates[0], durations[0]))
-                operands, durations = [_in_days(operand) for operand in operands], ()
-        code = (*(each for operand in operands for each in operand.code), step)
-        operation = FUNCTIONS[step.value][0] if step.value in FUNCTIONS else step.value
-        keeps_unit = operation in _KEEP_THE_UNIT or _is_scaling(operation, operands)
-        stack.append(_Term(code, dates, durations) if keeps_unit else _Term(code))
-    return (stack[0].code if stack else ()), meetings
-
-
-def _is_scaling(operation: str, operands: list[_Term]) -> bool:
-    """Whether it multiplies or divides by a plain number that converts no unit, as in 2*pause."""
-    factors = operands if operation == "*" else operands[1:] if operation == "/" else []
-    numbers = [each.code[0].value for each in factors if len(each.code) == 1 and each.code[0].kind == "number"]
-    return bool(numbers) and _CONVERSIONS.isdisjoint(numbers)
-
-
-def _leaf(step: Instruction, columns: Mapping[str, Column]) -> _Term:
-    kind = columns[step.value].values.dtype.kind if step.kind == "name" and step.value in columns else ""
-    return _Term((step,), dates=(step.value,) if kind == "M" else (), durations=(step.value,) if kind == "m" else ())
-
-
-def _in_days(term: _Term) -> _Term:
-    return _Term(applied("/", term.code, _ONE_DAY)) if term.durations else term
-
-
-def _require_one_clock(dates: tuple[str, ...], columns: Mapping[str, Column]) -> None:
-    """Dates with no zone could be in the others' local time or in UTC."""
-    without_zone = [name for name in dates if not columns[name].has_zone]
-    local = [name for name in dates if columns[name].differs_from_utc]
-    if without_zone and local:
-        raise InputError(
-            f"{local[0]} has a time zone and {without_zone[0]} has none, so the time between them is not known. "
-            "Give both a zone, or neither: in pandas, with .dt.tz_localize."
-        )
+                clashes.append(UnitClash(date=dates[0], duration=durations[0]))
+                operands = [_in_days(operand) for operand in operands]
+                durations = ()
+        combined = (*(instruction for operand in operands for instruction in operand.expression), step)
+        operation = _operation_of(step)
+        keeps_unit = operation in _UNIT_PRESERVING or _is_scaling(operation, operands)
+        stack.append(_Term(combined, dates, durations) if keeps_unit else _Term(combined))
+    return (stack[0].expression if stack else ()), clashes
 
 
 def keeps_its_unit(expression: Expression) -> bool:
-    """Whether it is in the unit of its columns, as ``end - start`` is and ``24*(end - start)`` is not."""
-    operations = {FUNCTIONS.get(step.value, (step.value,))[0] for step in expression if step.kind == "apply"}
-    return operations <= _KEEP_THE_UNIT
+    """Return whether an expression has the unit of its columns: ``end - start`` has, ``24*(end - start)`` has not."""
+    return all(_operation_of(step) in _UNIT_PRESERVING for step in expression if step.kind == "apply")
+
+
+def _operation_of(step: Instruction) -> str:
+    """Return the operator of an instruction, or the standard name of its function, which may have several."""
+    return FUNCTIONS[step.value][0] if step.value in FUNCTIONS else step.value
+
+
+def _is_scaling(operation: str, operands: list[_Term]) -> bool:
+    """Return whether an operation multiplies or divides by a number that converts no unit, as in ``2*pause``."""
+    if operation not in ("*", "/"):
+        return False
+    factors = operands if operation == "*" else operands[1:]
+    leaves = [factor.expression[0] for factor in factors if len(factor.expression) == 1]
+    numbers = [leaf.value for leaf in leaves if leaf.kind == "number"]
+    return bool(numbers) and _UNIT_RATIOS.isdisjoint(numbers)
+
+
+def _leaf_term(step: Instruction, columns: Mapping[str, Column]) -> _Term:
+    """Return the term for a number or a name."""
+    if step.kind != "name" or step.value not in columns:
+        return _Term((step,))
+    if columns[step.value].values.dtype.kind == "M":
+        return _Term((step,), dates=(step.value,))
+    return _Term((step,), durations=(step.value,))
+
+
+def _in_days(term: _Term) -> _Term:
+    """Return a term that is in seconds divided by the seconds in a day, and any other term unchanged."""
+    return _Term(applied("/", term.expression, _ONE_DAY)) if term.durations else term
+
+
+def _require_one_clock(dates: tuple[str, ...], columns: Mapping[str, Column]) -> None:
+    """Raise `InputError` if dates with no zone meet dates with one. They could be in that zone or in UTC."""
+    unzoned = [name for name in dates if not columns[name].has_zone]
+    zoned = [name for name in dates if columns[name].differs_from_utc]
+    if unzoned and zoned:
+        raise InputError(
+            "{zoned} has a time zone and {unzoned} has none, so the time between them is not known. "
+            "Give both a zone, or neither: in pandas, with .dt.tz_localize.",
+            code="mixed_time_zones",
+            zoned=zoned[0],
+            unzoned=unzoned[0],
+        )
