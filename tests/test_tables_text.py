@@ -1,5 +1,6 @@
 """Text files as people save them give the numbers of a clean file, or a message that says what is wrong."""
 
+import doctest
 import io
 import os
 import subprocess
@@ -206,6 +207,21 @@ def test_read_table_keeps_text_as_text_and_never_guesses(saved):
     frame = read_table(saved("x;y\n1;1.234\n2;12o\n"))
     with pytest.raises(InputError, match='row 1, column "y": "12o" is text'):
         open_table(frame).numbers("y")
+
+
+def test_an_error_has_the_code_of_its_cause_and_its_location_as_a_field(saved):
+    path = saved("x,y\n1,2\n2,{y}\n3,4\n")
+    with pytest.raises(InputError, match='"{y}" is not a number') as raised:
+        open_table(path, HINTS).numbers("y")
+    assert raised.value.code == "not_a_number"
+    assert raised.value.fields["location"] == f'{path}, line 3, column "y"'
+
+
+def test_the_example_in_the_docstring_of_read_table_runs():
+    (example,) = doctest.DocTestFinder().find(read_table)
+    outcome = doctest.DocTestRunner().run(example)
+    assert outcome.attempted > 0
+    assert outcome.failed == 0
 
 
 def test_standard_input_is_read_up_to_the_size_limit(monkeypatch):

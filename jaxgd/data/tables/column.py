@@ -1,4 +1,4 @@
-"""A column's values, with what their type cannot say about the clock that they were read from."""
+"""A converted column: its values, and the facts about its clock that a NumPy dtype cannot hold."""
 
 from typing import NamedTuple
 
@@ -6,17 +6,27 @@ import numpy as np
 
 
 class Column(NamedTuple):
-    values: np.ndarray  # float64, complex128, datetime64 or timedelta64, with NaN or NaT for an empty cell
-    utc_offsets: np.ndarray | None = None  # of dates with a zone, whose values are in UTC: local time minus UTC
-    passes_midnight: bool = False  # whether these are times of day to which days were added unasked
+    """The values of one column, with their time zone and whether days were added to them.
+
+    Attributes:
+        values: float64, complex128, datetime64 or timedelta64, with NaN or NaT for a missing value. The shape is
+            (rows,) for a column of a file. An array in memory keeps its shape. Dates with a zone are in UTC.
+        utc_offsets: local time minus UTC, as timedelta64 in the shape of `values`. None unless the dates have a zone.
+        passes_midnight: whether these are times of day to which the reader added days without being told to.
+    """
+
+    values: np.ndarray
+    utc_offsets: np.ndarray | None = None
+    passes_midnight: bool = False
 
     @property
     def local_values(self) -> np.ndarray:
-        """Dates as a clock in their own zone shows them."""
+        """The dates as a clock in their own zone shows them."""
         return self.values if self.utc_offsets is None else self.values + self.utc_offsets
 
     @property
     def has_zone(self) -> bool:
+        """Whether the values are dates with a time zone."""
         return self.utc_offsets is not None
 
     @property

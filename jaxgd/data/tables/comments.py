@@ -1,73 +1,84 @@
-"""Whether a line that begins with a mark and holds values is a comment or a row."""
+"""Decide whether a line that begins with a marker is a comment or a row of data.
+
+``% run 2`` is a comment, ``#3,8,9`` is a row among other numbered samples, and ``*8,9`` could be either. The decision
+compares the line with the rows around it, and uses the markers of the comments above the table. A line that remains in
+doubt is an error, because a wrong guess would drop a row or fit one that the user had commented out.
+"""
 
 from collections.abc import Iterable
 
-from jaxgd.data.tables.cells import quoted
-from jaxgd.data.tables.marks import COMMENT_MARKS, stands_apart
-from jaxgd.data.tables.rows import Row, Run, value_places
+from jaxgd.data.tables.errors import quoted
+from jaxgd.data.tables.markers import COMMENT_MARKERS, has_detached_marker
+from jaxgd.data.tables.rows import Row, value_indices
+from jaxgd.data.tables.runs import Run
 from jaxgd.errors import InputError
 
 
 class Comments:
-    """The comments in and around one run of rows."""
+    """Classifies the marked lines in and around one run of rows."""
 
-    def __init__(self, run: Run, above: Iterable[Row] = ()) -> None:
-        """Plain comments among the lines `above` the run show which marks the file uses for comments."""
+    def __init__(self, run: Run, rows_above: Iterable[Row] = ()) -> None:
+        """The plain comments among `rows_above` show which markers this file uses for comments."""
         self.run = run
-        self.marks_in_use = {row.mark for row in above if row.is_comment and _is_remark(row)}
+        self.markers_in_use = {row.marker for row in rows_above if row.is_plain_comment and _is_free_text(row)}
 
     def is_comment(self, row: Row) -> bool:
-        """Whether the line can only be a comment."""
-        if row.is_comment:  # "# calibrated", with no values
+        """Return whether the line can only be a comment."""
+        if row.is_plain_comment:  # "# calibrated", with no values
             return not self._is_row_without_values(row)
-        if not row.mark or row.mark == self.run.label_mark:  # "#3,8,9" among rows that all begin so
+        if not row.marker or row.marker == self.run.label_marker:  # "#3,8,9" among rows that all begin with #
             return False
         if not self._has_shape_of_row(row):  # "% run 2"
-            return row.mark in COMMENT_MARKS or stands_apart(row.text)
+            return row.marker in COMMENT_MARKERS or has_detached_marker(row.raw)
         if not self.run.begins_with_value:  # "% sand,8,9" among rows that begin with a label
-            return row.mark in self.marks_in_use and row.mark in COMMENT_MARKS
-        return row.mark in COMMENT_MARKS or self._begins_with_text(row)
+            return row.marker in self.markers_in_use and row.marker in COMMENT_MARKERS
+        return row.marker in COMMENT_MARKERS or self._begins_with_text(row)
 
-    def refuse_doubt(self, row: Row, where: str) -> None:
-        """Refuse a line that is about to be read as a row, if it could as well be a comment."""
-        if not row.mark or row.mark == self.run.label_mark or self._is_part_of_cell(row):
+    def refuse_possible_comment(self, row: Row, line_prefix: str) -> None:
+        """Raise `InputError` if a line that is about to be read as data could as well be a comment."""
+        if not row.marker or row.marker == self.run.label_marker or self._marker_is_part_of_cell(row):
             return
         raise InputError(
-            f"{where} {row.line + 1}: {quoted(row.text.strip())} could be a comment or a row, since it begins with "
-            f'"{row.mark}". Begin a comment with "# ". In a row, remove the mark or put the cell in quotes. '
-            "To leave out lines, name those to read with --lines."
+            '{location}: {text} could be a comment or a row, since it begins with "{marker}". '
+            'Begin a comment with "# ". In a row, remove the mark or put the cell in quotes. '
+            "To leave out lines, name those to read with --lines.",
+            code="comment_or_row",
+            location=f"{line_prefix} {row.line + 1}",
+            text=quoted(row.raw.strip()),
+            marker=row.marker,
         )
 
     def _has_shape_of_row(self, row: Row) -> bool:
-        has_width = self.run.least_width <= len(row.cells) and row.width <= len(self.run.kinds)
-        return has_width and not set(self.run.values).isdisjoint(value_places(row.kinds))
+        """Return whether the line is as wide as a row, and has a value in a field where the rows have one."""
+        has_row_width = self.run.min_width <= len(row.cells) and row.width <= len(self.run.kinds)
+        return has_row_width and not set(self.run.value_indices).isdisjoint(value_indices(row.kinds))
 
     def _begins_with_text(self, row: Row) -> bool:
-        """Whether a space and some text follow the mark, where a row would have values."""
-        return row.has_space_after_mark and (not _is_mark_alone(row) or 1 in self.run.words_in(row))
+        """Return whether a space and some text follow the marker, where a row would have values."""
+        return row.has_space_after_marker and (not _is_marker_alone(row) or 1 in self.run.word_indices(row))
 
     def _is_row_without_values(self, row: Row) -> bool:
-        """Whether a marked line with no values is still a row, such as "#3,NA,NA" or ">LOQ,>LOQ"."""
+        """Return whether a marked line with no values is still a row, such as "#3,NA,NA" or ">LOQ,>LOQ"."""
         if len(row.cells) != len(self.run.kinds):
             return False
-        if row.mark == self.run.label_mark and row.is_missing:
+        if row.marker == self.run.label_marker and row.is_all_missing:
             return True
-        is_text = row.has_space_after_mark and any(map(str.isalpha, row.text))
-        return row.mark not in COMMENT_MARKS and not is_text
+        is_text = row.has_space_after_marker and any(map(str.isalpha, row.raw))
+        return row.marker not in COMMENT_MARKERS and not is_text
 
-    def _is_part_of_cell(self, row: Row) -> bool:
-        """Whether the mark belongs to the first cell, as in @lee, >LOQ, or a star for a value that did not fit."""
-        if row.mark in COMMENT_MARKS or row.mark in self.marks_in_use:
+    def _marker_is_part_of_cell(self, row: Row) -> bool:
+        """Return whether the marker belongs to the first cell, as in @lee, >LOQ, or *** for an overflow."""
+        if row.marker in COMMENT_MARKERS or row.marker in self.markers_in_use:
             return False
-        # A star before a row flags it in some files, and takes it out in others.
-        return _is_mark_alone(row) or (row.mark != "*" and not row.has_space_after_mark)
+        # A star before a row highlights it in some files and excludes it in others, so it stays in doubt.
+        return _is_marker_alone(row) or (row.marker != "*" and not row.has_space_after_marker)
 
 
-def _is_mark_alone(row: Row) -> bool:
-    """Whether the first cell holds nothing but the mark."""
-    return not row.first_cell.strip().strip(row.mark)
+def _is_marker_alone(row: Row) -> bool:
+    """Return whether the first cell holds nothing but the marker."""
+    return not row.first_cell.strip().strip(row.marker)
 
 
-def _is_remark(row: Row) -> bool:
-    """Whether a marked line with no values is free text, and not names such as "#,x,y" or "%RH,T"."""
-    return row.width == 1 or row.has_space_after_mark
+def _is_free_text(row: Row) -> bool:
+    """Return whether a marked line with no values is free text, and not a header such as "#,x,y" or "%RH,T"."""
+    return row.width == 1 or row.has_space_after_marker

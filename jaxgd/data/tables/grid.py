@@ -1,295 +1,265 @@
-"""What text files and workbooks share: the user's options, a decimal mark to settle, and totals to refuse."""
+"""The base class of tables whose cells are text with no declared type: text files and the sheets of a workbook.
 
-import codecs
+A subclass splits its file into rows, and supplies each column as a list of strings. `Grid` names the columns, converts
+one to numbers, times or labels when it is asked for, and refuses a table that has a totals row.
+"""
+
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from jaxgd.data.tables import cells
-from jaxgd.data.tables.cells import NUMBER, NotANumber, quoted
+from jaxgd.data.tables.cells import (
+    MISSING,
+    NUMBER,
+    is_ambiguous,
+    kind_of,
+    normalized,
+    parse_number,
+    why_cell_is_not_a_number,
+)
 from jaxgd.data.tables.column import Column
-from jaxgd.data.tables.layout import HEAD_LINES, Layout, find_layout
-from jaxgd.data.tables.rows import Row, filled_width
+from jaxgd.data.tables.decimal_mark import mark_from_column, mark_from_file, proven_decimal_marks
+from jaxgd.data.tables.errors import NotANumber, located, quoted
+from jaxgd.data.tables.layout import Layout
+from jaxgd.data.tables.options import ReadOptions, name_list
+from jaxgd.data.tables.rows import filled_width
 from jaxgd.data.tables.table import Table
-from jaxgd.data.tables.times import TimeStyle, are_times, read_times
+from jaxgd.data.tables.times import are_times, read_times
+from jaxgd.data.tables.tolerances import HEAD_LINES, TAIL_ROWS
+from jaxgd.data.tables.totals import LabelledSummary, ends_in_unlabelled_total, find_labelled_summary
 from jaxgd.data.tables.values import to_labels
 from jaxgd.errors import InputError
-from jaxgd.messages import counted
+from jaxgd.messages import Message, counted
 from jaxgd.names import fold
 
-TAIL_ROWS = 4  # totals, a mean and the like stand among this many last rows
-ROUNDING = 0.005  # the relative error of a total that is printed with three digits
-CLOSE = 0.05  # in standard deviations of its column: further than this, a mean was not just rounded
-_SUM = re.compile(
-    r"(grand |sub-? ?)?totals?|sum|summe|gesamt(summe)?|insgesamt|total[et]|totaal|somme|suma|итого|всего"
-    r"|合計|合计|总计|総計|小計|합계"
-)
-_SUMMARY = re.compile(rf"{_SUM.pattern}|average|avg|mean|mittelwert|moyenne|平均|median|m(in|ax)(imum)?|sd|std?dev|std")
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ",", "semicolon": ";"}
-
-
-def name_list(names: str | Sequence[str]) -> list[str]:
-    """Names from a list, or from one string with commas between them."""
-    return [" ".join(str(name).split()) for name in (names.split(",") if isinstance(names, str) else names)]
-
-
-@dataclass
-class Options:
-    """How to read a file. `hints` are the names in the formula, its target first."""
-
-    hints: Sequence[str]
-    sheet: str | int | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    names: Sequence[str] | None = None
-    separator: str | None = None
-    lines: Any = None
-    dates: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f'--decimal is "." or ",", not "{self.decimal}".')
-        self.time_style = TimeStyle.of(self.dates)
-        if self.separator is not None:
-            mark = self.separator = _SEPARATOR_NAMES.get(self.separator, self.separator)
-            if len(mark) != 1 or mark not in ",;\t| :~^&@!/=*$":
-                raise InputError(f'--separator is one mark such as "," or ";", or tab or space, not "{mark}".')
-        if self.encoding is not None:
-            try:
-                "".encode(self.encoding)
-            except (LookupError, ValueError):
-                raise InputError(f'--encoding "{self.encoding}" is not known. Try cp1252 or shift_jis.') from None
-            # What Windows calls Shift-JIS has more characters, such as ① and ㎡, than the standard.
-            self.encoding = "cp932" if codecs.lookup(self.encoding).name == "shift_jis" else self.encoding
-        given = ":".join(str(end or "") for end in self.lines) if isinstance(self.lines, tuple | list) else self.lines
-        ends = re.fullmatch(r"([1-9]\d{0,15})?:([1-9]\d{0,15})?", ":" if given is None else str(given).strip())
-        if not ends or int(ends[1] or 1) > int(ends[2] or 2**62):
-            raise InputError(f'--lines is FIRST:LAST, counted from 1, as in 12:80, 12: or :80, not "{self.lines}".')
-        self.span = range(int(ends[1] or 1) - 1, int(ends[2] or 2**62))
-
-    def head(self, lines: Sequence[Any]) -> list[tuple[int, Sequence[Any]]]:
-        """The stretches of `lines` in which the header and the first rows are looked for, and where each begins."""
-        start, stop = self.span.start, min(self.span.stop, self.span.start + HEAD_LINES)
-        near = max(start - HEAD_LINES, min(start, HEAD_LINES))
-        return [(a, lines[a:b]) for a, b in ((0, min(start, HEAD_LINES)), (near, start), (start, stop))]
-
-    def layout(self, rows: Iterable[Row], separator: str) -> Layout:
-        return find_layout(rows, separator, self.hints, self.names is not None, self.span.start)
+# An integer that converting to `int` and back leaves as it was written. So the label 007 stays text.
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 
 
 class Grid(Table):
-    """A table of cells that people or programs typed."""
+    """A table of untyped cells. A subclass calls `set_rows` at the end of its constructor.
 
-    line = "line"  # what the user's editor calls one
-    lines: Sequence[int] | np.ndarray  # of each row, counted from 0
-    edges: dict[int, Sequence[str]]  # the first and the last rows by their numbers, with a cell for each name
+    Attributes:
+        line_word: what the user's editor calls a line of this file.
+        line_prefix: what stands before a line's number in messages, such as "data.csv, line".
+        wanted_indices: the columns that the hints name, or all of them if there are no hints.
+        row_lines: the line on which each row begins, counted from 0, of shape (rows,).
+        sampled_rows: the cells of the first and the last rows of the table, by row number.
+    """
 
-    def __init__(self, source: str, layout: Layout, options: Options) -> None:
-        self.source, self.layout, self.options = source, layout, options
+    line_word = "line"
+    row_lines: Sequence[int] | np.ndarray
+    sampled_rows: dict[int, Sequence[str]]
+
+    def __init__(self, source: str, layout: Layout, options: ReadOptions) -> None:
+        self.source = source
+        self.layout = layout
+        self.options = options
         self.time_style = options.time_style
-        self.where = f"{source}, {self.line}"
-        names, columns = layout.names, counted(len(layout.names), "column")
-        if options.names is not None:
-            given, every = name_list(options.names), range(len(names))
-            filled = [i for i in every if layout.run.kinds[i : i + 1].strip(cells.GAP)]
-            choices = every, [i for i in every if names[i]], filled
-            if (places := next((places for places in choices if len(places) == len(given)), None)) is None:
-                raise InputError(f"{source} has {columns}, but --names gives {len(given)}.")
-            names = [dict(zip(places, given, strict=True)).get(i, "") for i in every]
-            names = names[: max(len(layout.run.kinds), filled_width(names))]  # the header may have been longer
-        elif not any(names):
-            raise InputError(
-                f"{self.where} {layout.run.rows[0].line + 1}: no header stands above the {columns}. "
-                "Add a line of names, or give them with --names."
-            )
-        elif layout.header and layout.has_too_many_names:
-            fields = len(layout.run.kinds)
-            raise InputError(
-                f'{self.header_place()}: the rows end before column "{names[fields]}": they have '
-                f"{counted(fields, 'field')}, and {quoted(layout.header.text.strip())} has {len(names)} names. "
-                "Give a name for each field with --names."
-            )
+        self.line_prefix = f"{source}, {self.line_word}"
+        names = self._names_from_layout() if options.names is None else self._names_from_user(options.names)
         self.names = tuple(name_list(names))
         hints = set(map(fold, options.hints or self.names))
-        self.wanted = [i for i, name in enumerate(self.names) if fold(name) in hints]
+        self.wanted_indices = [index for index, name in enumerate(self.names) if fold(name) in hints]
 
-    def hold(
-        self, lines: Sequence[int] | np.ndarray, first: list[Any], last: list[Any], left_out: bool, comments: int
+    def _names_from_layout(self) -> list[str]:
+        """Return the name of each field. Raise `InputError` if there are none, or they cannot be aligned safely."""
+        layout = self.layout
+        if not any(layout.names):
+            raise InputError(
+                "{location}: no header stands above the {column_count:count column}. "
+                "Add a line of names, or give them with --names.",
+                code="no_header",
+                location=f"{self.line_prefix} {layout.run.rows[0].line + 1}",
+                column_count=len(layout.names),
+            )
+        if layout.header and layout.has_too_many_names:
+            field_count = len(layout.run.kinds)
+            raise InputError(
+                '{location}: the rows end before column "{column}": they have {field_count:count field}, and {header} '
+                "has {name_count} names. Give a name for each field with --names.",
+                code="more_names_than_fields",
+                location=self.header_place(),
+                column=layout.names[field_count],
+                field_count=field_count,
+                header=quoted(layout.header.raw.strip()),
+                name_count=len(layout.names),
+            )
+        return layout.names
+
+    def _names_from_user(self, given: Sequence[str]) -> list[str]:
+        """Return the name of each field. The `given` names may be for all columns, the named ones or the filled."""
+        given = name_list(given)
+        kinds = self.layout.run.kinds
+        all_indices = range(len(self.layout.names))
+        named_indices = [index for index in all_indices if self.layout.names[index]]
+        filled_indices = [index for index in all_indices if index < len(kinds) and kinds[index] != MISSING]
+        for indices in all_indices, named_indices, filled_indices:
+            if len(indices) == len(given):
+                name_by_index = dict(zip(indices, given, strict=True))
+                names = [name_by_index.get(index, "") for index in all_indices]
+                return names[: max(len(kinds), filled_width(names))]  # the header may be longer than the rows
+        raise InputError(
+            "{source} has {column_count:count column}, but --names gives {name_count}.",
+            code="wrong_number_of_names",
+            source=self.source,
+            column_count=len(all_indices),
+            name_count=len(given),
+        )
+
+    def set_rows(
+        self,
+        row_lines: Sequence[int] | np.ndarray,
+        *,
+        first_rows: Sequence[Sequence[str]],
+        last_rows: Sequence[Sequence[str]],
+        has_other_lines: bool,
+        comment_count: int,
     ) -> None:
-        """Take rows on these lines. `first` and `last` are the cells of some at either end.
+        """Record where the rows are, keep a sample of them, and write the table's `note`.
 
-        `left_out` says whether the file holds anything else, and `comments` is the number of those among the rows.
+        Args:
+            row_lines: the line on which each row begins, counted from 0, of shape (rows,).
+            first_rows: the cells of any number of rows from the start of the table.
+            last_rows: the cells of any number of rows up to its end.
+            has_other_lines: whether the file holds anything besides the header and the rows.
+            comment_count: the number of comments among the rows.
         """
-        if not len(lines):
-            raise InputError(f"{self.header_place()}: there are no rows of data below this header.")
-        last = last[-TAIL_ROWS:]
-        ends = [*enumerate(first[:HEAD_LINES]), *enumerate(last, len(lines) - len(last))]
-        self.lines, self.edges = lines, {row: texts[: len(self.names)] for row, texts in ends}
-        notes = [f"Read {self.line}s {lines[0] + 1} to {lines[-1] + 1} of {self.source}."] if left_out else []
-        if comments:
-            notes.append(f"Skipped {counted(comments, 'comment')} among them.")
+        if not len(row_lines):
+            raise InputError(
+                "{location}: there are no rows of data below this header.", code="no_rows", location=self.header_place()
+            )
+        self.row_lines = row_lines
+        head = first_rows[:HEAD_LINES]
+        tail = last_rows[-TAIL_ROWS:]
+        sample = [*enumerate(head), *enumerate(tail, len(row_lines) - len(tail))]
+        self.sampled_rows = {row: cells[: len(self.names)] for row, cells in sample}
+
+        notes = []
+        if has_other_lines:
+            notes.append(f"Read {self.line_word}s {row_lines[0] + 1} to {row_lines[-1] + 1} of {self.source}.")
+        if comment_count:
+            notes.append(f"Skipped {counted(comment_count, 'comment')} among them.")
         if self.layout.assumption:
             notes.append(self.layout.assumption)
         if code := self.layout.missing_code:
-            notes.append(f"{code.value:g} is a missing value, as {self.line} {code.line + 1} says.")
+            notes.append(f"{code.value:g} is a missing value, as {self.line_word} {code.line + 1} says.")
         self.note = " ".join(notes)
 
     @abstractmethod
-    def cells(self, index: int) -> list[str]:
-        """One column as text."""
+    def cells_at(self, index: int) -> list[str]:
+        """Return one column as it was written, with a string for each row."""
 
-    def values(self, index: int) -> np.ndarray:
-        return self.convert(self.cells(index), index)
+    def floats_at(self, index: int) -> np.ndarray:
+        """Return one column as float64 of shape (rows,), with no check for totals or for a missing-value code."""
+        return self.parse_numbers(self.cells_at(index), index)
 
     def header_place(self) -> str:
-        return f"{self.where} {self.layout.header.line + 1}" if self.layout.header else self.source
+        header = self.layout.header
+        return f"{self.line_prefix} {header.line + 1}" if header else self.source
 
     def place(self, row: int) -> str:
-        return f"{self.where} {self.lines[row] + 1}"
+        return f"{self.line_prefix} {self.row_lines[row] + 1}"
 
     def positions(self) -> np.ndarray:
-        return np.asarray(self.lines) - (self.lines[0] if self.note else self.layout.start)
+        # In a plain file, empty lines right below the header count as rows. Below a preamble they do not.
+        first_line = self.row_lines[0] if self.note else self.layout.first_line
+        return np.asarray(self.row_lines) - first_line
 
     def read_at(self, index: int) -> Column:
-        self._refuse_totals()
-        sample = [row[index] for row in self.edges.values() if index < len(row)]
+        self._refuse_labelled_summary()
+        sample = [cells[index] for cells in self.sampled_rows.values() if index < len(cells)]
         if not sample and self.options.hints:
             raise InputError(
-                f'{self.header_place()}: the rows end before column "{self.names[index]}". '
-                "If the names do not stand above their columns, give them with --names."
+                '{location}: the rows end before column "{column}". '
+                "If the names do not stand above their columns, give them with --names.",
+                code="rows_end_before_column",
+                location=self.header_place(),
+                column=self.names[index],
             )
         if are_times(sample, self.time_style):
-            return self.converted(index, read_times, self.cells(index), self.time_style)
-        values = self.values(index)
-        last = len(values) - 1
-        others = self._numbers_in(last) if _ends_in_sum(values) else []
-        if len(others) > 1 and all(_ends_in_sum(self._readable(i)) for i in others):
-            raise self._total(last, "each of its numbers is the sum of those above")
-        code = self.layout.missing_code
-        return Column(values if code is None else np.where(values == code.value, np.nan, values))
+            return self.converted(index, read_times, self.cells_at(index), self.time_style)
+        values = self.floats_at(index)
+        if ends_in_unlabelled_total(self, values):
+            raise self._totals_error(len(values) - 1, Message("each of its numbers is the sum of those above"))
+        if code := self.layout.missing_code:
+            values = np.where(values == code.value, np.nan, values)
+        return Column(values)
 
     def labels_at(self, index: int) -> np.ndarray:
-        self._refuse_totals()
-        column = [cell.strip() for cell in self.cells(index)]
-        texts = {cell: cells.plain(cell) for cell in set(column)}
-        # Among numbers NA is a gap. Among words it is Namibia, as None is a treatment.
-        if all(_INTEGER.fullmatch(cell) or not text for cell, text in texts.items()):
-            return to_labels([int(cell) if texts[cell] else None for cell in column])
-        return np.array([cell or None for cell in column], dtype=object)
+        self._refuse_labelled_summary()
+        cells = [cell.strip() for cell in self.cells_at(index)]
+        text_by_cell = {cell: normalized(cell) for cell in set(cells)}
+        # Among numbers, NA is a missing value. Among words it may be Namibia, and None may be a treatment.
+        if all(_PLAIN_INTEGER.fullmatch(cell) or not text for cell, text in text_by_cell.items()):
+            return to_labels([int(cell) if text_by_cell[cell] else None for cell in cells])
+        return np.array([cell or None for cell in cells], dtype=object)
 
-    def convert(self, column: list[str], index: int) -> np.ndarray:
-        texts = {cell: cells.plain(cell) for cell in column}
-        mark = self.mark(list(texts.values()))
-        known = {cell: cells.value(text, mark or ".") for cell, text in texts.items()}
-        if None in known.values():
-            wrong = [cell for cell, value in known.items() if value is None]
-            cell = next((cell for cell in wrong if cells.kind(cell) != NUMBER), wrong[0])
-            # A column of nothing but numbers is not a column of text, however they are written.
-            error = InputError if cells.kind(cell) == NUMBER else NotANumber
-            raise error(f"{self.cell(column.index(cell), index)}: {cells.complaint(cell, mark or '.')}")
-        if mark is None:
-            cell = next(cell for cell, text in texts.items() if cells.is_ambiguous(text))
-            small, large = sorted((cells.value(texts[cell], mark) or 0 for mark in ".,"), key=abs)
-            raise InputError(
-                f"{self.cell(column.index(cell), index)}: {quoted(cell)} is ambiguous: it could be {small:g} or "
-                f'{large:g}. Give the decimal mark with --decimal . or --decimal , (in Python, decimal="." or ",").'
-            )
-        return np.fromiter(map(known.__getitem__, column), np.float64, len(column))
+    def parse_numbers(self, cells: list[str], index: int) -> np.ndarray:
+        """Return the `cells` of column `index` as float64 of shape (rows,). Each distinct cell is parsed once."""
+        text_by_cell = {cell: normalized(cell) for cell in cells}
+        decimal_mark = self.decimal_mark(list(text_by_cell.values()))
+        # If the mark is in doubt, try a point all the same: a cell that is no number is the better error to report.
+        trial_mark = decimal_mark or "."
+        value_by_cell = {cell: parse_number(text, trial_mark) for cell, text in text_by_cell.items()}
+        if None in value_by_cell.values():
+            unread = [cell for cell, value in value_by_cell.items() if value is None]
+            cell = next((cell for cell in unread if kind_of(cell) != NUMBER), unread[0])
+            # A column of nothing but numbers must not be returned as text, even if it mixes the decimal marks.
+            error_type = InputError if kind_of(cell) == NUMBER else NotANumber
+            location = self.cell_place(cells.index(cell), index)
+            raise error_type(located(location, why_cell_is_not_a_number(cell, trial_mark)))
+        if decimal_mark is None:
+            cell = next(cell for cell, text in text_by_cell.items() if is_ambiguous(text))
+            raise _ambiguous_number_error(cell, self.cell_place(cells.index(cell), index))
+        return np.fromiter(map(value_by_cell.__getitem__, cells), np.float64, len(cells))
 
-    def mark(self, texts: list[str]) -> str | None:
-        """The decimal mark of a column: as given, or as it proves, or as the other columns do. None if in doubt."""
-        if self.options.decimal:
-            return self.options.decimal
-        proof = next((marks for marks in map(cells.marks, texts) if len(marks) == 1), None)
-        doubtful = [] if proof else list(filter(cells.is_ambiguous, texts))
-        if not doubtful:
-            return proof or "."
-        has_comma, separator = any("," in text for text in doubtful), self.layout.separator
-        # Other columns do not overrule the separator's custom: a version 1.2 must not make 1234 of a German 1,234.
-        if self.proven == {"."} and not (has_comma and separator == ";"):
-            return "."
-        if self.proven == {","} and (has_comma or separator != ","):
-            return ","
-        if self.proven or has_comma or separator == ";":
-            return None
-        # A program that prints three decimals prints them in every row. 931 beside 1.497 looks like thousands.
-        return "." if separator == "," or all("." in text for text in texts if text) else None
-
-    @cached_property
-    def proven(self) -> set[str]:
-        """The decimal marks that some number in the first rows cannot be read without."""
-        return {cells.marks(cells.plain(cell)) for row in self.edges.values() for cell in row} & {".", ","}
-
-    def _numbers_in(self, row: int) -> list[int]:
-        """The columns with a number in this row, first those that are parsed already."""
-        columns = [i for i, cell in enumerate(self.edges[row]) if cells.kind(cell) == NUMBER]
-        return sorted(columns, key=set(self.wanted).__contains__, reverse=True)
-
-    def _readable(self, index: int) -> np.ndarray:
-        try:
-            return self.values(index)
-        except InputError:
-            return np.full(len(self.lines), np.nan)
-
-    def _refuse_totals(self) -> None:
-        if self._labelled_total:
-            row, word = self._labelled_total
-            raise self._total(row, f"it is labelled {quoted(word)} and its numbers follow from the others")
-
-    @cached_property
-    def _labelled_total(self) -> tuple[int, str] | None:
-        """A word such as Total or Average may be a category, so the row's numbers must bear it out."""
-        words = {row: [text.strip(" :*").casefold() for text in texts] for row, texts in self.edges.items()}
-        labels = {row: word for row, texts in words.items() for word in texts if _SUMMARY.fullmatch(word)}
-        for word in dict.fromkeys(labels.values()):
-            rows = [row for row in labels if labels[row] == word]
-            # A grand total leads its row. It may keep a column such as the year, and cover rows that are not shown.
-            leads = bool(_SUM.fullmatch(word)) and next(filter(None, words[rows[0]])) == word
-            is_grand = leads and rows in ([0], [len(self.lines) - 1])
-            if all(self._bears_out(word, row, list(labels), is_grand) for row in rows[:2]):
-                return rows[0], word
-        return None
-
-    def _bears_out(self, word: str, row: int, labelled: list[int], is_grand: bool) -> bool:
-        """Whether the row summarises the rows since the last such one, or all the others."""
-        start = max((other + 1 for other in labelled if other < row), default=0)
-        columns = self._numbers_in(row)
-        agree = (
-            any(
-                _summarises(word, values[row], part, is_grand)
-                for part in (values[start:row], np.delete(values, labelled))
-            )
-            for values in map(self._readable, columns)
+    def decimal_mark(self, texts: list[str]) -> str | None:
+        """Return the decimal mark of a column of normalized `texts`, or None if it is in doubt."""
+        return (
+            self.options.decimal
+            or mark_from_column(texts)
+            or mark_from_file(texts, self.proven_marks, self.layout.separator)
         )
-        return any(agree) if is_grand else bool(columns) and all(agree)
 
-    def _total(self, row: int, reason: str) -> InputError:
+    @cached_property
+    def proven_marks(self) -> set[str]:
+        """Each decimal mark without which some number in the sampled rows could not be read."""
+        return proven_decimal_marks(cell for cells in self.sampled_rows.values() for cell in cells)
+
+    @cached_property
+    def _labelled_summary(self) -> LabelledSummary | None:
+        return find_labelled_summary(self)
+
+    def _refuse_labelled_summary(self) -> None:
+        if summary := self._labelled_summary:
+            reason = Message(
+                "it is labelled {label} and its numbers follow from the others", label=quoted(summary.label)
+            )
+            raise self._totals_error(summary.row, reason)
+
+    def _totals_error(self, row: int, reason: Message) -> InputError:
         return InputError(
-            f"{self.place(row)}: this looks like a totals row, since {reason}. "
-            "Delete it, or name the lines to read with --lines."
+            "{location}: this looks like a totals row, since {reason}. "
+            "Delete it, or name the lines to read with --lines.",
+            code="totals_row",
+            location=self.place(row),
+            reason=reason,
         )
 
 
-def _summarises(word: str, value: float, part: np.ndarray, may_exceed: bool) -> bool:
-    if len(part := part[np.isfinite(part)]) < 2:
-        return False
-    with np.errstate(all="ignore"):
-        summary = part.sum if _SUM.fullmatch(word) else {"min": part.min, "max": part.max}.get(word[:3], part.mean)
-        excess = value - summary()
-        return bool(
-            abs(excess) <= ROUNDING * abs(value) + CLOSE * part.std() or (may_exceed and excess > 0 < part.min())
-        )
-
-
-def _ends_in_sum(values: np.ndarray) -> bool:
-    """Whether the last value is the sum of at least three before it. Fewer add up by chance, as 1, 2, 3 do."""
-    with np.errstate(all="ignore"):
-        above = values[:-1]
-        is_sum = abs(above.sum(where=above == above) - values[-1]) < 1e-9 * abs(values[-1])
-        return bool(is_sum and np.count_nonzero(abs(above) > 0) >= 3)
+def _ambiguous_number_error(cell: str, location: str) -> InputError:
+    """Return the error for a cell, such as 1,234, whose value depends on a decimal mark that is not known."""
+    smaller, larger = sorted((parse_number(normalized(cell), mark) or 0 for mark in ".,"), key=abs)
+    return InputError(
+        "{location}: {cell} is ambiguous: it could be {smaller:g} or {larger:g}. "
+        'Give the decimal mark with --decimal . or --decimal , (in Python, decimal="." or ",").',
+        code="ambiguous_decimal_mark",
+        location=location,
+        cell=quoted(cell),
+        smaller=smaller,
+        larger=larger,
+    )

@@ -1,174 +1,122 @@
-"""The lines of a file as rows of cells, and the runs of like rows that make a table."""
+"""One record of a text file or a sheet, split into cells, with the properties by which it is classified.
+
+A `Row` may turn out to be data, a header, a comment or a setting. A *value* is a cell that holds a number or a time.
+The properties are computed on first use, so the ordinary rows of a table never pay for them.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from jaxgd.data.tables.cells import GAP, NUMBER, TIME, WORD, kind
-from jaxgd.data.tables.marks import split_mark
+from jaxgd.data.tables.cells import MISSING, NUMBER, TIME, WORD, kind_of
+from jaxgd.data.tables.markers import split_marker
 
-SPACES = " "  # as a separator, any run of spaces and tabs
-RULE = "-=_+:| "  # what a line under the names is drawn with
-UNIT = re.compile(rf"\(.*\)|\[.*\]|[kmcnµμu]?([smglLAVWJNK]|Hz|Pa|mol)|min|h|%|(°|deg).*|\w+/\S+|[{RULE}]+")
-_HASH_COMMENT = re.compile(r"\s*#+\s")  # a comment, whatever follows
-_FIELD_FORMAT = re.compile(r"\d{0,3}[nsd]", re.IGNORECASE)  # a width, and a letter for number, string or date
+# As a separator, a space stands for any run of spaces and tabs.
+SPACES = " "
+# The characters with which a horizontal rule is drawn under a header.
+RULE_CHARACTERS = "-=_+:| "
+# A cell in a row of units: anything in brackets, a common unit, a ratio such as m/s, or a piece of a rule.
+UNIT = re.compile(rf"\(.*\)|\[.*\]|[kmcnµμu]?([smglLAVWJNK]|Hz|Pa|mol)|min|h|%|(°|deg).*|\w+/\S+|[{RULE_CHARACTERS}]+")
+# The endings of a setting's name, as in "Gain: 5" and "Gain = 5".
+ASSIGNMENT_SIGNS = (":", "=")
+
+# A line that begins with "# " is a comment, whatever follows.
+_HASH_COMMENT = re.compile(r"\s*#+\s")
+# A column's format: a width, and a letter for number, string or date.
+_FIELD_FORMAT = re.compile(r"\d{0,3}[nsd]", re.IGNORECASE)
+# The rows of one file have only a few patterns of kinds, so a small cache holds them all.
+_CACHED_KIND_PATTERNS = 64
 
 
 @dataclass
 class Row:
-    """One record, which begins on `line`, counted from 0."""
+    """One record. In a text file it spans several lines if a quoted cell holds a line break.
+
+    Attributes:
+        line: the line on which it begins, counted from 0.
+        cells: its cells, without their quotes.
+        raw: the whole record as it was written.
+    """
 
     line: int
     cells: list[str]
-    text: str  # as it was written
+    raw: str
+
+    @property
+    def line_count(self) -> int:
+        """The number of lines that the record spans."""
+        return self.raw.count("\n", 0, -1) + 1
 
     @cached_property
     def width(self) -> int:
+        """The number of cells up to the last that is not empty."""
         return filled_width(self.cells)
 
     @cached_property
     def first_cell(self) -> str:
-        """The first that is not empty."""
+        """The first cell that is not empty, or ""."""
         return next((cell for cell in self.cells if cell.strip()), "")
 
     @cached_property
-    def mark(self) -> str:
-        """The punctuation that the line begins with, if a comment could. A cell in quotes has none."""
-        mark = split_mark(self.text)[0]
-        return mark if mark and self.first_cell.lstrip().startswith(mark) else ""  # a semicolon may be the separator
+    def marker(self) -> str:
+        """The marker that begins the line, or "". A marker in quotes does not count, nor does a separator."""
+        marker, _ = split_marker(self.raw)
+        return marker if marker and self.first_cell.lstrip().startswith(marker) else ""
 
     @property
-    def has_space_after_mark(self) -> bool:
-        return bool(self.mark) and self.text.lstrip().lstrip(self.mark).startswith(" ")
+    def has_space_after_marker(self) -> bool:
+        """Whether the line begins with a marker and then a space."""
+        return bool(self.marker) and self.raw.lstrip().lstrip(self.marker).startswith(" ")
 
     @cached_property
     def kinds(self) -> str:
-        """A letter for each cell's kind. A line that begins with "# " is all words."""
-        return WORD * len(self.cells) if _HASH_COMMENT.match(self.text) else "".join(map(kind, self.cells))
+        """One letter for the kind of each cell. In a line that begins with "# ", every cell is a word."""
+        return WORD * len(self.cells) if _HASH_COMMENT.match(self.raw) else "".join(map(kind_of, self.cells))
 
     @property
-    def is_missing(self) -> bool:
-        """Whether it has NA or the like, and no value."""
-        return not value_places(self.kinds) and any(cell.strip() and kind(cell) == GAP for cell in self.cells)
+    def is_all_missing(self) -> bool:
+        """Whether it has no value, and some cell says NA or the like."""
+        return not value_indices(self.kinds) and any(cell.strip() and kind_of(cell) == MISSING for cell in self.cells)
 
     @property
-    def is_comment(self) -> bool:
-        """Whether it is one in any table. Of a marked line with values, only the table can tell: see `Comments`."""
-        return bool(self.mark) and not value_places(self.kinds)
+    def is_plain_comment(self) -> bool:
+        """Whether it has a marker and no value. Whether a marked line with values is a comment is up to `Comments`."""
+        return bool(self.marker) and not value_indices(self.kinds)
 
     @property
     def begins_with_value(self) -> bool:
-        return self.kinds.lstrip(GAP).startswith((NUMBER, TIME))
+        """Whether the first cell that is not missing is a value."""
+        return begins_with_value(self.kinds)
 
     @property
     def is_assignment(self) -> bool:
         """Whether it has the form of "Gain = 5" or "Gain: 5"."""
-        return any(cell.rstrip().endswith((":", "=")) for cell in self.cells)
+        return any(cell.rstrip().endswith(ASSIGNMENT_SIGNS) for cell in self.cells)
 
     @property
     def holds_formats(self) -> bool:
         """Whether each cell gives the width and the type of its column, as 16N and 10d do."""
-        texts = [cell.strip() for cell in self.cells[: self.width]]
-        return all(map(_FIELD_FORMAT.fullmatch, texts)) and not all(map(str.isalpha, texts))
+        stripped = [cell.strip() for cell in self.cells[: self.width]]
+        return all(map(_FIELD_FORMAT.fullmatch, stripped)) and not all(map(str.isalpha, stripped))
 
 
 def filled_width(cells: Sequence[str]) -> int:
-    """The number of cells without the empty ones that trailing separators leave."""
-    return next((i for i in range(len(cells), 0, -1) if cells[i - 1].strip()), 0)
+    """Return the number of cells, without the empty ones that trailing separators leave."""
+    return next((width for width in range(len(cells), 0, -1) if cells[width - 1].strip()), 0)
 
 
-@lru_cache(maxsize=64)  # the rows of a file have few shapes
-def value_places(kinds: str) -> tuple[int, ...]:
-    """Where the numbers and the times stand in a row of these kinds."""
-    return tuple(i for i, kind in enumerate(kinds) if kind in (NUMBER, TIME))
+@lru_cache(maxsize=_CACHED_KIND_PATTERNS)
+def value_indices(kinds: str) -> tuple[int, ...]:
+    """Return the indices of the numbers and the times in a row of these kinds."""
+    return tuple(index for index, kind in enumerate(kinds) if kind in (NUMBER, TIME))
 
 
-def _purity(kinds: str) -> float:
-    """Low for settings, and for lines that a wrong separator has split: both hold many words for their values."""
-    return (len(value_places(kinds)) / max(len(kinds.replace(GAP, "")), 1)) ** 2
+def begins_with_value(kinds: str) -> bool:
+    """Return whether the first kind that is not `MISSING` is a number or a time."""
+    return kinds.lstrip(MISSING).startswith((NUMBER, TIME))
 
 
-def _without_comments(rows: Sequence[Row]) -> Sequence[Row]:
-    """The rows that have a say in the table's shape: not those that are marked, unless the mark may begin a label."""
-    unmarked = [row for row in rows if not row.mark]
-    if len(unmarked) < 2:
-        return rows
-    if 2 * sum(row.begins_with_value for row in unmarked) > len(unmarked):
-        return unmarked
-    return [row for row in rows if not row.has_space_after_mark]
-
-
-def _label_mark(rows: Sequence[Row]) -> str:
-    """The mark that the rows' labels begin with: all of them, or most if they are numbered, as #3 and #A1 are."""
-    marks = {row.mark for row in rows}
-    if len(marks) == 1:
-        return marks.pop()
-    numbered = sum(row.mark == "#" and row.first_cell.rstrip()[-1].isdigit() for row in rows)
-    return "#" if 2 * numbered > len(rows) else ""
-
-
-def _commonest_shape(rows: Sequence[Row]) -> str:
-    """The kinds of most rows.
-
-    Beside wider rows of values, the lines that hold only one have no say. They are settings, or times at which nothing
-    was measured, and may well be the majority.
-    """
-    widths = Counter(row.width for row in rows if row.begins_with_value and len(value_places(row.kinds)) > 1)
-    table_width = max((width for width, count in widths.items() if count > 1), default=0)
-    counts = Counter(row.kinds for row in rows if row.width >= table_width or len(value_places(row.kinds)) > 1)
-
-    def rank(kinds: str) -> tuple[float, int, bool, int]:
-        return counts[kinds] * _purity(kinds), -kinds.count(GAP), len(kinds) > 1, -len(kinds)
-
-    return max(counts, key=rank, default="")
-
-
-class Run:
-    """Rows with values that follow one another: their commonest shape, and those that are like it."""
-
-    def __init__(self, rows: Sequence[Row] = (), everywhere: Sequence[Row] = ()) -> None:
-        rows = _without_comments(rows)
-        self.kinds = _commonest_shape(rows)
-        self.values = value_places(self.kinds)
-        self.rows = list(filter(self.is_like, rows))
-        widths = [row.width for row in self.rows if len(row.cells) == len(self.kinds)]
-        self.width, self.least_width = max(widths, default=0), min(widths, default=0)
-        # Of all the lines, like or not: the most cells, and the most where words follow a row's own fields.
-        self.widest = max((row.width for row in rows), default=0)
-        self.widest_remark = max((row.width for row in rows if row.kinds.startswith(self.kinds + WORD)), default=0)
-        self.label_mark = _label_mark(self.rows)
-        like = [row for row in everywhere if row.mark in ("", self.label_mark) and self.is_like(row)]
-        self.size = len(like) * len(self.values) * _purity(self.kinds)
-
-    @property
-    def begins_with_value(self) -> bool:
-        return self.kinds.lstrip(GAP).startswith((NUMBER, TIME))
-
-    @property
-    def may_be_settings(self) -> bool:
-        """Whether its lines are all marked, or each gives one value to a name of its own."""
-        has_own_names = len({row.first_cell for row in self.rows}) == len(self.rows)
-        return bool(self.label_mark) or (len(self.values) == 1 and not self.begins_with_value and has_own_names)
-
-    def is_like(self, row: Row) -> bool:
-        """Whether the row has a value of the run's kind, or a gap, wherever the run has values."""
-        if not self.values or len(row.cells) <= self.values[-1] or row.width > len(self.kinds):
-            return False
-        return all(row.kinds[i] in (self.kinds[i], GAP) for i in self.values) and bool(value_places(row.kinds))
-
-    def includes(self, row: Row) -> bool:
-        """Whether a row at some distance is one of these."""
-        keys = [0, *self.values[:1]] if self.kinds.startswith(GAP) else self.values[:1]
-        return self.is_like(row) and all(row.kinds[i] == self.kinds[i] for i in keys)
-
-    def words_in(self, row: Row) -> list[int]:
-        """Where the row has a word, and not just a slip of the pen, in place of a value."""
-        unlike = (i for i in self.values if row.kinds[i : i + 1] not in ("", GAP, NUMBER, self.kinds[i]))
-        return [i for i in unlike if row.kinds[i] == TIME or not _is_slip(row.cells[i].strip())]
-
-
-def _is_slip(text: str) -> bool:
-    """Whether this is a damaged value, such as 12o or ?, and not a word or a unit."""
-    return bool(re.match(r"\W*(\d|$)", text)) and not UNIT.fullmatch(text)
+def filled_count(kinds: str) -> int:
+    """Return the number of cells that are not missing in a row of these kinds."""
+    return len(kinds) - kinds.count(MISSING)

@@ -1,55 +1,68 @@
-"""Columns of text that hold dates or durations, and the option `dates` that says how to read them."""
+"""Recognise a column of text that holds dates or durations, and parse the option `dates` that says how to read it.
+
+The first cell that is not missing decides. Dates go to `dates.py`, and durations and times of day to `durations.py`.
+"""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxgd.data.tables.cells import DURATION, TIME, kind, plain
+from jaxgd.data.tables.cells import DURATION, TIME, kind_of, normalized
 from jaxgd.data.tables.column import Column
-from jaxgd.data.tables.dates import ORDERS, dates_in_format, dates_in_usual_forms, fits_format
-from jaxgd.data.tables.durations import CLOCK, ELAPSED, across_midnight, durations
+from jaxgd.data.tables.dates import ORDERS, fits_format, read_dates_in_format, read_dates_in_usual_forms
+from jaxgd.data.tables.durations import read_durations
+from jaxgd.data.tables.midnight import CLOCK, ELAPSED, across_midnight
 from jaxgd.errors import InputError
 
-_OPTION = re.compile(rf"(?P<form>.*?)(?:(?:^|, ?)(?P<meaning>{CLOCK}|{ELAPSED}))?", re.DOTALL)
-_FORMAT = re.compile(r"[^%]*((%[aAbBdfHIjmMpSyYz])(?!.*\2)[^%]*)+")
+# The two parts of the option. Either may be left out.
+_DATES_OPTION = re.compile(rf"(?P<format>.*?)(?:(?:^|, ?)(?P<step_back>{CLOCK}|{ELAPSED}))?", re.DOTALL)
+# A format of strptime that has one directive at least, and none twice.
+_STRPTIME_FORMAT = re.compile(r"[^%]*((%[aAbBdfHIjmMpSyYz])(?!.*\2)[^%]*)+")
 
 
 class TimeStyle(NamedTuple):
-    """What the user says of the dates and times in a table."""
+    """What the user says about the dates and times in a table. None leaves it to the reader.
 
-    form: str | None = None  # an order such as "dmy", or a format of strptime
-    meaning: str | None = None  # of a time that steps back: `CLOCK` or `ELAPSED`
+    Attributes:
+        format: an order such as "dmy", or a format of strptime.
+        step_back: what it means when a time is earlier than the one before it: `CLOCK` or `ELAPSED`.
+    """
+
+    format: str | None = None
+    step_back: str | None = None
 
     @classmethod
-    def of(cls, dates: str | None) -> "TimeStyle":
-        """From the option `dates`, such as ``"dmy"``, ``"elapsed"`` or ``"%H:%M,clock"``."""
+    def from_option(cls, dates: str | None) -> "TimeStyle":
+        """Return the style that the option `dates` gives, such as ``"dmy"``, ``"elapsed"`` or ``"%H:%M,clock"``."""
         if dates is None:
             return cls()
-        parts = _OPTION.fullmatch(str(dates))
-        form, meaning = parts.groups() if parts else ("", None)
-        if form in ORDERS or _FORMAT.fullmatch(form) or (meaning and not form):
-            return cls(form or None, meaning)
+        parts = _DATES_OPTION.fullmatch(str(dates))
+        time_format, step_back = parts.groups() if parts else ("", None)
+        if time_format in ORDERS or _STRPTIME_FORMAT.fullmatch(time_format) or (step_back and not time_format):
+            return cls(format=time_format or None, step_back=step_back)
         raise InputError(
-            f"--dates is dmy, mdy, ymd or a format such as %d.%m.%Y; or {CLOCK} or {ELAPSED}; or one of each, as in "
-            f'dmy,{CLOCK}. It cannot be "{dates}".'
+            "--dates is dmy, mdy, ymd or a format such as %d.%m.%Y; or clock or elapsed; or one of each, as in "
+            'dmy,clock. It cannot be "{given}".',
+            code="invalid_dates",
+            given=dates,
         )
 
 
-UNSTATED = TimeStyle()
+DEFAULT_TIME_STYLE = TimeStyle()
 
 
 def are_times(cells: Sequence[str], style: TimeStyle) -> bool:
-    """Whether a column begins with a date or a duration, of a usual form or in the user's format."""
-    first = next((cell for cell in cells if plain(cell)), "")
-    return kind(first) == TIME or fits_format(first, style.form)
+    """Return whether a column begins with a date or a duration, in a usual form or in the user's format."""
+    first = next((cell for cell in cells if normalized(cell)), "")
+    return kind_of(first) == TIME or fits_format(first, style.format)
 
 
 def read_times(cells: Sequence[str], style: TimeStyle) -> Column:
-    """Dates as datetime64, or durations as timedelta64."""
-    texts = [plain(cell) for cell in cells]
-    first = next(row for row, text in enumerate(texts) if text)
-    if DURATION.match(texts[first]):
-        return across_midnight(durations(cells, texts, style.form), cells, style.meaning)
-    if style.form and fits_format(cells[first], style.form):
-        return dates_in_format(cells, texts, style.form)
-    return dates_in_usual_forms(cells, texts, style.form)
+    """Return cells that passed `are_times` as datetime64 or timedelta64 of shape (rows,), or raise `NotANumber`."""
+    texts = [normalized(cell) for cell in cells]
+    first_row = next(row for row, text in enumerate(texts) if text)
+    if DURATION.match(texts[first_row]):
+        return across_midnight(read_durations(cells, texts, style.format), cells, style.step_back)
+    if style.format and fits_format(cells[first_row], style.format):
+        return read_dates_in_format(cells, texts, style.format)
+    return read_dates_in_usual_forms(cells, texts, style.format)
