@@ -54,6 +54,11 @@ def test_a_test_that_cannot_be_meant_is_refused(where, cause):
         jaxgd.fit("y ~ a*x + b", TABLE, where=where)
 
 
+def test_a_column_vector_y_selects_the_same_rows_as_a_flat_one():
+    fit = jaxgd.fit("a*x + b", X, Y[:, None], where="y > 3")
+    assert [*fit.params.values()] == pytest.approx(np.polyfit(X[Y > 3], Y[Y > 3], 1))
+
+
 def test_a_model_takes_no_text():
     with pytest.raises(jaxgd.InputError, match="is not arithmetic"):
         jaxgd.fit("y ~ a*(state == 'treated')", TABLE)

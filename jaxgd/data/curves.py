@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.data.alignment import align_curves, align_rows
-from jaxgd.data.arrays import Data
+from jaxgd.data.arrays import Data, as_column
 from jaxgd.data.given import Given
 from jaxgd.data.inputs import column_named
 from jaxgd.data.noise import weight_from
@@ -59,6 +59,8 @@ class Curves(NamedTuple):
 
 def prepare_curves(source: Source, given: Given) -> tuple[Curves, np.ndarray | None]:
     """Return the curves of a fit, and the (curves,) labels of the groups if `by` was given, or else None."""
+    if source.selected is not None and not given.many:  # a y of shape (rows, 1) gives flags of that shape
+        source = source._replace(selected=as_column(source.selected))
     if given.by is not None:
         return _prepare_groups(source, given.by)
     data = align_curves(source) if given.many else align_rows(source)
