@@ -19,10 +19,11 @@ from typing import Any, NamedTuple, Self
 
 
 class Option(NamedTuple):
-    """A keyword argument as a message mentions it, by itself or with a value."""
+    """A keyword argument as a message mentions it, by itself, with a value, or as one of its entries."""
 
     name: str
     value: Any = None
+    key: str | None = None  # of the entry that is meant, in an option that goes by name
 
 
 # Writes an option as its reader would type it.
@@ -30,7 +31,9 @@ Spelling = Callable[[Option], str]
 
 
 def as_keyword(option: Option) -> str:
-    """``max_steps``, ``loss="poisson"`` or ``fixed={"a": 1.5}``."""
+    """``max_steps``, ``loss="poisson"``, ``fixed={"a": 1.5}`` or ``fixed["a"]``."""
+    if option.key is not None:
+        return f'{option.name}["{option.key}"]'
     return option.name if option.value is None else f"{option.name}={_as_literal(option.value)}"
 
 
