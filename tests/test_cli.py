@@ -10,12 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from conftest import BLOG, REFERENCE
 from scipy import stats
 
 import jaxgd
 from jaxgd.cli import flags
-from jaxgd.cli.commands import run
+from jaxgd.cli.commands import app, run
+from jaxgd.cli.spelling import FLAGS, as_flag, for_command
+from jaxgd.messages import Message, Option, sentences
 
 LINE = "users ~ a*views + b"
 SAVED = Path(__file__).parent / "saved" / "format-1.json"
@@ -105,8 +108,9 @@ def test_every_keyword_of_fit_has_a_flag_that_reaches_it(cli, monkeypatch):
 
 
 def test_values_by_name_are_read_in_each_form():
-    assert flags.init(["a=1, b=-2e3", "a=3"]) == [{"a": 1, "b": -2000}, {"a": 3}]
-    assert flags.by_name("--fixed", ["where(x >= 1, x, 0)=2,`time (s)`=3,c=minimum(a, (1 + b)),d=0"], "") == {
+    assert flags.parse_init(["a=1, b=-2e3", "a=3"]) == [{"a": 1, "b": -2000}, {"a": 3}]
+    texts = ["where(x >= 1, x, 0)=2,`time (s)`=3,c=minimum(a, (1 + b)),d=0"]
+    assert flags.parse_named_values("--fixed", texts, "") == {
         "where(x >= 1, x, 0)": 2,
         "time (s)": 3,
         "c": "minimum(a, (1 + b))",
@@ -114,13 +118,53 @@ def test_values_by_name_are_read_in_each_form():
     }
     expected = {"a": (0, 1), "b": (None, -2), "c": (3, None)}
     for texts in ["a=0:1,b=:-2,c=3:"], ["a=0,1,b=,-2", "c=3,"], ["a=(0, 1)", "b=None,-2", "c=[3,]"]:
-        assert flags.bounds(texts) == expected
+        assert flags.parse_bounds(texts) == expected
+
+
+@pytest.mark.parametrize(
+    ("option", "flag"),
+    [
+        (Option("max_steps"), "--max-steps"),
+        (Option("loss", "poisson"), "--loss poisson"),
+        (Option("fixed", {"a": 1.0, "b": "2*a"}), "--fixed a=1,b=2*a"),
+        (Option("fixed", key="a"), "--fixed a"),
+        (Option("bounds", {"a": (0, None)}), "--bounds a=0:"),
+        (Option("shared", ["a", "b"]), "--shared a,b"),
+        (Option("by", "plant name"), '--by "plant name"'),
+        (Option("record", True), "--record"),
+        (Option("method", "wald"), "--confint wald"),
+        (Option("within"), "--within LOW:HIGH"),
+        (Option("group", "a"), 'group="a"'),
+    ],
+)
+def test_an_option_is_written_as_its_flag_if_it_has_one(option, flag):
+    assert as_flag(option) == flag
+
+
+def test_messages_name_only_flags_that_exist_and_know_each_keyword():
+    commands = typer.main.get_command(app).commands.values()
+    assert set(FLAGS.values()) <= {flag for command in commands for param in command.params for flag in param.opts}
+    parameters = inspect.signature(jaxgd.fit).parameters.values()
+    assert {parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY} <= set(FLAGS)
 
 
 def test_messages_speak_of_flags_but_keep_the_users_names():
-    message = 'Only 1 of 9 starts moved gtol and "init". Raise starts or max_steps, or give bounds or init.'
-    expected = 'Only 1 of 9 starts moved gtol and "init". Raise --starts or --max-steps, or give --bounds or --init.'
-    assert flags.reworded(message, ["gtol"]) == expected
+    message = Message("Only 1 of 9 starts moved {name}. Raise {option.starts} or {option.gtol}.", name="gtol {0}")
+    assert for_command(message) == "Only 1 of 9 starts moved gtol {0}. Raise --starts or --gtol."
+    assert for_command("Raise max_steps {0}.") == "Raise max_steps {0}."
+
+
+def test_the_commands_own_advice_survives_being_wrapped_and_extended():
+    warning = Message("In Python, pass weights.", code="chi2_too_large", chi2=250.0, dof=6)
+    extended = sentences(warning, Message("Or raise {option.starts}.", code="other"))
+    text = for_command(Message("Group {label}: {cause}", code=warning.code, label="a", cause=extended))
+    assert text.startswith("Group a: χ² is far too large for the given sigma: 250 on 6 degrees of freedom.")
+    assert text.endswith("give --weights a column of 1/sigma² instead. Or raise --starts.")
+
+
+def test_too_small_a_sigma_gets_advice_that_the_command_can_follow(cli):
+    _, _, err = cli("fit", "blog.csv", LINE, "--sigma", 0.01, "--json")
+    assert "give --weights a column of 1/sigma²" in err
 
 
 @pytest.mark.parametrize(

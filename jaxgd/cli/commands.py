@@ -1,6 +1,11 @@
-"""The commands and their flags, and the exit status of each way that they can end."""
+"""Declare the commands ``fit`` and ``predict`` with their flags, and turn each way that they can end into a status.
+
+Typer builds the parser and the help from the signatures, so the docstrings of the commands are what users read. Each
+command checks the flags against one another before it imports the module that does the work, which loads JAX.
+"""
 
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -11,24 +16,28 @@ from typer import Argument, Option
 
 from jaxgd import __version__
 from jaxgd.cli import flags
-from jaxgd.cli.process import INTERRUPTED, PIPE_CLOSED, interrupted, tell
+from jaxgd.cli.process import ExitStatus, interrupted, tell
 from jaxgd.errors import InputError
 
-UNUSABLE, FAULT = 2, 3
-# The flags whose value may be left out, which typer does not offer. The first choice then holds.
-CHOICES = {"--interval": ("confidence", "prediction"), "--confint": ("profile", "wald", "bootstrap")}
-READING = ("sheet", "decimal", "encoding", "names", "separator", "lines", "dates")
+# The flags whose value may be left out, with their choices. The first choice is the default.
+OPTIONAL_VALUE_CHOICES = {"--interval": ("confidence", "prediction"), "--confint": ("profile", "wald", "bootstrap")}
+# The level of an interval if --level is not given. This is the customary one.
+DEFAULT_LEVEL = 0.95
+# The width at which the help is wrapped: enough for the longest example.
+HELP_WIDTH = 110
 
 # With no markup mode, help and errors are plain text, and rich is never imported.
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": HELP_WIDTH},
 )
 
-Text = str | None
-Texts = list[str] | None
+Text = str | None  # a flag that may be left out
+Texts = list[str] | None  # a flag that may be left out or repeated
+
+# The arguments and flags that both commands have.
 File = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, aligned text, .xlsx, .npz, Parquet, or - for stdin.")]
 Sigma = Annotated[Text, Option("--sigma", metavar="COLUMN", help="Each row's standard deviation, or one number.")]
 Weights = Annotated[Text, Option("--weights", metavar="COLUMN", help="Each row's relative weight.")]
@@ -45,56 +54,76 @@ Dates = Annotated[
 
 
 def run(arguments: Sequence[str]) -> int:
-    """The exit status."""
-    arguments = [
-        f"{flag}={CHOICES[flag][0]}" if flag in CHOICES and not _is_value(following, flag) else flag
-        for flag, following in zip(arguments, [*arguments[1:], ""], strict=False)
-    ]
+    """Run the command line that has these `arguments` after the program's name, and return its exit status."""
     try:
-        typer.main.get_command(app).main(arguments, prog_name="jaxgd")
+        typer.main.get_command(app).main(_with_default_values(arguments), prog_name="jaxgd")
     except SystemExit as end:
-        return int(end.code or 0)
-    return 0
+        return int(end.code or ExitStatus.SUCCESS)
+    return ExitStatus.SUCCESS
 
 
-def _is_value(argument: str, flag: str) -> bool:
-    """A misspelt choice is one too, so that the error names it."""
-    return argument in CHOICES[flag] or (argument.isalpha() and not os.path.exists(argument))
+def _with_default_values(arguments: Sequence[str]) -> list[str]:
+    """Return `arguments` with a bare --confint or --interval given its default, since Typer has no optional values."""
+    completed = []
+    for argument, following in itertools.pairwise([*arguments, ""]):
+        choices = OPTIONAL_VALUE_CHOICES.get(argument)
+        if choices and not _is_choice(following, choices):
+            argument = f"{argument}={choices[0]}"
+        completed.append(argument)
+    return completed
 
 
-def _command(work: Callable[..., int]) -> Callable[..., None]:
-    """Register `work`, which returns its exit status. Whatever goes wrong in it ends in one line."""
+def _is_choice(argument: str, choices: Sequence[str]) -> bool:
+    """Return whether `argument` is meant as one of `choices`. A misspelled one counts, so that the error names it."""
+    return argument in choices or (argument.isalpha() and not os.path.exists(argument))
 
-    @functools.wraps(work)
-    def guarded(**options: Any) -> None:
+
+def _require_choice(flag: str, given: str | None) -> None:
+    choices = OPTIONAL_VALUE_CHOICES[flag]
+    if given is not None and given not in choices:
+        raise InputError(
+            '{flag} is {choices}, not "{given}".',
+            code="invalid_choice",
+            flag=flag,
+            choices=" or ".join(choices),
+            given=given,
+        )
+
+
+def _command(function: Callable[..., ExitStatus]) -> Callable[..., None]:
+    """Register `function` as a command. Any error in it ends in one line on standard error, and no traceback."""
+
+    @functools.wraps(function)
+    def guarded(**options: object) -> None:
         try:
-            for flag, choices in CHOICES.items():
-                if options.get(flag[2:]) not in (None, *choices):
-                    raise InputError(f'{flag} is {" or ".join(choices)}, not "{options[flag[2:]]}".')
-            status = work(**options)
+            status = function(**options)
         except Exception as error:
-            status = _failure(error)
-        raise typer.Exit(status)
+            status = _report_failure(error)
+        raise typer.Exit(int(status))
 
     return app.command()(guarded)
 
 
-def _failure(error: Exception) -> int:
-    if interrupted.is_set():  # an import that Ctrl-C cuts short raises errors of any kind
-        return INTERRUPTED
-    if isinstance(error, OSError):  # of standard output, which Python would try to flush again as it exits
+def _report_failure(error: Exception) -> ExitStatus:
+    """Tell the user about `error`, unless they interrupted the command or closed its pipe, and return the status."""
+    if interrupted.is_set():  # an import that Ctrl-C cuts short can raise an error of any type
+        return ExitStatus.INTERRUPTED
+    if isinstance(error, OSError):  # standard output has failed, and Python would try to flush it again as it exits
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     if isinstance(error, BrokenPipeError):
-        return PIPE_CLOSED
-    if isinstance(error, InputError | OSError | MemoryError):
-        tell("Error", flags.reworded(str(error)) or "There is not enough memory for this.")
-        return UNUSABLE
+        return ExitStatus.PIPE_CLOSED
+    if isinstance(error, InputError):
+        tell("Error", error.message)
+        return ExitStatus.UNUSABLE_INPUT
+    if isinstance(error, OSError | MemoryError):
+        tell("Error", str(error) or "There is not enough memory for this.")
+        return ExitStatus.UNUSABLE_INPUT
     tell("Error", f"jaxgd itself failed, with {type(error).__name__}: {error}")
-    return FAULT
+    return ExitStatus.INTERNAL_ERROR
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
         print(f"jaxgd {__version__}")
         raise typer.Exit
 
@@ -151,7 +180,7 @@ def fit(
     separator: Separator = None,
     lines: Lines = None,
     dates: Dates = None,
-) -> int:
+) -> ExitStatus:
     """Fit a formula to the columns of a file.
 
     A name in the formula is a column if the file has it, and a parameter otherwise. Flags that go by name may be
@@ -168,15 +197,19 @@ def fit(
 
     Exit status: 0 converged, 1 not converged, 2 unusable input.
     """
+    _require_choice("--confint", confint)
+    # Without quotes the ~ arrives as an argument of its own, which the shell may have expanded to the home folder.
     if len(formulas) > 1 and {"~", os.path.expanduser("~")} & set(formulas):
-        raise InputError('The shell has split the formula. Put it in quotes, as "y ~ a*x + b".')
+        raise InputError(
+            'The shell has split the formula. Put it in quotes, as "y ~ a*x + b".', code="unquoted_formula"
+        )
     options = {
-        "init": flags.init(init or ()),
-        "bounds": flags.bounds(bounds or ()),
-        "fixed": flags.by_name("--fixed", fixed or (), "a=1.5,b=2*c"),
+        "init": flags.parse_init(init or ()),
+        "bounds": flags.parse_bounds(bounds or ()),
+        "fixed": flags.parse_named_values("--fixed", fixed or (), "a=1.5,b=2*c"),
         "where": where,
         "sigma": flags.number_or_text(sigma),
-        "sigma_x": flags.sigma_x(sigma_x or ()),
+        "sigma_x": flags.parse_sigma_x(sigma_x or ()),
         "weights": weights,
         "loss": loss,
         "loss_scale": loss_scale,
@@ -186,23 +219,43 @@ def fit(
         "max_steps": max_steps,
         "record": record,
         "device": device,
-        **flags.rule(learning_rate or (), optimizer),
+        **flags.parse_step_rule(learning_rate or (), optimizer),
     }
     if by is not None:
-        options |= {"by": by, "shared": [name.strip() for text in shared or () for name in text.split(",")] or None}
+        options |= {"by": by, "shared": flags.parse_names(shared or ())}
     elif shared:
-        raise InputError("--shared names parameters that groups have in common, so it needs --by COLUMN.")
+        raise InputError(
+            "--shared names parameters that groups have in common, so it needs --by COLUMN.", code="shared_needs_by"
+        )
     if record and by is not None:
-        raise InputError("--record keeps the path of one fit, so it does not go with --by.")
+        raise InputError("--record keeps the path of one fit, so it does not go with --by.", code="record_with_by")
     if record and not (json or save):
         tell("Note", "--record puts the path in the saved fit. Add --json or --save to get it.")
     if level is not None and not (0 < level < 1 and (confint or derive)):
-        raise InputError("--level must be between 0 and 1, such as 0.95, and goes with --confint or --derive.")
-    derived = flags.by_name("--derive", derive or (), "half_life=log(2)/k") or {}
-    from jaxgd.cli.fitting import Outputs, fit_file
+        raise InputError(
+            "--level must be between 0 and 1, such as 0.95, and goes with --confint or --derive.", code="invalid_level"
+        )
+    derived = flags.parse_named_values("--derive", derive or (), "half_life=log(2)/k") or {}
+    reading = {
+        "sheet": sheet,
+        "decimal": decimal,
+        "encoding": encoding,
+        "names": names,
+        "separator": separator,
+        "lines": lines,
+        "dates": dates,
+    }
 
-    reading = dict(zip(READING, (sheet, decimal, encoding, names, separator, lines, dates), strict=True))
-    return fit_file(file, formulas, options, reading, Outputs(json, save, plot, confint, derived, level or 0.95))
+    from jaxgd.cli.fit_output import Outputs
+    from jaxgd.cli.fitting import Inference, fit_file
+
+    inference = Inference(
+        confint_method=confint,
+        derived={name: str(expression) for name, expression in derived.items()},
+        level=level or DEFAULT_LEVEL,
+    )
+    outputs = Outputs(as_json=json, save_path=save, plot_path=plot)
+    return fit_file(file, formulas, options=options, reading=reading, inference=inference, outputs=outputs)
 
 
 @_command
@@ -223,7 +276,7 @@ def predict(
     separator: Separator = None,
     lines: Lines = None,
     dates: Dates = None,
-) -> int:
+) -> ExitStatus:
     """Write a saved fit's predictions for a file, as CSV.
 
     A confidence interval is for the curve, and a prediction interval for a new observation.
@@ -235,19 +288,33 @@ def predict(
       jaxgd predict blog.json next.csv --interval prediction --level 0.9 --output forecast.csv
       jaxgd predict standards.json unknowns.csv --invert
     """
-    noise = {
-        what: column
-        for what, column in (("sigma", flags.number_or_text(sigma)), ("weights", flags.number_or_text(weights)))
-        if column is not None
-    }
-    if noise and ((interval or (invert and "prediction")) != "prediction" or len(noise) > 1):
-        raise InputError("--sigma or --weights, but not both, go with --interval prediction.")
+    _require_choice("--interval", interval)
+    noise = _without_none(sigma=flags.number_or_text(sigma), weights=flags.number_or_text(weights))
+    is_prediction_interval = interval == "prediction" or (invert and interval is None)
+    if len(noise) > 1 or (noise and not is_prediction_interval):
+        raise InputError(
+            "--sigma or --weights, but not both, go with --interval prediction.", code="noise_needs_prediction_interval"
+        )
     if within and not invert:
-        raise InputError("--within is where --invert looks, so it needs that flag.")
-    given = {"kind": interval, "level": level, "within": within and flags.sides("--within", within.split(":"))}
-    from jaxgd.cli.predicting import Question, predict_file
+        raise InputError("--within is where --invert looks, so it needs that flag.", code="within_needs_invert")
+    search_range = within and flags.parse_range("--within", within.split(":"))
+    reading = {
+        "sheet": sheet,
+        "decimal": decimal,
+        "encoding": encoding,
+        "names": names,
+        "separator": separator,
+        "lines": lines,
+        "dates": dates,
+    }
 
-    question = Question(invert, {key: value for key, value in given.items() if value is not None}, noise)
-    reading = dict(zip(READING, (sheet, decimal, encoding, names, separator, lines, dates), strict=True))
-    predict_file(saved, file, question, reading, output)
-    return 0
+    from jaxgd.cli.predicting import Request, predict_file
+
+    options = _without_none(kind=interval, level=level, within=search_range)
+    request = Request(invert=invert, options=options, noise=noise)
+    predict_file(saved, file, request=request, reading=reading, output_path=output)
+    return ExitStatus.SUCCESS
+
+
+def _without_none(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

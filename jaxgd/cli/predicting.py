@@ -1,13 +1,16 @@
-"""``jaxgd predict``: a saved fit at the rows of a file, or the inputs that would give its measurements."""
+"""The steps of ``jaxgd predict``: load a saved fit, read a file, and write CSV with one row for each of its rows.
 
-import warnings
+The output repeats the columns that were used, and adds the prediction. With ``--invert`` it adds the input at which the
+curve has the measured value. If the fit was made with ``--by``, each row uses the fit of its own group.
+"""
+
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.cli.flags import reworded
+from jaxgd.cli.caught import caught_warnings
 from jaxgd.cli.process import emit, tell
 from jaxgd.data.arrays import as_column
 from jaxgd.data.description import Description
@@ -15,127 +18,214 @@ from jaxgd.data.inputs import column_named
 from jaxgd.data.new_data import read_new_column
 from jaxgd.data.noise import read_noise
 from jaxgd.data.tables import Table, open_table, to_numbers
-from jaxgd.errors import FitWarning, InputError
+from jaxgd.errors import InputError
 from jaxgd.inference.invert import sought_input
-from jaxgd.messages import counted, listed
+from jaxgd.messages import Message
 from jaxgd.model.formula import CONSTANTS, evaluate, match_column, names_in
 from jaxgd.results import output, saved
 from jaxgd.results.fit import Fit
 
-Named = dict[str, np.ndarray]
+# Arrays of shape (rows,), by name.
+Columns = dict[str, np.ndarray]
+# The numbers of some rows of the file, or a slice of all of them.
+RowSelector = list[int] | slice
+
+# The label of the only fit in a file that was saved without --by.
+_NO_GROUP = ""
 
 
-class Question(NamedTuple):
+class Request(NamedTuple):
+    """What to compute for each row.
+
+    Attributes:
+        invert: whether to find the input that gives each measured y, in place of predicting y.
+        options: keyword arguments of `Fit.invert`, or else of `Fit.interval`. With none, there is no interval.
+        noise: the `sigma` or the `weights` of the new observations, as a column's name or as one number.
+    """
+
     invert: bool
-    options: dict[str, Any]  # of `Fit.invert`, or of `Fit.interval` if one is wanted
-    noise: dict[str, str | float]  # the new observations' sigma or weights: a column, or one number
+    options: dict[str, Any]
+    noise: dict[str, str | float]
 
-    def needs(self, description: Description) -> dict[str, str]:
-        """From the names that the file must have to the fitted table's spelling of each."""
-        target = names_in(description.formula.target)
-        measured = {name: name for name in target if name not in CONSTANTS} or {description.target: description.target}
-        return measured if self.invert else description.inputs
+    @property
+    def noise_column_names(self) -> list[str]:
+        """The columns that `noise` names."""
+        return [value for value in self.noise.values() if isinstance(value, str)]
 
-    def answer(self, fit: Any, known: Named, noise: Named) -> Named:
-        description = fit.estimate.metadata.description
+    def needed_columns(self, description: Description) -> dict[str, str]:
+        """Return, for each name in the formula that the file must supply, its spelling in the fitted table."""
+        if not self.invert:
+            return description.inputs
+        measured = [name for name in names_in(description.formula.target) if name not in CONSTANTS]
+        return {name: name for name in measured or [description.target]}
+
+    def compute(self, fit: Any, known: Columns, noise: Columns) -> Columns:
+        """Return the columns to add, for rows that have the `known` values and this `noise`."""
         if not self.invert:
             band = fit.interval(known, **self.options, **noise)._asdict() if self.options else {}
             return {"prediction": fit.predict(known), **band}
-        target = description.formula.target
+        description = _description(fit)
+        target = description.formula.target  # an expression such as log(y), or empty if the formula has no left side
         y = evaluate(target, known, np) if target else known[description.target]
-        found = fit.invert(y, **self.options, **noise)
-        sought = sought_input(fit.estimate, fit.subject, self.options.get("within"))[0]
-        return {sought: found.value, "low": found.low, "high": found.high}
+        inverse = fit.invert(y, **self.options, **noise)
+        input_name = sought_input(fit.estimate, fit.subject, self.options.get("within"))[0]
+        return {input_name: inverse.value, "low": inverse.low, "high": inverse.high}
 
 
-def predict_file(path: str, file: str, question: Question, reading: dict[str, Any], target: str | None) -> None:
-    if path == file == "-":
-        raise InputError("Standard input can hold the fit or the table, but not both.")
-    if target is not None and target != "-":
-        output.refuse_overwriting(target, [path, file])
-        output.require_writable(target)
-    by, fits = _saved_fits(path)
-    description = next(iter(fits.values())).estimate.metadata.description
-    needed = question.needs(description)
-    noise_columns = [column for column in question.noise.values() if isinstance(column, str)]
-    table = open_table(file, [*needed.values(), *needed, *([by] if by else []), *noise_columns], **reading)
-    known = {column: _column(table, name, column, description) for name, column in needed.items()}
-    noise = {what: read_noise(what, column, description, table) for what, column in question.noise.items()}
-    columns, count = list(known.items()), len(next(iter(known.values())))
-    noise = {what: values if values.ndim else np.full(count, values) for what, values in noise.items()}
-    if any(column.shape != (count,) for column in (*known.values(), *noise.values())):
-        raise InputError(f"{table.source}: {listed([*known, *noise_columns])} must hold one number a row.")
-    if question.invert and match_column(table.names[0], [*known, *description.inputs.values(), by or ""]) is None:
-        columns.insert(0, (table.names[0], table.labels_at(0)))  # which as a rule names the samples
-    members: dict[str, Any] = {"": slice(None)}
+def predict_file(
+    fit_path: str, table_path: str, *, request: Request, reading: dict[str, Any], output_path: str | None
+) -> None:
+    """Apply the fit saved at `fit_path` to the file at `table_path`, and write CSV to `output_path` or standard output.
+
+    `reading` holds keyword arguments of `jaxgd.read_table`. A path of "-" is a standard stream.
+    """
+    if fit_path == table_path == "-":
+        raise InputError("Standard input can hold the fit or the table, but not both.", code="standard_input_twice")
+    if output_path == "-":
+        output_path = None
+    if output_path is not None:
+        output.refuse_overwriting(output_path, [fit_path, table_path])
+        output.require_writable(output_path)
+
+    by, fits = _load_fits(fit_path)
+    description = _description(next(iter(fits.values())))
+    needed = request.needed_columns(description)
+    hints = [*needed.values(), *needed, *([by] if by else []), *request.noise_column_names]
+    table = open_table(table_path, hints, **reading)
+    known = {spelling: _read_column(table, name, spelling, description) for name, spelling in needed.items()}
+    row_count = len(next(iter(known.values())))
+    noise = _read_noise_columns(table, request, description, row_count)
+    if any(column.shape != (row_count,) for column in (*known.values(), *noise.values())):
+        raise InputError(
+            "{source}: {names:list} must hold one number a row.",
+            code="column_not_one_dimensional",
+            source=table.source,
+            names=[*known, *request.noise_column_names],
+        )
+
+    repeated_columns = list(known.items())
+    # The first column usually names the samples, so it is repeated unless it has another role.
+    if request.invert and match_column(table.names[0], [*known, *description.inputs.values(), by or ""]) is None:
+        repeated_columns.insert(0, (table.names[0], table.labels_at(0)))
+    rows_by_group: Mapping[str, RowSelector] = {_NO_GROUP: slice(None)}
     if by is not None:
-        columns.insert(0, (by, labels := table.labels(column_named(table, by))))
-        members = _members(labels, fits, by)
+        labels = table.labels(column_named(table, by))
+        repeated_columns.insert(0, (by, labels))
+        rows_by_group = _rows_by_group(labels, fits, by)
 
-    results: Named = {}
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", FitWarning)
-        for label, rows in members.items():
-            for name, part in question.answer(fits[label], _at(known, rows), _at(noise, rows)).items():
-                results.setdefault(name, np.full(count, np.nan).astype(part.dtype))[rows] = part
-    doubts = [str(each.message) for each in caught if each.category is FitWarning]
-    for doubt in (*_doubts({label: fits[label] for label in members}, results), *dict.fromkeys(doubts)):
-        tell("Warning", reworded(doubt))
+    results: Columns = {}
+    with caught_warnings() as warnings:
+        for label, rows in rows_by_group.items():
+            for name, values in request.compute(fits[label], _select(known, rows), _select(noise, rows)).items():
+                if name not in results:
+                    results[name] = _missing_values(row_count, values.dtype)
+                results[name][rows] = values
+
+    used_fits = {label: fits[label] for label in rows_by_group}
+    for warning in (*_command_warnings(used_fits, results), *warnings):
+        tell("Warning", warning)
     if table.note:
         tell("Note", table.note)
-    if len(description.formula.target) > 1 and not question.invert:
+    target_is_expression = len(description.formula.target) > 1
+    if target_is_expression and not request.invert:
         tell("Note", f"The predictions are of {description.target}, the formula's left side.")
-    blocks = output.blocks(output.distinct([*columns, *results.items()]))
-    if target is None or target == "-":
-        return emit(blocks)
-    with output.atomic(target) as stream:
-        return stream.writelines(block.encode(errors="replace") for block in blocks)
+    _write_csv([*repeated_columns, *results.items()], output_path)
 
 
-def _saved_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
-    """The column of groups, and a fit for each label. A lone fit has an empty one."""
-    found = saved.read_any(path)
-    by, estimates = found if isinstance(found, saved.Groups) else (None, {"": found})
+def _description(fit: Fit) -> Description:
+    return fit.estimate.metadata.description
+
+
+def _load_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
+    """Return the name of the column of groups, or None, and the saved fit of each group by its label."""
+    contents = saved.read_any(path)
+    by, estimates = contents if isinstance(contents, saved.Groups) else (None, {_NO_GROUP: contents})
     fits = {label: Fit.restored(estimate) for label, estimate in estimates.items()}
-    if (description := next(iter(estimates.values())).metadata.description).kind != "formula":
+    description = _description(next(iter(fits.values())))
+    if description.kind != "formula":
         raise InputError(
-            f"{path} is a fit of the Python function {description.text}, and a saved fit holds no code. "
-            "Predict in Python, with jaxgd.load(path, model=...)."
+            "{path} is a fit of the Python function {function}, and a saved fit holds no code. "
+            "Predict in Python, with jaxgd.load(path, model=...).",
+            code="saved_fit_needs_function",
+            path=path,
+            function=description.text,
         )
     return by, fits
 
 
-def _column(table: Table, name: str, spelling: str, description: Description) -> np.ndarray:
-    """Dates stay dates. In a file of one column, an empty row is how a gap is written."""
+def _read_column(table: Table, name: str, spelling: str, description: Description) -> np.ndarray:
+    """Return the column for `name` in the formula, with durations in seconds. Dates stay dates."""
     values = read_new_column(description, table, name, spelling)
-    column = as_column(to_numbers(values)[0] if values.dtype.kind == "m" else values)
-    if len(table.names) > 1 or (positions := table.positions()) is None:
+    if values.dtype.kind == "m":
+        values, _ = to_numbers(values)
+    column = as_column(values)
+    # In a file of one column an empty line is a missing value, which must keep its place in the output.
+    positions = table.positions() if len(table.names) == 1 else None
+    if positions is None:
         return column
-    whole = np.full(positions[-1] + 1, np.nan).astype(column.dtype)
-    whole[positions] = column
-    return whole
+    with_empty_lines = _missing_values(positions[-1] + 1, column.dtype)
+    with_empty_lines[positions] = column
+    return with_empty_lines
 
 
-def _at(columns: Named, rows: Any) -> Named:
+def _read_noise_columns(table: Table, request: Request, description: Description, row_count: int) -> Columns:
+    """Return the `sigma` or the `weights` of the new observations, with one number repeated for every row."""
+    noise = {}
+    for keyword, given in request.noise.items():
+        values = read_noise(keyword, given, description, table)
+        noise[keyword] = values if values.ndim else np.full(row_count, values)
+    return noise
+
+
+def _missing_values(count: int, dtype: np.dtype) -> np.ndarray:
+    """Return an array of shape (count,) that is all NaN, or all NaT for dates."""
+    return np.full(count, np.nan).astype(dtype)
+
+
+def _select(columns: Columns, rows: RowSelector) -> Columns:
     return {name: column[rows] for name, column in columns.items()}
 
 
-def _members(labels: np.ndarray, fits: dict[str, Fit], by: str) -> dict[str, list[int]]:
-    """The rows of each group that has a fit."""
-    members = defaultdict(list)
+def _rows_by_group(labels: np.ndarray, fits: dict[str, Fit], by: str) -> dict[str, list[int]]:
+    """Return the rows of each group that has a fit, and warn of the groups that have none."""
+    rows_by_label = defaultdict(list)
     for row, label in enumerate(labels.tolist()):
         if label is not None:
-            members[str(label)].append(row)
-    if members.keys().isdisjoint(fits):
-        raise InputError(f"No row has a {by} that was fitted. Those are {listed(fits)}.")
-    if unknown := [label for label in members if label not in fits]:
-        tell("Warning", f"There is no fit for {by} {listed(unknown)}.")
-    return {label: rows for label, rows in members.items() if label in fits}
+            rows_by_label[str(label)].append(row)
+    if rows_by_label.keys().isdisjoint(fits):
+        raise InputError(
+            "No row has a {by} that was fitted. Those are {labels:list}.",
+            code="no_fitted_group",
+            by=by,
+            labels=list(fits),
+        )
+    if unfitted := [label for label in rows_by_label if label not in fits]:
+        warning = Message("There is no fit for {by} {labels:list}.", code="group_not_fitted", by=by, labels=unfitted)
+        tell("Warning", warning)
+    return {label: rows for label, rows in rows_by_label.items() if label in fits}
 
 
-def _doubts(fits: dict[str, Fit], results: Named) -> Iterator[str]:
-    if doubted := [label for label, fit in fits.items() if fit.warnings]:
-        which = f"The fits of {listed(doubted)} were saved with warnings. The first" if any(doubted) else "When fitted"
-        yield f"{which}: {' '.join(fits[doubted[0]].warnings)}"
-    if gaps := int(np.isnan(results.get("prediction", 0)).sum()):
-        yield f"No prediction for {counted(gaps, 'row')}, where an input or the model has no value."
+def _command_warnings(fits: dict[str, Fit], results: Columns) -> Iterator[Message]:
+    """Yield a warning if any of `fits` was saved with warnings, and one if some rows got no prediction."""
+    if labels := [label for label, fit in fits.items() if fit.warnings]:
+        if labels == [_NO_GROUP]:
+            template = "When fitted: {warnings}"
+        else:
+            template = "The fits of {labels:list} were saved with warnings. The first: {warnings}"
+        yield Message(template, code="saved_with_warnings", labels=labels, warnings=" ".join(fits[labels[0]].warnings))
+    if missing_count := int(np.isnan(results.get("prediction", 0)).sum()):
+        yield Message(
+            "No prediction for {count:count row}, where an input or the model has no value.",
+            code="rows_not_predicted",
+            count=missing_count,
+        )
+
+
+def _write_csv(columns: list[tuple[str, np.ndarray]], path: str | None) -> None:
+    """Write the named columns to the file at `path`, or to standard output if that is None."""
+    blocks = output.blocks(output.distinct(columns))
+    if path is None:
+        emit(blocks)
+        return
+    with output.atomic(path) as file:
+        file.writelines(block.encode(errors="replace") for block in blocks)
