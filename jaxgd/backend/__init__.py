@@ -1,1 +1,1 @@
-"""What touches JAX's machinery: tracing, compiling, devices, and every interface that is private or unstable."""
+"""What touches JAX's machinery: tracing, devices and threads, and every interface that is private or unstable."""

@@ -1,12 +1,19 @@
-"""Gives forward mode to what has reverse mode only, since a Jacobian of many rows and few parameters needs it.
+"""Rewrites a jaxpr so that whatever has reverse-mode derivatives only gets forward mode too.
 
-A `custom_vjp` keeps its rule, transposed. An ODE solver's adjoint is dropped, and its steps are differentiated instead.
-A solver that gives up returns NaN, so that a wild trial point is rejected and the descent goes on.
+A Jacobian of many rows and few parameters takes one pass for each parameter in forward mode, but one for each row in
+reverse mode. JAX refuses forward mode for a `custom_vjp`, which is what ODE solvers use. `both_modes` makes three
+changes, at every depth.
+
+- An ODE solver's adjoint is dropped, and its steps are differentiated instead.
+- Any other `custom_vjp` keeps its rule, transposed.
+- A solver that gives up returns NaN and does not raise, so that a wild trial point is rejected and the descent goes on.
+
+The solvers that it knows are JAX's `odeint` and diffrax's `diffeqsolve`.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,159 +23,224 @@ from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
-# Between two output times. `odeint` has no limit of its own, and a stiff trial point would take hours.
+# The most steps between two output times. `odeint` has no limit of its own, and a stiff trial point would take hours.
 SOLVER_STEPS = 4096
-# The relative length of a step that stands for none.
+# The relative length of a step that stands for none. It only has to survive rounding, since nothing changes over it.
 INSTANT = 1e-6
-# For each ODE solver, the function inside it whose reverse rule is the adjoint.
+
+# For each ODE solver's compiled function, the function inside it whose reverse rule is the adjoint.
 _ADJOINTS = {"_odeint_wrapper": "_odeint", "diffeqsolve": "fn_wrapped"}
 
-# Given which inputs to differentiate by, and the inputs: the outputs, and for each output a Jacobian by each of those.
+# Takes the positions of the inputs to differentiate by, and then the inputs. Returns the outputs, and for each output
+# a Jacobian by each of those inputs, of shape (*output.shape, *input.shape).
 Jacobians = Callable[..., tuple[list[Array], Sequence[Sequence[Array]]]]
 
 
-def bind(eqn: Any, *inputs: Any) -> list[Any]:
-    """An equation's outputs."""
-    result = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params))
-    return result if eqn.primitive.multiple_results else [result]
+def bind(equation: core.JaxprEqn, *inputs: Any) -> list[Any]:
+    """Return the outputs of an equation for these inputs, as a list even if there is one."""
+    result = equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
+    return result if equation.primitive.multiple_results else [result]
 
 
 def with_jacobians(function: Callable[..., list[Array]], jacobians: Jacobians) -> Callable[..., list[Array]]:
-    """`function`, whose derivatives in either mode are products with its `jacobians`."""
+    """Return `function` with derivatives, in either mode, that are products with its `jacobians`."""
 
     def derivative(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
-        moved = tuple(at for at, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero))
-        outputs, blocks = jacobians(moved, *primals)
+        positions = _differentiated(tangents)
+        outputs, blocks_by_output = jacobians(positions, *primals)
 
-        def change(block: Array, at: int) -> Array:
-            return jnp.tensordot(block, tangents[at], jnp.ndim(tangents[at]), precision="highest")
+        def change(block: Array, position: int) -> Array:
+            return jnp.tensordot(block, tangents[position], jnp.ndim(tangents[position]), precision="highest")
 
         return outputs, [
-            sum(map(change, row, moved), jnp.zeros_like(out)) for out, row in zip(outputs, blocks, strict=True)
+            sum(map(change, blocks, positions), jnp.zeros_like(output))
+            for output, blocks in zip(outputs, blocks_by_output, strict=True)
         ]
 
-    wrapped = jax.custom_jvp(lambda *inputs: function(*inputs))
-    wrapped.defjvp(derivative, symbolic_zeros=True)
-    return wrapped
+    return _with_derivative(function, derivative)
 
 
-def one_at_a_time(jaxpr: Any) -> Any:
-    """`jaxpr`, solved for each lane of a `vmap` in turn. Else all lanes take the stiffest one's steps, and its NaN."""
+def one_at_a_time(jaxpr: core.Jaxpr) -> core.Jaxpr:
+    """Return a jaxpr that computes the same, but under `vmap` takes each lane in turn.
+
+    Otherwise every lane of an ODE solver would take as many steps as the stiffest one, and share its NaN.
+    """
     run = functools.partial(jax.core.eval_jaxpr, jaxpr, [])
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def jacobians(moved: tuple[int, ...], *inputs: Array) -> Any:
-        both = jax.jacfwd(lambda *values: (run(*values),) * 2, moved, has_aux=True)
-        closed, shapes = jax.make_jaxpr(both, return_shape=True)(*inputs)
-        # Again, since derivative rules bring back the checks that raise.
-        tamed = functools.partial(jax.core.eval_jaxpr, both_modes(closed.jaxpr, []), closed.consts)
-        return jax.tree.unflatten(jax.tree.structure(shapes), sequential_vmap(tamed)(*inputs))[::-1]
+    def outputs_twice(*inputs: Array) -> tuple[list[Array], list[Array]]:
+        outputs = run(*inputs)
+        return outputs, outputs
 
-    return _closed(with_jacobians(sequential_vmap(run), jacobians), jaxpr.invars).jaxpr
+    @functools.partial(jax.jit, static_argnums=0)
+    def jacobians(positions: tuple[int, ...], *inputs: Array) -> Any:
+        closed, shapes = jax.make_jaxpr(jax.jacfwd(outputs_twice, positions, has_aux=True), return_shape=True)(*inputs)
+        # It is rewritten again, since derivative rules bring back the checks that raise.
+        rewritten = functools.partial(jax.core.eval_jaxpr, both_modes(closed.jaxpr, []), closed.consts)
+        blocks, outputs = jax.tree.unflatten(jax.tree.structure(shapes), sequential_vmap(rewritten)(*inputs))
+        return outputs, blocks
+
+    return _traced_for(with_jacobians(sequential_vmap(run), jacobians), jaxpr.invars).jaxpr
 
 
 def raises_error(option: Any) -> bool:
-    """Whether an equation's option is the callback with which diffrax, through equinox, raises at run time."""
+    """Return whether an equation's option is the callback with which diffrax, through equinox, raises at run time."""
     return getattr(getattr(option, "callback_func", None), "__module__", None) == "equinox._errors"
 
 
-def both_modes(jaxpr: Any, solvers: list[Any], adjoint: str | None = None) -> Any:
-    """`jaxpr` rewritten at every depth. The calls of ODE solvers that it holds are added to `solvers`."""
+def both_modes(jaxpr: core.Jaxpr, solver_calls: list[core.JaxprEqn], adjoint: str | None = None) -> core.Jaxpr:
+    """Return `jaxpr` rewritten, or the same object if it needs no change.
 
-    def inside(value: Any, adjoint: str | None) -> Any:
-        if isinstance(value, core.Jaxpr):  # first, since in newer releases of JAX a ClosedJaxpr is the same class
-            return both_modes(value, solvers, adjoint)
-        if isinstance(value, core.ClosedJaxpr):
-            inner = inside(value.jaxpr, adjoint)
-            return value if inner is value.jaxpr else core.ClosedJaxpr(inner, value.consts)
-        if type(value) is tuple:
-            items = tuple(inside(item, adjoint) for item in value)
-            return value if _same(items, value) else items
-        return value
-
-    def rewritten(eqn: Any) -> Any:
-        name = eqn.primitive.name
-        called = eqn.params["name"] if name == "jit" else ""
-        steps = name == "while" and adjoint == "_odeint" and len(eqn.outvars) == 7  # else it is ours, differentiated
-        if called in _ADJOINTS:
-            solvers.append(eqn)
-        params = {key: inside(v, None if steps else _ADJOINTS.get(called, adjoint)) for key, v in eqn.params.items()}
-        eqn = eqn if _same(params.values(), eqn.params.values()) else eqn.replace(params=params)
-        if steps:
-            return _replaced(eqn, functools.partial(_odeint_steps, **params))
-        if raises_error(params.get("callback")):
-            return _replaced(eqn, lambda *_: [_void(jnp.zeros(out.aval.shape, out.aval.dtype)) for out in eqn.outvars])
-        if name != "custom_vjp_call":
-            return eqn
-        is_adjoint = params["call_jaxpr"].jaxpr.debug_info.func_name == adjoint
-        return _replaced(eqn, core.jaxpr_as_fun(params["call_jaxpr"]) if is_adjoint else _transposed(eqn))
-
-    equations = [*map(rewritten, jaxpr.eqns)]
-    return jaxpr if _same(equations, jaxpr.eqns) else jaxpr.replace(eqns=equations)
+    Args:
+        solver_calls: each call of an ODE solver in it is appended to this list.
+        adjoint: inside a solver, the name of the function whose reverse rule is to be dropped.
+    """
+    equations = [_rewritten_equation(equation, solver_calls, adjoint) for equation in jaxpr.eqns]
+    return jaxpr if _are_identical(equations, jaxpr.eqns) else jaxpr.replace(eqns=equations)
 
 
-def _same(these: Any, those: Any) -> bool:
+def _rewritten_equation(equation: core.JaxprEqn, solver_calls: list[core.JaxprEqn], adjoint: str | None) -> Any:
+    primitive = equation.primitive.name
+    called = equation.params["name"] if primitive == "jit" else ""
+    if called in _ADJOINTS:
+        solver_calls.append(equation)
+    # A loop that carries any more than odeint's state is `_odeint_steps` itself, differentiated.
+    is_odeint_loop = (
+        primitive == "while" and adjoint == "_odeint" and len(equation.outvars) == len(_OdeintState._fields)
+    )
+    inner_adjoint = None if is_odeint_loop else _ADJOINTS.get(called, adjoint)
+    options = {name: _rewritten_option(value, solver_calls, inner_adjoint) for name, value in equation.params.items()}
+    if not _are_identical(options.values(), equation.params.values()):
+        equation = equation.replace(params=options)
+
+    if is_odeint_loop:
+        return _replaced(equation, functools.partial(_odeint_steps, **options))
+    if raises_error(options.get("callback")):
+        types: list[Any] = [output.aval for output in equation.outvars]
+        return _replaced(equation, lambda *_: [_nan_if(True, jnp.zeros(aval.shape, aval.dtype)) for aval in types])
+    if primitive == "custom_vjp_call":
+        is_adjoint = options["call_jaxpr"].jaxpr.debug_info.func_name == adjoint
+        return _replaced(equation, core.jaxpr_as_fun(options["call_jaxpr"]) if is_adjoint else _transposed(equation))
+    return equation
+
+
+def _rewritten_option(value: Any, solver_calls: list[core.JaxprEqn], adjoint: str | None) -> Any:
+    """Return an equation's option with any jaxpr in it rewritten, or the same object if it needs no change."""
+    if isinstance(value, core.Jaxpr):  # first, since in newer releases of JAX a ClosedJaxpr is the same class
+        return both_modes(value, solver_calls, adjoint)
+    if isinstance(value, core.ClosedJaxpr):
+        inner = both_modes(value.jaxpr, solver_calls, adjoint)
+        return value if inner is value.jaxpr else core.ClosedJaxpr(inner, value.consts)
+    if type(value) is tuple:
+        items = tuple(_rewritten_option(item, solver_calls, adjoint) for item in value)
+        return value if _are_identical(items, value) else items
+    return value
+
+
+def _are_identical(these: Iterable[Any], those: Iterable[Any]) -> bool:
     return all(this is that for this, that in zip(these, those, strict=True))
 
 
-def _closed(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+def _traced_for(function: Callable[..., Any], inputs: Sequence[Any]) -> core.ClosedJaxpr:
+    """Return the jaxpr of `function` for arguments of the same types as these variables."""
     return jax.make_jaxpr(lambda *values: function(*values))(*(atom.aval for atom in inputs))
 
 
-def _replaced(eqn: Any, function: Callable[..., Any]) -> Any:
-    call = _closed(jax.jit(lambda *values: function(*values)), eqn.invars).eqns[0]
-    return call.replace(invars=eqn.invars, outvars=eqn.outvars)
+def _replaced(equation: core.JaxprEqn, function: Callable[..., Any]) -> core.JaxprEqn:
+    """Return an equation with the same inputs and outputs that calls `function`."""
+    call = _traced_for(jax.jit(lambda *values: function(*values)), equation.invars).eqns[0]
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
-def _void(value: Array, failed: Any = True) -> Array:
+def _nan_if(failed: Any, value: Array) -> Array:
+    """Return NaN in place of `value` if it `failed`, unless it is an integer."""
     return jnp.where(failed, np.nan, value) if jnp.issubdtype(value.dtype, jnp.inexact) else value
 
 
-def _odeint_steps(*inputs: Array, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int) -> Any:
-    """`odeint`'s loop to the next output time, with a limit, and with no derivative through the choice of step size."""
-    first = cond_nconsts + body_nconsts
-    unfinished = functools.partial(core.jaxpr_as_fun(cond_jaxpr), *inputs[:cond_nconsts])
+class _OdeintState(NamedTuple):
+    """What `odeint` carries from one step to the next, in its own order."""
 
-    def step(state: list[Array]) -> list[Array]:
-        count, y, slope, t, dt, *rest = state
-        return core.jaxpr_as_fun(body_jaxpr)(
-            *inputs[cond_nconsts:first], count, y, slope, t, lax.stop_gradient(dt), *rest
-        )
-
-    end = lax.while_loop(lambda state: unfinished(*state)[0] & (state[0] < SOLVER_STEPS), step, [*inputs[first:]])
-    # Would it go on, given a fresh count and a step size above zero? Then it has not arrived.
-    failed = unfinished(jnp.zeros_like(end[0]), *end[1:4], jnp.ones_like(end[4]), *end[5:])[0]
-    count, y, slope, t, dt, step_start, polynomial = end
-    # The result is read off a polynomial over the last step. Where the first time repeats there has been none, so a
-    # constant stands in. A time before that step lies outside the polynomial's range.
-    is_at_start = step_start == t
-    polynomial = jnp.where(is_at_start, jnp.zeros_like(polynomial).at[-1].set(y), polynomial)
-    step_start = jnp.where(is_at_start, t - INSTANT * (jnp.abs(t) + INSTANT), step_start)
-    failed |= ~unfinished(jnp.zeros_like(count), y, slope, step_start, jnp.ones_like(dt), step_start, polynomial)[0]
-    return [_void(value, failed) for value in (count, y, slope, t, dt, step_start, polynomial)]
+    steps: Array  # taken since the last output time
+    y: Array
+    slope: Array
+    t: Array
+    dt: Array  # the next step
+    step_start: Array  # the time at which the last step began
+    polynomial: Array  # interpolates y over the last step, with the constant term last
 
 
-def _transposed(eqn: Any) -> Callable[..., list[Array]]:
-    """A `custom_vjp` as a `custom_jvp`. Its pullback is linear, so pulling back through that pushes forward."""
-    call, plain = functools.partial(bind, eqn), core.jaxpr_as_fun(eqn.params["call_jaxpr"])
+def _odeint_steps(
+    *inputs: Array, cond_jaxpr: core.ClosedJaxpr, body_jaxpr: core.ClosedJaxpr, cond_nconsts: int, body_nconsts: int
+) -> list[Array]:
+    """Run `odeint`'s loop to the next output time, and return its state, or NaN if it does not get there.
+
+    The arguments are those of the loop's equation. Unlike the original it has a limit on the steps, and no derivative
+    passes through the choice of the step size.
+    """
+    condition_constants = inputs[:cond_nconsts]
+    body_constants = inputs[cond_nconsts : cond_nconsts + body_nconsts]
+    start = _OdeintState(*inputs[cond_nconsts + body_nconsts :])
+
+    def goes_on(state: _OdeintState) -> Array:
+        return core.jaxpr_as_fun(cond_jaxpr)(*condition_constants, *state)[0]
+
+    def step(state: _OdeintState) -> _OdeintState:
+        state = state._replace(dt=lax.stop_gradient(state.dt))
+        return _OdeintState(*core.jaxpr_as_fun(body_jaxpr)(*body_constants, *state))
+
+    def is_before_output_time(state: _OdeintState) -> Array:
+        """The loop's condition holds the output time, and shows it given a fresh count and a step above zero."""
+        return goes_on(state._replace(steps=jnp.zeros_like(state.steps), dt=jnp.ones_like(state.dt)))
+
+    end = lax.while_loop(lambda state: goes_on(state) & (state.steps < SOLVER_STEPS), step, start)
+    failed = is_before_output_time(end)
+    # The result is read off a polynomial over the last step. Where the first time repeats there has been no step, so a
+    # constant stands in.
+    has_not_stepped = end.step_start == end.t
+    end = end._replace(
+        polynomial=jnp.where(has_not_stepped, jnp.zeros_like(end.polynomial).at[-1].set(end.y), end.polynomial),
+        step_start=jnp.where(has_not_stepped, end.t - INSTANT * (jnp.abs(end.t) + INSTANT), end.step_start),
+    )
+    # An output time before that step, as times out of order give, lies outside the polynomial's range.
+    failed |= ~is_before_output_time(end._replace(t=end.step_start))
+    return [_nan_if(failed, value) for value in end]
+
+
+def _transposed(equation: core.JaxprEqn) -> Callable[..., list[Array]]:
+    """Return a `custom_vjp` as a `custom_jvp`. Its pullback is linear, so pulling back through that pushes forward."""
 
     def derivative(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
-        moved = [at for at, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+        positions = _differentiated(tangents)
 
-        def of_moved(*values: Array) -> list[Array]:
-            return call(*(dict(enumerate(primals)) | dict(zip(moved, values, strict=True))).values())
+        def of_differentiated(*values: Array) -> list[Array]:
+            inputs = list(primals)
+            for position, value in zip(positions, values, strict=True):
+                inputs[position] = value
+            return bind(equation, *inputs)
 
-        values, changes = tuple(primals[at] for at in moved), tuple(tangents[at] for at in moved)
-        outputs, pull_back = jax.vjp(of_moved, *values)
+        values = tuple(primals[position] for position in positions)
+        changes = tuple(tangents[position] for position in positions)
+        outputs, pull_back = jax.vjp(of_differentiated, *values)
         try:
-            return outputs, jax.vjp(pull_back, [*map(jnp.zeros_like, outputs)])[1](changes)[0]
+            _, push_forward = jax.vjp(pull_back, [*map(jnp.zeros_like, outputs)])
+            (output_changes,) = push_forward(changes)
         except (ValueError, TypeError):  # the rule holds a loop or a callback, so it is run for each output instead
-            return jax.jvp(with_jacobians(of_moved, _by_rows(of_moved)), values, changes)
+            return jax.jvp(with_jacobians(of_differentiated, _by_reverse_mode(of_differentiated)), values, changes)
+        return outputs, output_changes
 
-    wrapped = jax.custom_jvp(lambda *inputs: plain(*inputs))
-    wrapped.defjvp(derivative, symbolic_zeros=True)
+    return _with_derivative(core.jaxpr_as_fun(equation.params["call_jaxpr"]), derivative)
+
+
+def _by_reverse_mode(function: Callable[..., list[Array]]) -> Jacobians:
+    return lambda positions, *inputs: (function(*inputs), jax.jacrev(function, positions)(*inputs))
+
+
+def _with_derivative(function: Callable[..., list[Array]], rule: Callable[..., Any]) -> Callable[..., list[Array]]:
+    """Return `function` with a forward-mode `rule`, which gets a `SymbolicZero` for each input that is constant."""
+    wrapped = jax.custom_jvp(lambda *inputs: function(*inputs))
+    wrapped.defjvp(rule, symbolic_zeros=True)
     return wrapped
 
 
-def _by_rows(function: Callable[..., list[Array]]) -> Jacobians:
-    return lambda moved, *inputs: (function(*inputs), jax.jacrev(function, moved)(*inputs))
+def _differentiated(tangents: Sequence[Any]) -> tuple[int, ...]:
+    """Return the positions of the inputs that are not constant."""
+    return tuple(position for position, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero))

@@ -1,4 +1,7 @@
-"""Worker threads that serve for as long as any thread may fit."""
+"""A pool of worker threads that keeps working after the main thread has ended.
+
+Python shuts down every `ThreadPoolExecutor` when the main thread ends, yet other threads may still be fitting then.
+"""
 
 import threading
 from collections.abc import Callable
@@ -7,12 +10,13 @@ from typing import Any
 
 
 class Pool(ThreadPoolExecutor):
-    """Python closes every pool when the main thread ends. A job that comes later gets a thread of its own."""
+    """A thread pool in which a job that comes after the shutdown gets a thread of its own."""
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        """Start ``function(*arguments, **named)``, and return the future of its result."""
         try:
             return super().submit(function, *arguments, **named)
-        except RuntimeError:
+        except RuntimeError:  # the pool has been shut down
             future = Future[Any]()
 
         def work() -> None:

@@ -1,6 +1,7 @@
-"""Every private or unstable interface of JAX and XLA. Each only saves time, and has a plain way round it.
+"""Every use of a private or unstable interface of JAX and XLA.
 
-They are used on the releases of jaxlib that they were tested with, unless the environment has JAXGD_PLAIN_JAX=1.
+All but `gather` only save time, and a fit can do without them. They are used on the releases of jaxlib that they were
+tested with, unless the environment has JAXGD_PLAIN_JAX=1.
 """
 
 import functools
@@ -13,16 +14,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+# The starts of the version numbers of jaxlib on which these interfaces are known to work.
 TESTED = ("0.10.", "0.11.", "0.12.")
 JAXLIB = jax.lib.__version__
 ENABLED = JAXLIB.startswith(TESTED) and os.environ.get("JAXGD_PLAIN_JAX", "0") == "0"
 
+# The widest vectors of any processor, in bits. XLA stops at 256 unless asked, and ignores what the processor lacks.
+VECTOR_WIDTH = 512
+# A number that no sum of real arguments will equal, though XLA cannot prove that.
+_NEVER = -1.234567e-301
+
 
 @functools.cache
 def cpu_cores(count: int) -> tuple[Any, ...]:
-    """A device for each core, from a CPU client of our own, which needs no global setting.
+    """Return a device for each of `count` cores, from a CPU client of our own, which needs no global setting.
 
-    It also runs a program in the calling thread. JAX's own hands it to another, which takes longer than a small fit.
+    That client also runs a program in the calling thread. JAX's own hands it to another thread, which takes longer than
+    a small fit.
     """
     if not ENABLED:
         return tuple(jax.local_devices(backend="cpu")[:1])
@@ -33,20 +41,23 @@ def cpu_cores(count: int) -> tuple[Any, ...]:
 
 
 def cpu_options(plain_loops: bool) -> dict[str, Any]:
-    """XLA's, with `plain_loops` for a program that uses `as_one_kernel` or that already keeps every core busy."""
-    # XLA stops at 256 bits unless asked, and ignores this where the processor has no wider vectors.
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    """Return XLA's options for compiling a program for the CPU.
+
+    `plain_loops` is for a program that uses `as_one_kernel`, or that already keeps every core busy.
+    """
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": VECTOR_WIDTH}
     if plain_loops:
-        options["xla_cpu_experimental_ynn_fusion_type"] = ""  # such a function cannot call into that library
-        # The first makes sums that are not vectorised, and the second would try to split the function among threads.
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""  # one kernel cannot call into the YNNPACK library
+        # The first pass makes sums that are not vectorised, and the second would split the kernel among threads.
         options["xla_disable_hlo_passes"] = "tree_reduction_rewriter,cpu-parallel-task-assigner"
     return options if ENABLED else {}
 
 
 def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, which gives one array, as one native function on a CPU, loops and all.
+    """Return `function` marked so that XLA compiles it, loops and all, into one native function on a CPU.
 
-    That is only for plain arithmetic on few rows, where launching an operation costs several times more than doing it.
+    It must return one array. This suits only plain arithmetic on few rows, where launching an operation costs several
+    times more than doing it.
     """
     if not ENABLED:
         return function
@@ -54,17 +65,25 @@ def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def reading_all(*arguments: Any) -> Any:
         # JAX 0.10's XLA aborts if an argument turns out unused, so a test that never holds reads each one.
-        read = sum(leaf[(0,) * leaf.ndim].astype(float) for leaf in jax.tree.leaves(arguments) if leaf.size)
+        first_entries = (leaf[(0,) * leaf.ndim].astype(float) for leaf in jax.tree.leaves(arguments) if leaf.size)
+        checksum = sum(first_entries)
         result = function(*arguments)
-        corner = jax.lax.slice(result, (0,) * result.ndim, (1,) * result.ndim)
-        corner = jnp.where(read == -1.234567e-301, jnp.nan, corner)
-        return jax.lax.dynamic_update_slice(result, corner, (0,) * result.ndim)
+        origin = (0,) * result.ndim
+        corner = jax.lax.slice(result, origin, (1,) * result.ndim)
+        corner = jnp.where(checksum == _NEVER, jnp.nan, corner)
+        return jax.lax.dynamic_update_slice(result, corner, origin)
 
-    return lambda *given: set_xla_metadata(jax.jit(reading_all)(*given), xla_cpu_small_call="true", inlineable="false")
+    def kernel(*arguments: Any) -> Any:
+        return set_xla_metadata(jax.jit(reading_all)(*arguments), xla_cpu_small_call="true", inlineable="false")
+
+    return kernel
 
 
 def computed_once(function: Callable[..., Any], *arguments: Any) -> Any:
-    """XLA takes a polynomial for cheap, and computes it again in every sum. A call of its own stops that."""
+    """Return ``function(*arguments)`` as a call that XLA does not inline.
+
+    XLA takes a polynomial to be cheap, and would otherwise compute it again in every sum that uses it.
+    """
     if not ENABLED:
         return function(*arguments)
     from jax.experimental.xla_metadata import set_xla_metadata
@@ -73,7 +92,7 @@ def computed_once(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def serialize(program: jax.stages.Compiled) -> bytes | None:
-    """The program for `deserialize`, or None unless it is certain to run in a process that has not compiled it.
+    """Return the program as bytes, or None unless it is certain to run in a process that has not compiled it.
 
     Machine code reaches a library, such as LAPACK or a GPU's solver, through a custom call, and JAX sets that library
     up while it lowers the program. A loaded program skips that step, so the library would be a null pointer. Only
@@ -81,7 +100,8 @@ def serialize(program: jax.stages.Compiled) -> bytes | None:
     """
     from jax.experimental import serialize_executable
 
-    if (text := program.as_text()) is None:
+    text = program.as_text()
+    if text is None:
         return None
     library_calls = re.findall(r'custom_call_target="([^"]*)"', text)
     if not all(name.startswith("lapack_") for name in library_calls):
@@ -93,6 +113,7 @@ def serialize(program: jax.stages.Compiled) -> bytes | None:
 
 
 def deserialize(content: bytes, devices: tuple[Any, ...]) -> jax.stages.Compiled:
+    """Return the program that `serialize` stored, loaded onto these devices."""
     from jax.experimental import serialize_executable
 
     (code, arguments, results), calls_lapack = pickle.loads(content)
@@ -104,7 +125,7 @@ def deserialize(content: bytes, devices: tuple[Any, ...]) -> jax.stages.Compiled
 
 
 def has_started() -> bool:
-    """Whether JAX is known to have threads running, which a forked process would wait for in vain."""
+    """Return whether JAX is known to have threads running, which a forked process would wait for in vain."""
     if not ENABLED:
         return False
     from jax._src import xla_bridge
@@ -113,7 +134,7 @@ def has_started() -> bool:
 
 
 def gather(array: Any) -> Any:
-    """Each process's `array`, stacked. It is the one interface here that `jax.distributed` cannot do without."""
+    """Return each process's `array`, stacked. Work across processes needs this, and it has no fallback."""
     from jax.experimental import multihost_utils
 
     return multihost_utils.process_allgather(array)
