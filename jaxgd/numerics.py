@@ -1,6 +1,6 @@
 """Small numerical methods in NumPy that several layers need, each written here alone.
 
-- `central_difference` and `difference_step`: finite differences, for what JAX cannot differentiate.
+- `central_difference`, `changes_to_both_sides` and their steps: finite differences, for what JAX cannot differentiate.
 - `principal_axes`: the numerical rank and the null space of a Jacobian, by the SVD with unit columns.
 - `last_where`: bracketing of the point at which a test turns false.
 """
@@ -18,12 +18,40 @@ INVOLVEMENT_TOLERANCE = 1e-3
 
 def difference_step(value: Any, wanted: Any) -> np.ndarray:
     """About the `wanted` step, made large enough for rounding, and such that ``value + step`` is exact."""
-    return (value + np.maximum(wanted, LEAST_RELATIVE_STEP * np.abs(value))) - value
+    return exact_step(value, np.maximum(wanted, LEAST_RELATIVE_STEP * np.abs(value)))
+
+
+def exact_step(value: Any, wanted: Any) -> Any:
+    """Return the step nearest to the `wanted` one for which ``value + step`` is exact. It may be zero."""
+    return (value + wanted) - value
 
 
 def central_difference(function: Callable[[np.ndarray], np.ndarray], point: np.ndarray, step: np.ndarray) -> np.ndarray:
     """Half of f(point + step) − f(point − step): the derivative along `step`, with an error of third order in it."""
     return (function(point + step) - function(point - step)) / 2
+
+
+def changes_to_both_sides(
+    moved_by: Callable[[float], np.ndarray], centre: np.ndarray, step: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return f(step) − f(0) and f(−step) − f(0), where f is `moved_by` and `centre` is f(0).
+
+    Their difference is twice the central difference, and their sum measures the curvature. If f is not finite on one
+    side, as it may not be beyond a bound, that side is extrapolated from two steps to the other, which keeps the order
+    of the error. An entry that is not finite at the centre has no change.
+    """
+    is_finite = np.isfinite(centre)
+
+    def change(steps: int) -> np.ndarray:
+        return np.where(is_finite, moved_by(steps * step) - centre, 0)
+
+    up = change(1)
+    down = change(-1)
+    if not np.isfinite(down).all():
+        down = change(2) - 3 * up  # on the parabola through the other three points
+    elif not np.isfinite(up).all():
+        up = change(-2) - 3 * down
+    return up, down
 
 
 class Axes(NamedTuple):

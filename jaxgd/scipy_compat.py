@@ -18,7 +18,7 @@ from jaxgd.errors import InputError, warn
 from jaxgd.likelihood.base import LOSSES
 from jaxgd.messages import counted, listed
 from jaxgd.model.python.flattening import copied
-from jaxgd.model.python.function import arguments_of, has_numeric_default
+from jaxgd.model.python.signature import arguments_of, has_numeric_default
 from jaxgd.options import MOST_STEPS, Options
 from jaxgd.pipeline import run
 from jaxgd.results.fit import Fit

@@ -32,8 +32,8 @@ def test_arithmetic_is_read_as_python_reads_it(text, expected):
 
 
 def test_every_function_is_the_same_in_jax_and_numpy(float64):
-    for name, (_, operands) in FUNCTIONS.items():
-        body = parse(f"{name}({', '.join(['x', '0.5', '0.7', '0.4', '0.3'][:operands])})").body
+    for name, function in FUNCTIONS.items():
+        body = parse(f"{name}({', '.join(['x', '0.5', '0.7', '0.4', '0.3'][: function.arity])})").body
         np.testing.assert_allclose(
             evaluate(body, {"x": jnp.asarray(X)}, jnp), evaluate(body, {"x": X}, np), err_msg=name
         )

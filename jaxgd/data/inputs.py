@@ -35,8 +35,8 @@ def column_named(table: Table, name: str) -> str:
 
 def missing_column(error: MissingColumn, table: Table | None, array_names: Sequence[str]) -> Message:
     """Return the message for a name that has to be a column, but is not in the `table` or among the `array_names`."""
-    name = error.args[0]
-    opening = "The formula uses no column. " if len(error.args) > 1 else ""
+    name = error.name
+    opening = "The formula uses no column. " if error.is_a_guess else ""
     if table is None:
         return Message(
             '{opening}With arrays the input is called {inputs:list}, and there is no "{name}".{advice}',

@@ -77,7 +77,7 @@ def keeps_its_unit(expression: Expression) -> bool:
 
 def _operation_of(step: Instruction) -> str:
     """Return the operator of an instruction, or the standard name of its function, which may have several."""
-    return FUNCTIONS[step.value][0] if step.value in FUNCTIONS else step.value
+    return FUNCTIONS[step.value].name if step.value in FUNCTIONS else step.value
 
 
 def _is_scaling(operation: str, operands: list[_Term]) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxgd.model.graph import Graph
 from jaxgd.model.model import Model
+from jaxgd.model.operations import Trait, primitives_with
 from jaxgd.problem import Problem
 from jaxgd.search.roles import once_per_model
 from jaxgd.solve.solution import Solution
@@ -27,10 +28,9 @@ SMALL_SHARE = 0.1
 # and stands this many standard deviations out of the noise in no more than these few rows.
 CLEARLY_SEEN, FEW_ROWS = 5, 5
 
-# A real power counts, since it is negative only where its exponent happens to be odd.
-_NEVER_NEGATIVE = "exp", "exp2", "square", "abs", "sqrt", "rsqrt", "pow", "cosh", "logistic", "erfc"
-_MONOTONE = "add", "sub", "neg", "mul", "exp", "exp2", "expm1", "log", "log1p", "sqrt", "pow"
-_ZERO_WITH_AN_OPERAND = "mul", "neg", "abs", "square", "integer_pow"
+_NEVER_NEGATIVE = primitives_with(Trait.NEVER_NEGATIVE)
+_MONOTONE = primitives_with(Trait.MONOTONE)
+_ZERO_WITH_AN_OPERAND = primitives_with(Trait.ZERO_WITH_AN_OPERAND)
 
 
 class Poles(NamedTuple):

@@ -69,6 +69,7 @@ def tried_on_host(problems: list[Problem], settings: Settings) -> list[Problem]:
 
     def attempt(params: np.ndarray) -> tuple[np.ndarray, Exception | None]:
         values = completed(model.parameters, params[None], first.fixed)[0]
+        assert model.host is not None
         curve, error = model.host.attempt(not settings.has_one_start, _arguments(model.parameters, values, rows))
         return curve[~np.isnan(rows.y)], error
 

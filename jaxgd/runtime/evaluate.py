@@ -13,7 +13,7 @@ from jax import Array
 from jaxgd.backend import devices
 from jaxgd.backend.unstable import as_one_kernel
 from jaxgd.data.arrays import standard_length
-from jaxgd.model.evaluation import finite
+from jaxgd.model.elementary import finite
 from jaxgd.model.model import Known, Model
 from jaxgd.problem import Problem
 from jaxgd.runtime.compiling import Recipe, compiled

@@ -12,7 +12,7 @@ from jaxgd.core.batching import any_lane, where
 from jaxgd.core.objective import Expansion
 from jaxgd.data.arrays import Data
 from jaxgd.likelihood.base import Loss, weighted
-from jaxgd.model.evaluation import finite
+from jaxgd.model.elementary import finite
 from jaxgd.model.model import Known, Model
 
 # Each row's true x is found to this part of its error, which as a rule takes three to ten rounds.

@@ -1,80 +1,74 @@
-"""What a formula's operators and functions compute, in JAX or in NumPy."""
+"""Runs a formula's instructions in NumPy or in JAX, and lists the operators and functions that it may use.
 
-import operator
-from collections.abc import Iterable, Mapping
+The lists are views of the table of operations and of the table of line shapes.
+"""
+
+import functools
+from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.model.formula.line_shapes import SHAPES
-from jaxgd.model.special import function_named
+from jaxgd.model.formula.expression import Expression, Instruction, fold
+from jaxgd.model.formula.line_shapes import SHAPES, LineShape
+from jaxgd.model.formula.tolerances import MAX_WHOLE_EXPONENT
+from jaxgd.model.operations import OPERATIONS, Operation, Trait, operations_with
 
-_UNARY = (
-    "exp expm1 exp2 log log2 log10 log1p sqrt cbrt square abs sign floor ceil sin cos tan sinc sinh cosh tanh "
-    "arcsin arccos arctan arcsinh arccosh arctanh deg2rad rad2deg erf erfc gamma gammaln expit logit ndtr "
-    "erfcx j0 j1 i0e"
-)
-_BINARY = "arctan2 hypot minimum maximum power mod logaddexp heaviside"
-_ALIASES = {
-    **{"a" + name: "arc" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
-    "ln": "log",
-    "min": "minimum",
-    "max": "maximum",
-    "pow": "power",
-    "sigmoid": "expit",
-    "lgamma": "gammaln",
-    "ifelse": "where",
-    "I": "positive",
-}
-_OPERANDS = {
-    **dict.fromkeys([*_UNARY.split(), "positive"], 1),
-    **dict.fromkeys(_BINARY.split(), 2),
-    "where": 3,
-    "clip": 3,
-    **{name: 1 + len(shape.arguments) for name, shape in SHAPES.items()},
-}
 
-# Each spelling's name in NumPy or SciPy, and its number of arguments.
-FUNCTIONS = {name: (_ALIASES.get(name, name), _OPERANDS[_ALIASES.get(name, name)]) for name in [*_OPERANDS, *_ALIASES]}
+def _as_operation(name: str, shape: LineShape) -> Operation:
+    return Operation(
+        name=name,
+        primitive=None,
+        numpy=functools.partial(shape.curve, np),
+        jax=functools.partial(shape.curve, jnp),
+        arity=1 + len(shape.arguments),
+        cost=shape.cost,
+    )
+
+
 CONSTANTS = {"pi": np.pi, "π": np.pi}
-SMALL_POWER = 64  # up to here a whole power is a few multiplications, where a real one takes a logarithm
-
-_ARITHMETIC: dict[str, Any] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "negative": operator.neg,
+# The row of each function, under each of its spellings.
+FUNCTIONS = {
+    spelling: operation
+    for operation in (*operations_with(Trait.FORMULA_FUNCTION), *map(_as_operation, SHAPES, SHAPES.values()))
+    for spelling in (operation.name, *operation.aliases)
 }
-COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "==": "equal", "!=": "not_equal"}
-_TESTS = COMPARISONS | {"&": "logical_and", "|": "logical_or"}
+# The row of whatever an instruction can apply.
+OPERATORS_AND_FUNCTIONS = FUNCTIONS | {operation.symbol: operation for operation in OPERATIONS if operation.symbol}
+# The name in NumPy of each comparison, by its symbol.
+COMPARISONS = {operation.symbol: operation.name for operation in operations_with(Trait.COMPARISON) if operation.symbol}
+
+# In a formula the result of a test is the number 0 or 1.
+_TESTS = frozenset(operation.name for operation in operations_with(Trait.COMPARISON | Trait.LOGICAL))
 
 
-def evaluate(expression: Iterable[Any], values: Mapping[str, Any], xp: Any) -> Any:
-    """Run postfix instructions with the array library `xp`. Whatever involves only numbers is done at once."""
-    stack: list[Any] = []
+def evaluate(expression: Expression, values: Mapping[str, Any], xp: Any) -> Any:
+    """Return the value of an expression, given the `values` of its names, which broadcast together.
+
+    `xp` is NumPy or `jax.numpy`. Whatever involves only plain numbers is computed at once in NumPy, and is not traced.
+    """
+
+    def value_of(step: Instruction, operands: list[Any]) -> Any:
+        if step.kind == "name" and step.value in values:
+            return values[step.value]
+        if step.kind != "apply":
+            return np.float64(CONSTANTS.get(step.value, step.value))
+        operation = OPERATORS_AND_FUNCTIONS[step.value]
+        if all(isinstance(operand, float) for operand in operands):
+            return np.float64(_apply(operation, operands, np))
+        return _apply(operation, operands, xp)
+
     with np.errstate(all="ignore"):
-        for step in expression:
-            if step.kind == "apply":
-                operands = [stack.pop() for _ in range(step.operands)][::-1]
-                known = all(isinstance(operand, float) for operand in operands)
-                stack.append(
-                    np.float64(_apply(step.value, operands, np)) if known else _apply(step.value, operands, xp)
-                )
-            elif step.kind == "name" and step.value in values:
-                stack.append(values[step.value])
-            else:
-                stack.append(np.float64(CONSTANTS.get(step.value, step.value)))
-    return stack[0]
+        return fold(expression, value_of)
 
 
-def _apply(name: str, operands: list[Any], xp: Any) -> Any:
-    if name in _ARITHMETIC:
-        return _ARITHMETIC[name](*operands)
-    if name in _TESTS:
-        return getattr(xp, _TESTS[name])(*operands).astype(float)
-    name = "power" if name == "**" else FUNCTIONS[name][0]
-    power = operands[-1]
-    if name == "power" and isinstance(power, float) and power.is_integer() and abs(power) <= SMALL_POWER:
-        return operands[0] ** int(power)
-    return SHAPES[name].curve(xp, *operands) if name in SHAPES else function_named(name, xp)(*operands)
+def _apply(operation: Operation, operands: list[Any], xp: Any) -> Any:
+    if operation.name == "power" and _is_small_whole_number(operands[1]):
+        return operands[0] ** int(operands[1])
+    result = operation.function(xp)(*operands)
+    return result.astype(float) if operation.name in _TESTS else result
+
+
+def _is_small_whole_number(exponent: Any) -> bool:
+    return isinstance(exponent, float) and exponent.is_integer() and abs(exponent) <= MAX_WHOLE_EXPONENT

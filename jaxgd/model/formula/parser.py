@@ -1,41 +1,38 @@
-"""Reads a formula into postfix instructions. It is parsed here and never executed."""
+"""Reads a formula into postfix instructions, by precedence climbing. The text is never executed.
 
-import dataclasses
+    formula      [expression "~"] expression
+    expression   operand {binary operator, operand}
+    operand      ("-" | "+") expression  |  "(" expression ")"  |  number  |  name  |  name "(" expression {"," …} ")"
+
+Precedence is Python's, except that comparisons bind tighter than & and |. A name in backticks may hold any character.
+"""
+
 import functools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from jaxgd.errors import InputError
-from jaxgd.messages import counted
-from jaxgd.model.formula.evaluation import FUNCTIONS
+from jaxgd.model.formula import tolerances
+from jaxgd.model.formula.evaluation import COMPARISONS, FUNCTIONS, OPERATORS_AND_FUNCTIONS
+from jaxgd.model.formula.expression import SIGNS, Expression, Formula, Instruction, InstructionKind, fold, names_in
 from jaxgd.model.formula.line_shapes import SHAPES
 from jaxgd.names import suggestion
 
-MAX_LENGTH = 10_000
-MAX_DEPTH = 100
-# Compiling takes about a second for 200 operations. This many hold 40 Gaussians, written out with their areas.
-MAX_OPERATIONS = 800
-# XLA compiles an operation again for each name beneath it, unless it is a sum. A long product would take minutes.
-MAX_LINKS = 4_000
-# What takes as long to compile as this many plain operations.
-COSTS = {"gaussian": 10, "lorentzian": 10, "pseudo_voigt": 18, "voigt": 25, "emg": 25}
-COSTS |= dict.fromkeys("j0 j1 erfcx i0e gamma gammaln lgamma".split(), 15)
-COSTS |= dict.fromkeys("hypot logaddexp mod sinc ndtr".split(), 4)
-
-# Each binary operator's precedence. Powers bind tighter than a sign, and to the right.
-BINARY = {
+# A higher precedence binds tighter. A sign lies between a product and a power, so -x^2 is -(x^2).
+COMPARISON_PRECEDENCE = 3
+SIGN_PRECEDENCE = 6
+PRECEDENCE = {
     "|": 1,
     "&": 2,
-    **dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 3),
+    **dict.fromkeys(COMPARISONS, COMPARISON_PRECEDENCE),
     "+": 4,
     "-": 4,
     "*": 5,
     "/": 5,
     "**": 7,
 }
-COMPARISON, SIGN = 3, 6
-SIGNS = {"+": (1, 1), "-": (1, -1), "negative": (-1,)}
+# Other ways to write a symbol, as people type them or paste them from a paper.
 SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "÷": "/", "≤": "<=", "≥": ">=", "=": "~", "～": "~"}
 
 _TOKEN = re.compile(
@@ -49,115 +46,63 @@ _TOKEN = re.compile(
 )
 
 
-class Instruction(NamedTuple):
-    kind: str  # "number", "name", "apply", or in a test of rows "text"
-    value: Any  # the number, the name, or the operator or function
-    operands: int
-    start: int  # where the whole subexpression stands in the text
-    end: int
-
-    @property
-    def operation(self) -> str:
-        """Empty for a number or a name, since a name may be spelled as a function is."""
-        return self.value if self.kind == "apply" else ""
-
-
-Expression = tuple[Instruction, ...]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Formula:
-    text: str
-    target: Expression  # empty if there is no left side
-    body: Expression
-    names: tuple[str, ...]  # in order of appearance
-    quoted: frozenset[str]  # the names that can only be columns
-    own: dict[str, int]  # the parameters that line shapes named themselves, each with its shape's number
-
-    def source(self, expression: Expression) -> str:
-        return self.text[expression[-1].start : expression[-1].end]
-
-
-def names_in(expression: Expression) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(step.value for step in expression if step.kind == "name"))
-
-
-def operands_of(expression: Expression) -> list[Expression]:
-    """What the last instruction applies to."""
-    found: list[Expression] = []
-    start = len(expression) - 1
-    for _ in range(expression[-1].operands - 1):
-        end, wanted = start, 1
-        while wanted:
-            start -= 1
-            wanted += expression[start].operands - 1
-        found.insert(0, expression[start:end])
-    return [expression[:start], *found] if start else []
-
-
-def applied(operation: str, *operands: Expression) -> Expression:
-    """A new expression, which stands nowhere in the text."""
-    return *(step for operand in operands for step in operand), Instruction("apply", operation, len(operands), 0, 0)
-
-
-def variable(name: str) -> Expression:
-    return (Instruction("name", name, 0, 0, 0),)
-
-
-def signed_terms(expression: Expression) -> list[tuple[int, Expression]]:
-    """The terms of a sum from left to right, each with its sign, 1 or -1."""
-    terms, pending = [], [(1, expression)]
-    while pending:
-        sign, part = pending.pop()
-        if signs := SIGNS.get(part[-1].operation):
-            pending += reversed([(sign * each, term) for each, term in zip(signs, operands_of(part), strict=True)])
-        else:
-            terms.append((sign, part))
-    return terms
-
-
 @functools.lru_cache(maxsize=256)
 def parse(text: str, with_text: bool = False, saved: bool = False) -> Formula:
-    """Parse ``target ~ expression``, or an expression alone. `with_text` allows operands in quotes.
+    """Return the `Formula` for ``target ~ expression``, or for an expression alone.
 
-    A `saved` one has been fitted already, so the limits on the work of fitting it do not apply.
+    Args:
+        with_text: whether an operand may be text in quotes, as in a test of rows.
+        saved: whether it comes from a saved fit, so that the limits on the work of fitting it do not apply.
+
+    Raises:
+        InputError: if it cannot be read, or is too large.
     """
-    if len(text) > MAX_LENGTH:
-        raise InputError(f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}. Use a function.")
-    parser = _Parser(text, with_text)
-    target: Expression = ()
-    body = parser.side()
-    if parser.take("~"):
-        target, body = body, parser.side()
-    if parser.token.kind != "end":
-        missing = parser.token.kind != "symbol" or parser.token.value == "("
-        parser.fail("an operator such as * is missing here" if missing else f'"{parser.token.value}" is out of place')
+    if len(text) > tolerances.MAX_LENGTH:
+        raise InputError(
+            "The formula has {length:,} characters, and the limit is {limit:,}. Use a function.",
+            code="formula_too_long",
+            length=len(text),
+            limit=tolerances.MAX_LENGTH,
+        )
+    formula = _Parser(text, with_text).formula()
     if not saved:
-        _require_short(body)
-    return Formula(text, target, body, names_in(target + body), frozenset(parser.quoted), parser.own)
+        _require_quick_to_compile(formula.body)
+    return formula
 
 
-def _require_short(body: Expression) -> None:
-    operations = links = 0
-    beneath: list[set[str]] = []
-    for step in body:
-        operands = [beneath.pop() for _ in range(step.operands)]
-        beneath.append({step.value} if step.kind == "name" else set().union(*operands))
-        cost = COSTS.get(step.value, 1) if step.operation else 0
+def _require_quick_to_compile(body: Expression) -> None:
+    """Raise `InputError` if the expression or its derivatives would take too long to compile."""
+    operations = 0
+    chain_rule_steps = 0
+
+    def names_beneath(step: Instruction, of_operands: list[set[str]]) -> set[str]:
+        nonlocal operations, chain_rule_steps
+        names = {step.value} if step.kind == "name" else set().union(*of_operands)
+        cost = OPERATORS_AND_FUNCTIONS[step.operation].cost if step.operation else 0
         operations += cost
-        links += 0 if step.operation in SIGNS else cost * len(beneath[-1])
-    for size, limit, what in (operations, MAX_OPERATIONS, "operations"), (links, MAX_LINKS, "steps of the chain rule"):
+        chain_rule_steps += 0 if step.operation in SIGNS else cost * len(names)
+        return names
+
+    fold(body, names_beneath)
+    for size, limit, measure in (
+        (operations, tolerances.MAX_OPERATIONS, "operations"),
+        (chain_rule_steps, tolerances.MAX_CHAIN_RULE_STEPS, "steps of the chain rule"),
+    ):
         if size > limit:
             raise InputError(
-                f"The formula counts as {size:,} {what}, and the limit is {limit:,}. "
-                "Use a function, with an array for the parameters of like terms."
+                "The formula counts as {size:,} {measure}, and the limit is {limit:,}. "
+                "Use a function, with an array for the parameters of like terms.",
+                code="formula_too_large",
+                size=size,
+                measure=measure,
+                limit=limit,
             )
 
 
 class _Token(NamedTuple):
-    kind: str
+    kind: str  # the name of a group in `_TOKEN`, or "start" or "end"
     value: str
-    start: int
+    start: int  # its span in the text
     end: int
 
 
@@ -165,107 +110,185 @@ def _tokens(text: str) -> Iterator[_Token]:
     for match in _TOKEN.finditer(text):
         kind = match.lastgroup or ""
         value = SPELLINGS.get(match[kind], match[kind]) if kind == "symbol" else match[kind]
-        yield _Token(kind, value, *match.span())
-    yield _Token("end", "", len(text), len(text))
+        yield _Token(kind, value, start=match.start(), end=match.end())
+    yield _Token("end", "", start=len(text), end=len(text))
 
 
 class _Parser:
-    """Precedence climbing. Only nesting recurses, so a sum can be as long as the text."""
+    """Has a method for each rule of the grammar, which consumes its tokens and appends its instructions.
+
+    Only nesting recurses, so a sum can be as long as the text.
+    """
 
     def __init__(self, text: str, with_text: bool) -> None:
-        self.text, self.tokens, self.end, self.with_text = text, _tokens(text), 0, with_text
-        self.token = _Token("start", "", 0, 0)
-        self.code: list[Instruction] = []
+        self.text = text
+        self.with_text = with_text
+        self.tokens = _tokens(text)
+        self.token = _Token("start", "", start=0, end=0)  # the next one to be consumed
+        self.consumed_to = 0  # the end of the last one that was
+        self.instructions: list[Instruction] = []
         self.quoted: set[str] = set()
-        self.own: dict[str, int] = {}
-        self.next()
+        self.shape_parameters: dict[str, int] = {}
+        self.advance()
 
-    def fail(self, cause: str, at: int | None = None) -> NoReturn:
-        at = self.token.start if at is None else at
-        near = self.text[max(0, at - 30) : at + 30].strip()
-        raise InputError(f'The formula cannot be read at character {at + 1} of "{near}": {cause}.')
-
-    def next(self) -> _Token:
-        token, self.token, self.end = self.token, next(self.tokens), self.token.end
-        if self.token.value == ":" and self.token.kind == "other":
-            self.fail("for R's interaction a:b, write I(a*b). A column with such a name goes in backticks")
-        if self.token.kind == "other" or (self.token.kind == "text" and not self.with_text):
-            self.fail(f"{self.token.value[0]!r} is not arithmetic. A column with such a name goes in backticks")
-        return token
-
-    def take(self, symbol: str) -> bool:
-        return self.token[:2] == ("symbol", symbol) and bool(self.next())
-
-    def close(self) -> None:
-        if not self.take(")"):
-            self.fail('an operator or a closing ")" is missing')
-
-    def emit(self, kind: str, value: Any, operands: int, start: int) -> None:
-        self.code.append(Instruction(kind, value, operands, start, self.end))
+    def formula(self) -> Formula:
+        target: Expression = ()
+        body = self.side()
+        if self.accept("~"):
+            target = body
+            body = self.side()
+        if self.token.kind == "symbol" and self.token.value != "(":
+            self.fail('"{symbol}" is out of place', "misplaced_symbol", symbol=self.token.value)
+        if self.token.kind != "end":
+            self.fail("an operator such as * is missing here", "missing_operator")
+        return Formula(
+            text=self.text,
+            target=target,
+            body=body,
+            names=names_in(target + body),
+            quoted=frozenset(self.quoted),
+            shape_parameters=self.shape_parameters,
+        )
 
     def side(self) -> Expression:
-        self.code = []
-        self.expression(0, 0)
-        return tuple(self.code)
+        self.instructions = []
+        self.expression(min_precedence=0, depth=0)
+        return tuple(self.instructions)
 
-    def expression(self, weakest: int, depth: int) -> None:
-        if depth > MAX_DEPTH:
-            self.fail(f"it is nested too deep, over {MAX_DEPTH} levels. Simplify it, or use a function")
-        start, compared = self.token.start, False
+    def expression(self, min_precedence: int, depth: int) -> None:
+        """Consume operands, and the operators between them as long as those have at least this precedence."""
+        if depth > tolerances.MAX_DEPTH:
+            self.fail(
+                "it is nested too deep, over {limit} levels. Simplify it, or use a function",
+                "formula_too_deep",
+                limit=tolerances.MAX_DEPTH,
+            )
+        start = self.token.start
         self.operand(depth)
-        while self.token.kind == "symbol" and BINARY.get(self.token.value, -1) >= weakest:
-            level = BINARY[self.token.value]
-            if compared and level == COMPARISON:
-                self.fail("comparisons cannot be chained. Write (a < x) & (x < b)")
-            compared, operator = level == COMPARISON, self.next().value
-            self.expression(SIGN if operator == "**" else level + 1, depth + 1)
-            self.emit("apply", operator, 2, start)
+        last_precedence = None
+        while self.token.kind == "symbol" and PRECEDENCE.get(self.token.value, -1) >= min_precedence:
+            precedence = PRECEDENCE[self.token.value]
+            if precedence == last_precedence == COMPARISON_PRECEDENCE:
+                self.fail("comparisons cannot be chained. Write (a < x) & (x < b)", "chained_comparison")
+            last_precedence = precedence
+            operator = self.advance().value
+            # A power groups to the right and may have a signed exponent. All the others group to the left.
+            self.expression(SIGN_PRECEDENCE if operator == "**" else precedence + 1, depth + 1)
+            self.emit("apply", operator, start, operands=2)
 
     def operand(self, depth: int) -> None:
         start = self.token.start
-        if self.take("-"):
-            self.expression(SIGN, depth + 1)
-            self.emit("apply", "negative", 1, start)
-        elif self.take("+"):
-            self.expression(SIGN, depth + 1)
-        elif self.take("("):
+        if self.accept("-"):
+            self.expression(SIGN_PRECEDENCE, depth + 1)
+            self.emit("apply", "negative", start, operands=1)
+        elif self.accept("+"):
+            self.expression(SIGN_PRECEDENCE, depth + 1)
+        elif self.accept("("):
             self.expression(0, depth + 1)
-            self.close()
+            self.closing_bracket()
         elif self.token.kind == "number":
-            self.emit("number", float(self.next().value), 0, start)
+            self.emit("number", float(self.advance().value), start)
         elif self.token.kind == "text":
-            self.emit("text", self.next().value[1:-1], 0, start)
+            self.emit("text", self.advance().value[1:-1], start)
         elif self.token.kind in ("name", "quoted"):
-            token = self.next()
-            if token.kind == "name" and self.take("("):
-                return self.call(token, depth)
-            if token.kind == "quoted" or not token.value.isidentifier():
-                self.quoted.add(token.value)
-            self.emit("name", token.value, 0, start)
+            self.name_or_call(depth)
         else:
-            self.fail("a number or a name is missing")
-        return None
+            self.fail("a number or a name is missing", "missing_operand")
 
-    def call(self, name: _Token, depth: int) -> None:
-        if name.value not in FUNCTIONS:
-            hint = suggestion(name.value.rpartition(".")[2], FUNCTIONS)
-            self.fail(f'"{name.value}" is not a function that formulas have.{hint} To multiply, write *', name.start)
-        count = 0
-        while count == 0 or self.take(","):
+    def name_or_call(self, depth: int) -> None:
+        name = self.advance()
+        if name.kind == "name" and self.accept("("):
+            self.call(name, depth)
+            return
+        if name.kind == "quoted" or not name.value.isidentifier():
+            self.quoted.add(name.value)
+        self.emit("name", name.value, name.start)
+
+    def call(self, function: _Token, depth: int) -> None:
+        """Consume the arguments of a function, whose name and opening bracket have been consumed."""
+        if function.value not in FUNCTIONS:
+            self.fail(
+                '"{function}" is not a function that formulas have.{suggestion} To multiply, write *',
+                "unknown_function",
+                function.start,
+                function=function.value,
+                suggestion=suggestion(function.value.rpartition(".")[2], FUNCTIONS),  # np.exp suggests exp
+            )
+        given = 0
+        while given == 0 or self.accept(","):
             self.expression(0, depth + 1)
-            count += 1
-        self.close()
-        wanted = FUNCTIONS[name.value][1]
-        if name.value in SHAPES and count != wanted:
-            self.name_parameters(name, count)
-        elif count != wanted:
-            self.fail(f"{name.value} takes {counted(wanted, 'argument')}, not {count}", name.start)
-        self.emit("apply", name.value, wanted, name.start)
+            given += 1
+        self.closing_bracket()
+        arity = FUNCTIONS[function.value].arity
+        if function.value in SHAPES and given != arity:
+            self.supply_shape_parameters(function, given)
+        elif given != arity:
+            self.fail(
+                "{function} takes {arity:count argument}, not {given}",
+                "wrong_argument_count",
+                function.start,
+                function=function.value,
+                arity=arity,
+                given=given,
+            )
+        self.emit("apply", function.value, function.start, operands=arity)
 
-    def name_parameters(self, shape: _Token, count: int) -> None:
-        roles, number = SHAPES[shape.value].arguments, max(self.own.values(), default=0) + 1
-        if count != 1:
-            self.fail(f"write {shape.value}(x) or {shape.value}(x, {', '.join(roles)})", shape.start)
-        for role in roles:
-            self.own[f"{role}{number}"] = number
-            self.emit("name", f"{role}{number}", 0, shape.start)
+    def supply_shape_parameters(self, shape: _Token, given: int) -> None:
+        """Complete the first call such as gaussian(x) to gaussian(x, area1, center1, sigma1), and the next with 2."""
+        arguments = SHAPES[shape.value].arguments
+        if given != 1:
+            self.fail(
+                "write {function}(x) or {function}(x, {arguments})",
+                "wrong_line_shape_arguments",
+                shape.start,
+                function=shape.value,
+                arguments=", ".join(arguments),
+            )
+        number = max(self.shape_parameters.values(), default=0) + 1
+        for argument in arguments:
+            self.shape_parameters[f"{argument}{number}"] = number
+            self.emit("name", f"{argument}{number}", shape.start)
+
+    def closing_bracket(self) -> None:
+        if not self.accept(")"):
+            self.fail('an operator or a closing ")" is missing', "unclosed_bracket")
+
+    def accept(self, symbol: str) -> bool:
+        """Consume the next token if it is this symbol, and return whether it was."""
+        is_next = self.token.kind == "symbol" and self.token.value == symbol
+        if is_next:
+            self.advance()
+        return is_next
+
+    def advance(self) -> _Token:
+        """Consume the next token and return it."""
+        consumed = self.token
+        self.consumed_to = consumed.end
+        self.token = next(self.tokens)
+        if self.token.kind == "other" and self.token.value == ":":
+            self.fail(
+                "for R's interaction a:b, write I(a*b). A column with such a name goes in backticks", "r_interaction"
+            )
+        if self.token.kind == "other" or (self.token.kind == "text" and not self.with_text):
+            self.fail(
+                "{character!r} is not arithmetic. A column with such a name goes in backticks",
+                "unexpected_character",
+                character=self.token.value[0],
+            )
+        return consumed
+
+    def emit(self, kind: InstructionKind, value: Any, start: int, operands: int = 0) -> None:
+        """Append the instruction that ends the subexpression from `start` to the last token that was consumed."""
+        self.instructions.append(Instruction(kind, value, operands=operands, start=start, end=self.consumed_to))
+
+    def fail(self, cause: str, code: str, offset: int | None = None, **fields: Any) -> NoReturn:
+        """Raise `InputError` for the text at `offset`, or else at the next token. `cause` is a template."""
+        offset = self.token.start if offset is None else offset
+        reach = tolerances.QUOTED_CHARACTERS
+        raise InputError(
+            'The formula cannot be read at character {position} of "{excerpt}": ' + cause + ".",
+            code=code,
+            position=offset + 1,
+            excerpt=self.text[max(0, offset - reach) : offset + reach].strip(),
+            **fields,
+        )

@@ -1,8 +1,13 @@
 """Traces a function that is written with NumPy and `scipy.special`, without changing either or the user's globals.
 
-Its arguments are `Proxy` objects, to which NumPy hands its calls, and each call is made by its twin in JAX. A trace is
-accepted only if every call is on the list in `numpy_twins`, and every write goes to an array that shares its memory
-with no other. Anything else makes the function `Untranslatable`, even if the function itself catches the exception.
+The function is given `Proxy` objects in place of arrays. NumPy hands any call on them to the proxy, through the
+protocols ``__array_ufunc__`` (NEP 13) and ``__array_function__`` (NEP 18), and the proxy calls the twin in JAX. The
+few calls that NumPy does not hand over are caught by a stand-in for the module, which only a copy of the function sees.
+
+JAX's arrays cannot be changed in place, so a write replaces the array inside the proxy. That is right only if no other
+array shares its memory. A trace is therefore accepted only if every call is on the list in `numpy_twins`, and no write
+goes to a view or to an array that has one. Anything else makes the function `Untranslatable`, even if the function
+itself catches the exception.
 """
 
 import contextlib
@@ -11,18 +16,23 @@ import operator
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.model.evaluation import any_rows, works_row_by_row
 from jaxgd.model.python import numpy_twins as twins
+from jaxgd.model.python.row_wise import any_rows, works_row_by_row
 from jaxgd.model.python.snapshot import snapshot
+from jaxgd.model.python.tolerances import MAX_TRACED_OPERATIONS
 
-# More operations than this come from a Python loop over the rows, which would take minutes to compile.
-MOST_OPERATIONS = 1000
+# A way to call a user's function: ``route(function, *args, **named)`` returns its result.
+Route = Callable[..., Any]
+Result = TypeVar("Result")
+
+# NumPy has three kinds of function besides ufuncs: dispatching, compiled and plain.
+_NUMPY_FUNCTION_TYPES: tuple[type, ...] = type(np.where), type(np.zeros), type(np.ones)
 
 
 class Untranslatable(TypeError):
@@ -30,21 +40,22 @@ class Untranslatable(TypeError):
 
 
 class _Translation:
-    """One call of a function on proxies."""
+    """The state of one call of a function on proxies."""
 
     def __init__(self) -> None:
         self.operations = 0
-        # Where it can, the call goes on once this is false, since it may yet turn out to be written for JAX.
+        # Where it can, the call goes on after this turns false, since the function may prove to be written for JAX.
         self.is_safe = True
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def refuse(self) -> NoReturn:
+        """End the call, and remember that it failed in case the function catches the exception."""
         self.is_safe = False
         raise Untranslatable
 
     def apply(self, twin: twins.Twin, *args: Any, **options: Any) -> Any:
-        """The result of a function of JAX on these proxies, as proxies."""
+        """Return the result of a function of JAX on these proxies, as proxies."""
         self.operations += 1
-        if self.operations > MOST_OPERATIONS:
+        if self.operations > MAX_TRACED_OPERATIONS:
             self.refuse()
         try:
             return self.wrapped(twin(*_unwrapped(args), **_unwrapped(options)))
@@ -52,29 +63,29 @@ class _Translation:
             self.refuse()
 
     def apply_named(self, name: str, twin: twins.Twin, *args: Any, **options: Any) -> Any:
-        """The same, for NumPy's function or method `name`."""
+        """Return what `apply` does, for the twin of NumPy's function or method `name`, which is checked for safety."""
         if name not in twins.SAFE or not twins.UNSAFE_OPTIONS.isdisjoint(options):
             self.is_safe = False
         result = self.apply(twin, *args, **options)
         return _as_view(result, args) if name in twins.VIEWS else result
 
     def call(self, function: Any, *args: Any, **options: Any) -> Any:
-        """One of NumPy's functions."""
+        """Return the result of one of NumPy's functions on these proxies."""
         if function is np.piecewise:
             return self.apply(self._piecewise, *args, **options)
-        return self.apply_named(function.__name__, _found_later(twins.twin_of_function, function), *args, **options)
+        return self.apply_named(function.__name__, _deferred_twin(function), *args, **options)
 
     def _piecewise(self, x: Any, conditions: Any, pieces: list[Any], *args: Any) -> Any:
-        """The last condition that holds wins, and a piece beyond the conditions is for where none does."""
+        """Return `np.piecewise`. The last condition that holds wins, and an extra piece is for where none does."""
 
         def value_of(piece: Callable[..., Any]) -> Any:
-            def on(rows: Any) -> Any:
+            def on_rows(rows: Any) -> Any:
                 return jnp.broadcast_to(_unwrapped(piece(*self.wrapped((rows, *args)))), rows.shape)
 
             # NumPy gives a piece only its own rows. Here it gets them all, which must make no difference.
-            if not works_row_by_row(jax.make_jaxpr(on)(jax.ShapeDtypeStruct((any_rows(),), x.dtype)).jaxpr):
+            if not works_row_by_row(jax.make_jaxpr(on_rows)(jax.ShapeDtypeStruct((any_rows(),), x.dtype)).jaxpr):
                 self.refuse()
-            return on(x)
+            return on_rows(x)
 
         conditions = conditions if isinstance(conditions, list | tuple) else [conditions]
         values = [value_of(piece) if callable(piece) else piece for piece in pieces]
@@ -84,12 +95,14 @@ class _Translation:
         return jnp.asarray(result, x.dtype)
 
     def wrapped(self, tree: Any) -> Any:
+        """Return a nested container with a proxy for each JAX array in it."""
         return jax.tree.map(lambda leaf: Proxy(leaf, self) if isinstance(leaf, jax.Array) else leaf, tree)
 
     def stand_in(self, value: Any) -> Any:
-        """For NumPy or one of its functions, what also hands over the calls that NumPy itself would not.
+        """Return what the function's copy sees in place of a `value` that it reads from outside.
 
-        Those are `asarray`, `sum` of a list of proxies, and the making of an array of floats that is to be filled.
+        Only NumPy and its functions are replaced. Their stand-ins also hand over the calls that NumPy itself would not:
+        `asarray`, `sum` of a list of proxies, and the making of an array of floats that is to be filled.
         """
         if value is np:
             return _NumPy(self)
@@ -107,13 +120,12 @@ class _Translation:
 
 
 def _is_numpy_function(value: Any) -> bool:
-    """Not a ufunc or a type. NumPy has three kinds of function: dispatching, compiled and plain."""
-    kinds: Any = type(np.where), type(np.zeros), type(np.ones)
-    return type(value) in kinds and vars(np).get(value.__name__) is value
+    """Return whether it is a function in NumPy's main namespace, other than a ufunc or a type."""
+    return type(value) in _NUMPY_FUNCTION_TYPES and vars(np).get(value.__name__) is value
 
 
 class _NumPy:
-    """Stands for the module."""
+    """The stand-in for the module `numpy`."""
 
     def __init__(self, translation: _Translation) -> None:
         self._translation = translation
@@ -126,23 +138,26 @@ class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
     """A traced array that NumPy's functions accept, and that can be changed in place."""
 
     def __init__(self, value: Any, translation: _Translation) -> None:
-        self.value, self._translation = value, translation
+        self.value = value  # the tracer that it holds at present
+        self._translation = translation
         self.shares_memory = False  # whether in NumPy a write to it might change another array too
 
     def _write(self, new: "Proxy") -> None:
+        """Replace the whole content, which is how any change in place is made."""
         if self.shares_memory or (new.shape, new.dtype) != (self.shape, self.dtype):
             self._translation.is_safe = False
         self.value = new.value
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, out: Any = (None,), **options: Any) -> Any:
         def twin(*values: Any, **named: Any) -> Any:
-            found = twins.twin_of_ufunc(ufunc)
-            return (found if method == "__call__" else getattr(found, method))(*values, **named)
+            function = twins.twin_of_ufunc(ufunc)
+            return (function if method == "__call__" else getattr(function, method))(*values, **named)
 
-        chosen = options.pop("where", True) if method == "__call__" else True
-        result, target = self._translation.apply(twin, *args, **options), out[0]
-        if chosen is not True:
-            result = self._translation.apply(jnp.where, chosen, result, target)
+        target = out[0]
+        mask = options.pop("where", True) if method == "__call__" else True
+        result = self._translation.apply(twin, *args, **options)
+        if mask is not True:
+            result = self._translation.apply(jnp.where, mask, result, target)
         if isinstance(target, Proxy) and target.ndim:  # a parameter is a number, and `a += 1` only renames it
             target._write(result)
             return target
@@ -150,7 +165,7 @@ class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
             self._translation.is_safe = False
         return result
 
-    def __array_function__(self, function: Any, kinds: Any, args: Any, options: Any) -> Any:
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         return self._translation.call(function, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -159,7 +174,7 @@ class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
         if name in ("shape", "ndim", "size", "dtype"):
             return getattr(self.value, name)
         if callable(getattr(np.ndarray, name)):
-            return functools.partial(self._translation.apply_named, name, _method(name), self)
+            return functools.partial(self._translation.apply_named, name, _method_twin(name), self)
         return self._translation.apply_named(name, operator.attrgetter(name), self)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -186,15 +201,16 @@ class Proxy(np.lib.mixins.NDArrayOperatorsMixin):
     def _needs_values(self, *args: Any, **options: Any) -> NoReturn:
         self._translation.refuse()
 
+    # Each of these asks for an actual value, which a trace does not have.
     __array__ = __bool__ = __float__ = __complex__ = __int__ = __index__ = __round__ = __hash__ = _needs_values
 
 
-def _found_later(find: Callable[[Any], twins.Twin], original: Any) -> twins.Twin:
-    """So that a missing twin fails inside `apply`, as any other fault of the translation does."""
-    return lambda *args, **options: find(original)(*args, **options)
+def _deferred_twin(function: Any) -> twins.Twin:
+    """Return a twin that is looked up when it is called, so that a missing one fails inside `apply` like any fault."""
+    return lambda *args, **options: twins.twin_of_function(function)(*args, **options)
 
 
-def _method(name: str) -> twins.Twin:
+def _method_twin(name: str) -> twins.Twin:
     return lambda array, *args, **options: getattr(array, name)(*args, **options)
 
 
@@ -207,17 +223,19 @@ def _unwrapped(tree: Any) -> Any:
 
 
 def _as_view(result: Any, sources: Any) -> Any:
-    """Note that `result` may share memory with the `sources`. A single number never does."""
-    originals, views = _proxies_in(sources), [each for each in _proxies_in(result) if each.ndim]
+    """Return `result`, after marking that it may share memory with the `sources`. A single number never does."""
+    originals = _proxies_in(sources)
     if isinstance(result, Proxy) and originals and result.value is originals[0].value:
         return originals[0]  # the very same array, as `asarray` gives
-    for each in (*originals, *views) if views else ():
-        each.shares_memory = True
+    views = [proxy for proxy in _proxies_in(result) if proxy.ndim]
+    if views:
+        for proxy in (*originals, *views):
+            proxy.shares_memory = True
     return result
 
 
 def call_traced(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
-    """Call a copy of a function that is written with NumPy on JAX's tracers.
+    """Return the result of a function that is written with NumPy, by calling a copy of it on proxies of JAX's tracers.
 
     Raises:
         Untranslatable: if it needs NumPy's own arrays. Any other exception leaves open that it is written for JAX.
@@ -238,12 +256,12 @@ def call_traced(function: Callable[..., Any], /, *args: Any, **named: Any) -> An
 
 
 def call_natively(function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
-    """Call a copy of a function that is written with JAX on its tracers."""
+    """Return the result of a function that is written with JAX, by calling a copy of it on JAX's own tracers."""
     return snapshot(function)(*args, **named)
 
 
-def by_either_route(trace: Callable[[Callable[..., Any]], Any]) -> tuple[Any, Callable[..., Any]]:
-    """``trace(call_traced)``, or else ``trace(call_natively)``, and which of the two it was.
+def by_either_route(trace: Callable[[Route], Result]) -> tuple[Result, Route]:
+    """Return ``trace(call_traced)``, or else ``trace(call_natively)``, with the route that succeeded.
 
     JAX's own tracers are only for a function that is written for them: NumPy code would lose its writes on them.
     """
@@ -256,16 +274,17 @@ def by_either_route(trace: Callable[[Callable[..., Any]], Any]) -> tuple[Any, Ca
 
 
 def _came_from_jax(error: Exception) -> bool:
+    """Return whether the error passed through JAX, as it does when a function hands a proxy to `jax.numpy`."""
     frames = traceback.walk_tb(error.__traceback__)
     return any(frame.f_globals.get("__name__", "").startswith("jax.") for frame, _ in frames)
 
 
 @contextlib.contextmanager
 def _refusals_unprinted() -> Iterator[None]:
-    """Compiled code such as MINPACK's prints an exception that it meets in a callback, through this hook."""
-    usual = sys.excepthook
-    sys.excepthook = lambda kind, *rest: None if kind is Untranslatable else usual(kind, *rest)
+    """Keep `Untranslatable` off the terminal. Compiled code such as MINPACK prints what a callback raises."""
+    usual_hook = sys.excepthook
+    sys.excepthook = lambda kind, *details: None if kind is Untranslatable else usual_hook(kind, *details)
     try:
         yield
     finally:
-        sys.excepthook = usual
+        sys.excepthook = usual_hook

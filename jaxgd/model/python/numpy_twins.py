@@ -1,28 +1,20 @@
-"""The calls of NumPy and `scipy.special` that plainly do the same in JAX, each with its twin there."""
+"""The calls of NumPy and `scipy.special` that can be traced, and the *twin* in JAX that does the same for each.
+
+Elementwise functions take their twins from the table of operations, or else from `jax.numpy` by name. NumPy's other
+functions must be listed in `SAFE`, since some write to an argument or return a view of it, which JAX never does.
+"""
 
 import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
 
-from jaxgd.model import special
+from jaxgd.model.operations import Trait, operations_with
 
 Twin = Callable[..., Any]
-
-# Those of `scipy.special` that JAX computes to full precision, with derivatives by every argument.
-_SPECIAL = "erf erfc erfinv expit logit gamma gammaln gammainc gammaincc ndtr ndtri xlogy xlog1py i0 i1 i0e i1e"
-_SPECIAL_TWINS: dict[str, Twin] = {
-    **{name: getattr(jax.scipy.special, name) for name in _SPECIAL.split()},
-    **{name: getattr(jnp, name) for name in ("expm1", "log1p", "exp2", "cbrt")},
-    **{name: getattr(special, name) for name in ("erfcx", "j0", "j1", "voigt_profile")},
-    "psi": jax.scipy.special.digamma,
-    "log_expit": jax.nn.log_sigmoid,
-}
 
 # Functions and methods whose result may share memory with their argument.
 VIEWS = frozenset(
@@ -42,36 +34,48 @@ SAFE = VIEWS | ALLOCATING | frozenset(
 # With one of these options, any of them may write to an argument or read memory in its own order.
 UNSAFE_OPTIONS = frozenset({"out", "copy", "order", "overwrite_input"})
 
+_SCIPY_TWINS = {operation.name: operation.function(jnp) for operation in operations_with(Trait.SCIPY_UFUNC)}
+_NUMPY_TWINS = {operation.name: operation.function(jnp) for operation in operations_with(Trait.FORMULA_FUNCTION)}
+_NUMPY_TWINS["power"] = operator.pow  # the operator multiplies out a whole exponent
 
-def twin_of_ufunc(ufunc: np.ufunc) -> Any:
-    """Raises `LookupError` or `AttributeError` if there is none."""
-    if ufunc is np.power:  # the operator multiplies out a whole exponent
-        return operator.pow
+
+def twin_of_ufunc(ufunc: np.ufunc) -> Twin:
+    """Return the twin of a ufunc of NumPy's or SciPy's. Raises `LookupError` or `AttributeError` if there is none."""
     name = ufunc.__name__
-    return special.function_named(name, jnp) if getattr(np, name, None) is ufunc else _SPECIAL_TWINS[name]
+    if getattr(np, name, None) is not ufunc:
+        return _SCIPY_TWINS[name]
+    return _NUMPY_TWINS[name] if name in _NUMPY_TWINS else getattr(jnp, name)
 
 
 def twin_of_function(function: Any) -> Twin:
-    """Raises `AttributeError` if there is none."""
-    if function in _OWN_TWINS:
-        return _OWN_TWINS[function]
-    library = functools.reduce(getattr, function.__module__.split(".")[1:], jnp)
-    return getattr(library, function.__name__)
+    """Return the twin of any other function of NumPy's. Raises `AttributeError` if there is none."""
+    if function in _ADAPTED_TWINS:
+        return _ADAPTED_TWINS[function]
+    _, *submodules = function.__module__.split(".")  # numpy.fft becomes jax.numpy.fft
+    return getattr(functools.reduce(getattr, submodules, jnp), function.__name__)
 
 
 def _polyval(coefficients: Any, x: Any) -> Any:
-    """Term by term, which shows that it is linear in each coefficient and that it treats each row alone."""
+    """Return the polynomial by an unrolled loop, which shows the graph that it is linear in each coefficient."""
     return functools.reduce(lambda total, term: total * x + term, coefficients, jnp.zeros_like(x))
 
 
-def _of_arrays(twin: Twin) -> Twin:
-    """NumPy takes a list of arrays where JAX wants them stacked."""
+def _nan_to_num(x: Any, **options: Any) -> Any:
+    """Take no second positional argument, with which NumPy's would write to x."""
+    return jnp.nan_to_num(x, **options)
+
+
+def _accepting_lists(twin: Twin) -> Twin:
+    """Return a twin that takes a list of arrays, as NumPy does, where JAX wants them stacked."""
     return lambda first, *args, **options: twin(jnp.asarray(first), *args, **options)
 
 
-_OWN_TWINS: dict[Any, Twin] = {
+# The functions for which JAX's namesake is missing, or is not quite the same.
+_ADAPTED_TWINS: dict[Any, Twin] = {
     np.polyval: _polyval,
     np.asanyarray: jnp.asarray,
-    np.nan_to_num: lambda x, **options: jnp.nan_to_num(x, **options),  # a second argument would have it write to x
-    **{function: _of_arrays(getattr(jnp, function.__name__)) for function in (np.sum, np.prod, np.mean)},
+    np.nan_to_num: _nan_to_num,
+    np.sum: _accepting_lists(jnp.sum),
+    np.prod: _accepting_lists(jnp.prod),
+    np.mean: _accepting_lists(jnp.mean),
 }

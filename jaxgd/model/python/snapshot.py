@@ -1,11 +1,15 @@
-"""A copy of a function together with all that it reads from outside: its globals, its closure and its defaults.
+"""Copies a function together with all that it reads from outside: its globals, its closure and its defaults.
 
-The copy goes on computing what the function computes now, whatever the user assigns afterwards. It also takes any
-write in the original's place, so a function that remembers its last arguments can be traced on a copy that is then
-thrown away. Its helpers are new objects, so JAX, which knows a function by its identity, has no stale trace of them.
+The copy serves three purposes.
 
-Functions, modules and objects of the user's own are copied, as are containers and arrays. Those of a library are
-shared, and so are classes.
+- It keeps computing what the function computed when it was copied, whatever the user assigns afterwards. So a fit's
+  predictions stay those of the model that was fitted.
+- It takes any write in the original's stead. So a function that remembers its last arguments can be traced on a copy,
+  and no tracer is left behind in the user's variables.
+- Its helpers are new objects. JAX knows a function by its identity, and so has no stale trace of them.
+
+The user's own functions, modules and objects are copied, as are containers and arrays. Whatever belongs to a library
+is shared, and so are classes. `tolerances` sets the limits on size and depth beyond which everything is shared.
 """
 
 import copy
@@ -20,106 +24,132 @@ from typing import Any
 import numpy as np
 
 from jaxgd.backend.tracing import unjitted
-
-# An array with more entries is shared: a loop of fits over one large cube must not keep a copy of it in each.
-LARGEST_ARRAY = 2**16
-# The items of a longer container are shared, and so is whatever lies deeper than this many references.
-LONGEST_CONTAINER, DEEPEST = 1000, 12
+from jaxgd.model.python.tolerances import SNAPSHOT_ARRAY_SIZE, SNAPSHOT_CONTAINER_LENGTH, SNAPSHOT_DEPTH
 
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-_IMMUTABLE = frozenset({int, float, complex, bool, str, type(None), np.float64, np.ufunc, types.ModuleType, type})
+_SHARED_TYPES = frozenset({int, float, complex, bool, str, type(None), np.float64, np.ufunc, types.ModuleType, type})
+# A function that uses one of these can look up any global by its name as text.
+_REFLECTIVE_NAMES = frozenset({"eval", "exec", "globals"})
+# The interpreter reads these globals itself, for imports and builtins.
+_IMPLICIT_GLOBALS = ("__name__", "__package__", "__builtins__")
+# The base classes from these modules add no state to an object.
+_STATELESS_MODULES = ("abc", "typing")
 
 
 def snapshot(
     function: Any, rows: int = 0, replacement: Callable[[Any], Any] = lambda value: value, keep_jit: bool = False
 ) -> Any:
-    """The copy. It has its own arrays of up to `rows` rows, even if they are large.
+    """Return a copy of a function, or of any other callable.
 
-    `replacement` sees each value that the function reads, and may give another to stand in for it.
-    A helper under `jax.jit` is copied without it, which suits a trace. With `keep_jit` it is shared.
+    Args:
+        rows: an array of up to this many rows is copied even if it is large, since it is no longer than the data.
+        replacement: sees each value that the function reads, and returns it or a stand-in for it.
+        keep_jit: whether a helper under `jax.jit` is shared. Otherwise it is copied without that, which suits a trace.
     """
     inner = function.func if isinstance(function, functools.partial) else function
     copier = _Copier(getattr(inner, "__module__", None), rows, replacement, keep_jit)
-    new = copier.copied(function, DEEPEST)
-    if new is not function and isinstance(method := getattr(type(new), "__call__", None), types.FunctionType):  # noqa: B004
-        return types.MethodType(copier.copied(method, DEEPEST), new)  # of an object that is called
-    return new
+    duplicate = copier.copied(function, SNAPSHOT_DEPTH)
+    # Python looks for __call__ in the class, which is shared, so a callable object is returned as its copied method.
+    method = getattr(type(duplicate), "__call__", None)  # noqa: B004
+    if duplicate is not function and isinstance(method, types.FunctionType):
+        return types.MethodType(copier.copied(method, SNAPSHOT_DEPTH), duplicate)
+    return duplicate
 
 
 class _Copier:
+    """Makes one snapshot. Each method takes a value and the `depth` of references still to follow, and returns a copy.
+
+    A copy that can contain itself is entered in `copies` before its parts are filled in.
+    """
+
     def __init__(self, home: str | None, rows: int, replacement: Callable[[Any], Any], keep_jit: bool) -> None:
-        """The module `home` holds the model, and counts as the user's own even if it is installed."""
-        self.home, self.rows, self.replacement, self.keep_jit = home, rows, replacement, keep_jit
+        self.home = home  # the model's module, which counts as the user's own even if it is installed
+        self.rows = rows
+        self.replacement = replacement
+        self.keep_jit = keep_jit
         self.copies: dict[int, Any] = {}  # by the identity of the original, so that what was shared still is
 
     def copied(self, value: Any, depth: int) -> Any:
-        if (other := self.replacement(value)) is not value:
-            return other
-        if type(value) in _IMMUTABLE or not depth:
+        stand_in = self.replacement(value)
+        if stand_in is not value:
+            return stand_in
+        if type(value) in _SHARED_TYPES or not depth:
             return value
         if id(value) not in self.copies:
-            self.copies[id(value)] = self._new(value, depth - 1)
+            self.copies[id(value)] = self._by_type(value, depth - 1)
         return self.copies[id(value)]
 
-    def _new(self, value: Any, depth: int) -> Any:
+    def _by_type(self, value: Any, depth: int) -> Any:
         if isinstance(value, np.ndarray):
-            return value.copy() if value.size <= LARGEST_ARRAY or len(value) <= self.rows else value
-        if isinstance(value, dict | list | set | tuple):
-            return self._container(value, depth)
+            return value.copy() if value.size <= SNAPSHOT_ARRAY_SIZE or len(value) <= self.rows else value
+        if isinstance(value, tuple):
+            return self._tuple(value, depth)
+        if isinstance(value, dict | list | set):
+            return self._mutable_container(value, depth)
         if type(value) is functools.partial:
-            function, arguments, named = self._container((value.func, value.args, value.keywords), depth)
+            function, arguments, named = self._tuple((value.func, value.args, value.keywords), depth)
             return functools.partial(function, *arguments, **named)
         if isinstance(value, types.MethodType):
             return types.MethodType(self.copied(value.__func__, depth), self.copied(value.__self__, depth))
         if isinstance(value, types.FunctionType):
-            return self._function(value, depth) if self._is_own(value.__module__) else value
-        if type(value).__module__.startswith("jaxlib") and self._is_own(getattr(value, "__module__", None)):
-            return value if self.keep_jit or (inner := unjitted(value)) is value else self.copied(inner, depth)
+            return self._function(value, depth) if self._is_users(value.__module__) else value
+        if type(value).__module__.startswith("jaxlib") and self._is_users(getattr(value, "__module__", None)):
+            inner = value if self.keep_jit else unjitted(value)
+            return value if inner is value else self.copied(inner, depth)
         if type(value).__module__.startswith("pandas") and hasattr(value, "iloc"):
             return value.copy(deep=False)  # pandas copies the values once either side writes to them
         if isinstance(value, np.vectorize):
-            new = copy.copy(value)
-            vars(new).update(pyfunc=self.copied(value.pyfunc, depth), _ufunc={})  # the second is its cache
-            return new
-        return self._instance(value, depth) if self._is_own_instance(value) else value
+            duplicate = copy.copy(value)
+            vars(duplicate).update(pyfunc=self.copied(value.pyfunc, depth), _ufunc={})  # the second is its cache
+            return duplicate
+        return self._instance(value, depth) if _is_copyable_instance(value) else value
 
-    def _container(self, value: Any, depth: int) -> Any:
-        is_short = len(value) <= LONGEST_CONTAINER
-        if isinstance(value, tuple):
-            make = tuple if type(value) is tuple else getattr(value, "_make", None)
-            return make([self.copied(item, depth) for item in value]) if make and is_short else value
+    def _tuple(self, value: tuple[Any, ...], depth: int) -> tuple[Any, ...]:
+        make = tuple if type(value) is tuple else getattr(value, "_make", None)  # which a named tuple has
+        if make is None or len(value) > SNAPSHOT_CONTAINER_LENGTH:
+            return value
+        return make([self.copied(item, depth) for item in value])
+
+    def _mutable_container(self, value: Any, depth: int) -> Any:
         if type(value).__module__ not in ("builtins", "collections"):
             return value
-        new = self.copies[id(value)] = copy.copy(value)
-        if is_short and not isinstance(value, set):
+        duplicate = copy.copy(value)
+        self.copies[id(value)] = duplicate
+        if len(value) <= SNAPSHOT_CONTAINER_LENGTH and not isinstance(value, set):
             for key in value if isinstance(value, dict) else range(len(value)):
-                new[key] = self.copied(value[key], depth)
-        return new
+                duplicate[key] = self.copied(value[key], depth)
+        return duplicate
 
     def _function(self, function: types.FunctionType, depth: int) -> types.FunctionType:
-        """It is registered before its parts are filled in, since it may refer to itself."""
-        originals, old_scope = function.__closure__ or (), function.__globals__
-        cells = tuple(self.copies.setdefault(id(cell), types.CellType()) for cell in originals)
-        scope = self.copies.setdefault(id(old_scope), {})
-        # A function that looks names up by text may read any global.
         names = _names_in(function.__code__)
-        for name in old_scope.keys() - scope.keys() if names & {"eval", "exec", "globals"} else ():
-            scope[name] = old_scope[name]
-        scope |= {name: old_scope[name] for name in ("__name__", "__package__", "__builtins__") if name in old_scope}
-        new = self.copies[id(function)] = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
+        original_cells = function.__closure__ or ()
+        cells = tuple(self.copies.setdefault(id(cell), types.CellType()) for cell in original_cells)
+        scope = self._scope_for(function, names)
+        duplicate = types.FunctionType(function.__code__, scope, name=function.__name__, closure=cells)
+        self.copies[id(function)] = duplicate
 
-        for name in names & old_scope.keys():
-            scope[name] = self._read(old_scope[name], names, depth)
-        for cell, original in zip(cells, originals, strict=True):
-            if original != types.CellType():  # which is empty, as the cell of a name that is not yet bound is
-                cell.cell_contents = self._read(original.cell_contents, names, depth)
-        new.__defaults__ = self.copied(function.__defaults__, depth)
-        new.__kwdefaults__ = self.copied(function.__kwdefaults__, depth)
-        vars(new).update({name: self.copied(item, depth) for name, item in vars(function).items()})
-        return new
+        for name in names & function.__globals__.keys():
+            scope[name] = self._variable(function.__globals__[name], names, depth)
+        empty_cell = types.CellType()  # as that of a name that is not yet bound
+        for cell, original in zip(cells, original_cells, strict=True):
+            if original != empty_cell:
+                cell.cell_contents = self._variable(original.cell_contents, names, depth)
+        duplicate.__defaults__ = self.copied(function.__defaults__, depth)
+        duplicate.__kwdefaults__ = self.copied(function.__kwdefaults__, depth)
+        vars(duplicate).update({name: self.copied(item, depth) for name, item in vars(function).items()})
+        return duplicate
 
-    def _read(self, value: Any, names: frozenset[str], depth: int) -> Any:
-        """A variable of a function. Of a module, only the attributes among the function's `names` need copying."""
+    def _scope_for(self, function: types.FunctionType, names: frozenset[str]) -> dict[str, Any]:
+        """Return the globals for a function's copy, which the copies of its module's other functions share."""
+        original = function.__globals__
+        scope = self.copies.setdefault(id(original), {})
+        if names & _REFLECTIVE_NAMES:
+            scope.update({name: original[name] for name in original.keys() - scope.keys()})
+        scope.update({name: original[name] for name in _IMPLICIT_GLOBALS if name in original})
+        return scope
+
+    def _variable(self, value: Any, names: frozenset[str], depth: int) -> Any:
+        """Copy a function's variable. Of a user's module, only the attributes among its `names` are copied."""
         if not (isinstance(value, types.ModuleType) and depth and not _is_library(value.__name__)):
             return self.copied(value, depth)
         if id(value) not in self.copies:
@@ -127,44 +157,48 @@ class _Copier:
             vars(self.copies[id(value)]).update(vars(value))
         module = self.copies[id(value)]
         for name in names & vars(value).keys():
-            setattr(module, name, self._read(getattr(value, name), names - {name}, depth - 1))
+            setattr(module, name, self._variable(getattr(value, name), names - {name}, depth - 1))
         return module
 
     def _instance(self, value: Any, depth: int) -> Any:
-        new = self.copies[id(value)] = (
-            type(value)() if type(value) is types.SimpleNamespace else object.__new__(type(value))
-        )
+        kind = type(value)
+        duplicate = types.SimpleNamespace() if kind is types.SimpleNamespace else object.__new__(kind)
+        self.copies[id(value)] = duplicate
         # The class is shared, so its methods and constants are copied into the object, where they are found first.
-        of_class = {name: item for each in reversed(type(value).__mro__) for name, item in vars(each).items()}
-        for name, item in of_class.items():
+        class_attributes = {name: item for base in reversed(kind.__mro__) for name, item in vars(base).items()}
+        for name, item in class_attributes.items():
             if name.startswith("__"):
                 continue
             if isinstance(item, types.FunctionType):
-                vars(new)[name] = types.MethodType(self.copied(item, depth), new)
+                vars(duplicate)[name] = types.MethodType(self.copied(item, depth), duplicate)
             elif not hasattr(item, "__get__"):
-                vars(new)[name] = self.copied(item, depth)
-        vars(new).update({name: self.copied(item, depth) for name, item in vars(value).items()})
-        return new
+                vars(duplicate)[name] = self.copied(item, depth)
+        vars(duplicate).update({name: self.copied(item, depth) for name, item in vars(value).items()})
+        return duplicate
 
-    def _is_own(self, module: str | None) -> bool:
-        """A wrapper such as `jax.vmap` takes the module of the function that it wraps, and so is copied with it."""
+    def _is_users(self, module: str | None) -> bool:
+        """Return whether a function from this module is the user's own.
+
+        A wrapper such as `jax.vmap` takes the module of the function that it wraps, and so is copied with it.
+        """
         return module == self.home or not _is_library(module)
 
-    def _is_own_instance(self, value: Any) -> bool:
-        """Whether its attributes are all its state, and it holds no resource that the end of a copy would release."""
-        if isinstance(value, type) or not type(value).__dictoffset__:
-            return False
-        classes = type(value).__mro__[:-1]
-        if not vars(value) and not any(callable(item) for each in classes for item in vars(each).values()):
-            return False  # a marker, which is compared by identity
-        is_plain = not any(vars(each).get("__slots__") or "__del__" in vars(each) for each in classes)
-        is_own = all(not _is_library(each.__module__) or each.__module__ in ("abc", "typing") for each in classes)
-        return type(value) is types.SimpleNamespace or (is_plain and is_own)
+
+def _is_copyable_instance(value: Any) -> bool:
+    """Return whether it is a user's object whose attributes are all its state, with no resource to release."""
+    if isinstance(value, type) or not type(value).__dictoffset__:
+        return False
+    *classes, _ = type(value).__mro__  # all but `object`
+    if not vars(value) and not any(callable(item) for base in classes for item in vars(base).values()):
+        return False  # a sentinel, which is compared by identity
+    is_plain = not any(vars(base).get("__slots__") or "__del__" in vars(base) for base in classes)
+    is_users = all(not _is_library(base.__module__) or base.__module__ in _STATELESS_MODULES for base in classes)
+    return type(value) is types.SimpleNamespace or (is_plain and is_users)
 
 
 @functools.lru_cache(maxsize=256)
 def _is_library(module: str | None) -> bool:
-    """Whether it came with Python or was installed."""
+    """Return whether the module of this name came with Python or was installed."""
     if module == "__main__":  # whose file is a library's when a notebook or a debugger runs the code
         return False
     path = getattr(sys.modules.get(module or ""), "__file__", None) or ""
@@ -173,6 +207,6 @@ def _is_library(module: str | None) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _names_in(code: types.CodeType) -> frozenset[str]:
-    """The globals and attributes that it or a function inside it names."""
+    """Return the globals and the attributes that `code`, or any function inside it, names."""
     inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
     return frozenset(code.co_names).union(*inner)
