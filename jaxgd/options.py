@@ -15,7 +15,7 @@ from jaxgd.data.arrays import Data
 from jaxgd.data.source import ModelMaker, Source
 from jaxgd.data.tables import as_numbers
 from jaxgd.errors import InputError, require_memory
-from jaxgd.likelihood.base import LOSSES, Loss
+from jaxgd.likelihood import LIKELIHOODS, Likelihood
 from jaxgd.messages import listed
 from jaxgd.model.formula import CONSTANTS, parse
 from jaxgd.model.model import Model, tied
@@ -33,7 +33,7 @@ class Options(NamedTuple):
     init: list[Mapping[str, Any]]
     bounds: Mapping[str, Any]
     fixed: Mapping[str, Any]
-    loss: Loss
+    likelihood: Likelihood
     loss_scale: Any = None
     starts: Any = None
     learning_rate: Any = None
@@ -52,10 +52,14 @@ class Options(NamedTuple):
     ) -> "Options":
         several = isinstance(init, list | tuple) and all(isinstance(start, Mapping) for start in init)
         starts = [_mapping(start, "init", "1.0") for start in (init or [None] if several else [init])]
-        if not isinstance(loss, str) or loss not in LOSSES:
-            raise InputError(f"loss must be one of {listed(map(repr, LOSSES))}, not {loss!r}.")
+        if not isinstance(loss, str) or loss not in LIKELIHOODS:
+            raise InputError(f"loss must be one of {listed(map(repr, LIKELIHOODS))}, not {loss!r}.")
         return cls(
-            starts, _mapping(bounds, "bounds", "(0, None)"), _mapping(fixed, "fixed", "1.0"), LOSSES[loss], **others
+            starts,
+            _mapping(bounds, "bounds", "(0, None)"),
+            _mapping(fixed, "fixed", "1.0"),
+            LIKELIHOODS[loss],
+            **others,
         )
 
     @property
@@ -107,12 +111,10 @@ class Options(NamedTuple):
 
     def problem(self, source: Source, model: Model, data: Data, points: int, distributed: bool) -> Problem:
         """`points` is the size of the whole work, by which a device is chosen."""
-        layout, loss = model.parameters, self.loss
-        if self.loss_scale is not None and loss.tuning is None:
-            raise InputError('loss_scale applies only to a robust loss. Add loss="huber", "soft_l1" or "cauchy".')
+        layout, loss = model.parameters, self.likelihood
+        loss.validate_options(data, self.loss_scale)
         scale = None if self.loss_scale is None else _positive(self.loss_scale, "loss_scale")
-        if data.weight is not None:
-            _require_compatible(loss, model, data)
+        _require_compatible(model, data)
         if distributed and not (model.row_wise and not data.correlated):
             raise InputError("The function mixes rows, so its rows cannot be split among processes. Fit it in one.")
         fixed, (low, high) = _NOTHING, layout.unbounded
@@ -122,7 +124,7 @@ class Options(NamedTuple):
             low, high = self._box(layout, source)
             self._require_inside(layout, np.concatenate([low[: layout.size], fixed]), low, high, "fixed value")
             low, high = low[: layout.size], high[: layout.size]
-        absolute = (source.weighting == "sigma" and not self.relative_sigma) or loss.known_dispersion
+        absolute = (source.weighting == "sigma" and not self.relative_sigma) or loss.fixes_noise
         place = devices.choose(self.device, points)
         about: dict[str, Any] = {"input_names": tuple(source.description.inputs), "flattened": bool(source.flattening)}
         return Problem(model, data, fixed, low, high, place, loss, scale, absolute, distributed, **about)
@@ -187,7 +189,7 @@ class Options(NamedTuple):
             progress,
         )
         if settings.record or (settings.starts or 1) > 1 or len(vectors) > 1:
-            _require_room(settings, min(problem.curves, AT_ONCE))
+            _require_room(settings, min(problem.curve_count, AT_ONCE))
         return settings
 
     def _rates(self, layout: Parameters) -> np.ndarray:
@@ -226,16 +228,7 @@ def _require_room(settings: Settings, curves: int) -> None:
         require_memory(8 * starts * steps * (size + 1), what, "Lower max_steps or starts, or leave out record.")
 
 
-def _require_compatible(loss: Loss, model: Model, data: Data) -> None:
-    if loss.known_dispersion:
-        raise InputError('With loss="poisson" the counts give their own noise, so leave out sigma and weights.')
-    if data.correlated and (data.sigma_x or not loss.quadratic):
-        other = "sigma_x" if data.sigma_x else "a robust loss"
-        raise InputError(
-            f"A covariance matrix mixes the rows, and {other} takes each by itself. Give sigma for each row."
-        )
-    if data.sigma_x and not loss.quadratic:
-        raise InputError("A robust loss judges outliers in y alone, so it does not go with sigma_x. Leave out one.")
+def _require_compatible(model: Model, data: Data) -> None:
     if data.sigma_x and not model.row_wise:
         raise InputError(
             "sigma_x needs a model that JAX can trace and that takes each row by itself, and this is none."

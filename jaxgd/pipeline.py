@@ -16,7 +16,8 @@ from jaxgd.data.reading import read_source
 from jaxgd.data.series import labelled_series, overlaps
 from jaxgd.data.source import Source
 from jaxgd.errors import InputError
-from jaxgd.inference.estimate import Estimate, Metadata, estimate, gathered, in_units
+from jaxgd.inference.estimate import Estimate, Metadata
+from jaxgd.inference.estimation import estimate_of, gathered, in_users_units, joint_estimates
 from jaxgd.inference.fitted import ModelAndData, Part
 from jaxgd.inference.function_checks import (
     fails_on_rows_left_out,
@@ -25,22 +26,24 @@ from jaxgd.inference.function_checks import (
     refuse_ambiguous_init,
     refuse_ambiguous_rows,
     seeded,
-    tried_on_host,
 )
 from jaxgd.messages import counted, listed
 from jaxgd.model.formula import Binding, coefficient, names_in
 from jaxgd.model.model import formula_model, tied
 from jaxgd.model.python.function import Function
 from jaxgd.options import Options
-from jaxgd.policy import rules as strategy
 from jaxgd.policy.joint import fit_jointly
-from jaxgd.problem import POLISHED, Problem, Progress, Settings
+from jaxgd.policy.separate import fit_separately
+from jaxgd.problem import FULL_PRECISION, Problem, Progress, Settings
 from jaxgd.results.terminal import ProgressBar
 from jaxgd.runtime.evaluate import evaluate
-from jaxgd.runtime.lanes import Lanes
+from jaxgd.runtime.program import Lanes
+from jaxgd.runtime.split import with_own_data
+from jaxgd.search.host_trials import tried_on_host
 from jaxgd.search.search import typical_values
-from jaxgd.solve.descent import advance
-from jaxgd.solve.solution import GAIN
+from jaxgd.solve.descent import take_steps
+from jaxgd.solve.joint import JointProblem
+from jaxgd.solve.tolerances import LEAST_GAIN
 from jaxgd.solve.units import rescaled
 
 # The next step, in standard errors, at which a curve of many stops. Steps shrink fast, so under 1e-3 is left in all.
@@ -61,7 +64,8 @@ class Outcome(NamedTuple):
 
 def run(model: Any, given: Given, options: Options) -> Outcome:
     with ProgressBar() as progress, np.errstate(all="ignore"):  # wild trial points are part of the work
-        source = read_source(model, given, options.declared, options.loss.validate)
+        validate_y = options.likelihood.validate if options.likelihood.restricts_y else None
+        source = read_source(model, given, options.declared, validate_y)
         curves, groups = prepare_curves(source, given)
         many = given.many or given.by is not None
         found, parts = _fit_all(source, curves, options, many, progress)
@@ -72,7 +76,7 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
             maker = kept_for_later(on_host, parts)
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
-            found = found._replace(metadata=found.metadata._replace(warnings=(*found.metadata.warnings, *more)))
+            found = found.changed(metadata=found.metadata._replace(warnings=(*found.metadata.warnings, *more)))
     subject = ModelAndData(maker, parts, source.table.path if source.table else None)
     return Outcome(found, subject, groups)
 
@@ -93,7 +97,7 @@ def _fit_all(
         refuse_ambiguous_init(source.model, {**options.init[0], **options.fixed}, shapes, curves)
     model = options.model(source.model, shapes, length, widths)
     whole = options.problem(source, model, data, data.y.size, distributed)
-    tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), GAIN / 50) if many else POLISHED
+    tolerance = min(STEP_LEFT**2 / max(longest - model.size, 1), LEAST_GAIN / 50) if many else FULL_PRECISION
     settings = options.settings(whole, tolerance, progress, each)
     settings = seeded(source.model, whole, settings) if isinstance(source.model, Function) else settings
     description = source.description._replace(width=widths[0]) if widths[0] else source.description
@@ -126,14 +130,14 @@ def _fit_all(
             _refuse_impossible_rows(source, problems[0], pieces[0])
     else:
         apart = map(functools.partial(_fit_piece, method, settings=settings), problems, pieces)
-        each_piece = fit_jointly(method, pieces, problems, settings, shared) if shared and pieces else apart
+        each_piece = _fit_pieces_jointly(method, pieces, problems, settings, shared) if shared and pieces else apart
         found = gathered(
             method, whole.fixed, curves.counts, faults, zip([p.curve_indices for p in pieces], each_piece, strict=True)
         )
     if function is not None and function.flattening is None:
         refuse_ambiguous_rows(function, found, overlaps(curves, source.selected, source.label_tests))
     return found, [
-        Part(p.curve_indices, problem.detached(), p.extreme) for p, problem in zip(pieces, problems, strict=True)
+        Part(p.curve_indices, with_own_data(problem), p.extreme) for p, problem in zip(pieces, problems, strict=True)
     ]
 
 
@@ -155,11 +159,25 @@ def _with_fewer_rows(
 
 def _fit_piece(method: Metadata, problem: Problem, piece: Piece, settings: Settings) -> Estimate:
     settings = settings if len(settings.init) == 1 else settings._replace(init=settings.init[piece.curve_indices])
-    if not piece.extreme or settings.has_user_optimizer or problem.loss.known_dispersion:
-        return estimate(method, problem, strategy.solve(problem, settings), piece.source_rows)
+    if not piece.extreme or settings.has_user_optimizer or problem.likelihood.fixes_noise:
+        return estimate_of(method, problem, fit_separately(problem, settings), piece.source_rows)
     scaled, units = rescaled(problem, typical_values(problem, settings))
-    found = strategy.solve(scaled, settings._replace(init=settings.init / units.params))
-    return in_units(estimate(method, scaled, found, piece.source_rows), units, problem.fixed)
+    found = fit_separately(scaled, settings._replace(init=settings.init / units.params))
+    return in_users_units(estimate_of(method, scaled, found, piece.source_rows), units, problem.fixed)
+
+
+def _fit_pieces_jointly(
+    metadata: Metadata, pieces: list[Piece], problems: list[Problem], settings: Settings, shared: tuple[str, ...]
+) -> Iterator[Estimate]:
+    if any(piece.extreme for piece in pieces):
+        raise InputError(
+            "A joint fit needs numbers from about 1e-60 to 1e60. Change the units of the data.",
+            code="joint_fit_of_extreme_numbers",
+        )
+    joint = JointProblem(tuple(problems), metadata.parameters.flags(shared))
+    curves = np.concatenate([piece.curve_indices for piece in pieces])
+    end = fit_jointly(joint, settings._replace(init=settings.init_of(curves)), curves)
+    return joint_estimates(metadata, joint, end, shared, [piece.source_rows for piece in pieces])
 
 
 def _faults(curves: Curves, size: int, many: bool, distributed: bool) -> dict[int, str]:
@@ -226,12 +244,12 @@ def _captured_parameters(binding: Binding, found: Estimate, part: Part) -> Itera
         )
         low, high = np.append(problem.low, -np.inf), np.append(problem.high, np.inf)
         freed = problem.on(data, model=tied(model, parameters.ties) if parameters.ties else model, low=low, high=high)
-        own = found.of(part.numbers[tried])
+        own = found[part.numbers[tried]]
         starts = np.column_stack([own.values[:, : parameters.size], np.full(len(tried), value)])
-        lanes = Lanes(starts, limit=FREED_STEPS, tolerance=GAIN, scale=np.nan_to_num(own.loss_scale, nan=1))
-        ends = advance(freed, None, lanes, np.arange(len(tried)))
+        lanes = Lanes(starts, max_steps=FREED_STEPS, tolerance=LEAST_GAIN, scale=np.nan_to_num(own.loss_scale, nan=1))
+        ends = take_steps(freed, lanes, np.arange(len(tried)))
         freedom = np.inf if problem.absolute else np.sum(own.dof - 1)
-        variance = 1.0 if problem.absolute else np.sum(ends.mse * own.n + ends.rounding * own.n) / max(freedom, 1)
+        variance = problem.noise_variance((ends.dispersion + ends.rounding) @ own.n, max(np.sum(own.dof - 1), 1))
         chi2 = np.sum((own.mse - ends.mse) * own.n) / variance
         if (
             chi2 > CLEARLY_BETTER * len(tried)

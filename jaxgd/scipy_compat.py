@@ -15,7 +15,7 @@ from jaxgd.data.given import AsGiven, Given
 from jaxgd.data.noise import inverse_cholesky
 from jaxgd.data.tables import as_numbers
 from jaxgd.errors import InputError, warn
-from jaxgd.likelihood.base import LOSSES
+from jaxgd.likelihood import LIKELIHOODS
 from jaxgd.messages import counted, listed
 from jaxgd.model.python.flattening import copied
 from jaxgd.model.python.signature import arguments_of, has_numeric_default
@@ -87,7 +87,7 @@ def curve_fit(
         raise _CallError(f"The function has {counted(len(names), 'parameter')}, but there are {y.size} data points.")
 
     folded, own_loss = None, "squared" if rho is None else loss
-    if rho is not None and (callable(loss) or loss not in LOSSES or np.ndim(sigma) > y.ndim):
+    if rho is not None and (callable(loss) or loss not in LIKELIHOODS or np.ndim(sigma) > y.ndim):
         folded = FoldedLoss(function, y, _whitener(sigma, y), rho, f_scale)
         function, sigma, own_loss = folded.model(), folded.sigma, "squared"
     init = p0 and dict(zip(names, p0, strict=True))

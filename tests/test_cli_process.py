@@ -10,7 +10,7 @@ import pytest
 from conftest import BLOG
 
 import jaxgd
-from jaxgd.runtime import compiling
+from jaxgd.runtime import disk_cache
 
 SAVED = Path(__file__).parent / "saved" / "format-1.json"
 
@@ -71,7 +71,7 @@ def test_the_cache_drops_its_oldest_entries(tmp_path):
     for age in range(4):
         (entry := tmp_path / f"{age}-cache").write_bytes(bytes(100))
         os.utime(entry, (1e9 - age, 1e9 - age))
-    compiling.trim(tmp_path, 250)
+    disk_cache.trim(tmp_path, 250)
     assert sorted(os.listdir(tmp_path)) == ["0-cache", "1-cache"]
 
 

@@ -1,5 +1,7 @@
 """A GPU's layout, run on the CPU: its answers, what it would send and launch, and that it lowers for CUDA."""
 
+import collections
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +10,7 @@ import pytest
 from conftest import DECAY, LINE, decay
 
 import jaxgd
-from jaxgd.backend import devices
-from jaxgd.runtime import compiling, runner
+from jaxgd.backend.devices import Devices
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 
@@ -17,54 +18,35 @@ X = np.linspace(0, 10, 30)
 INIT = {"a": 2, "tau": 1.5, "c": 0.5}
 
 
-class Gpu:
-    """Stands in for the device "gpu", and keeps count."""
+class StandIn(Devices):
+    """A CPU that says it is none, so that it gets a GPU's layout. It lowers each program for CUDA, and keeps count."""
 
-    def __init__(self, monkeypatch):
-        self.place = devices.Devices(tuple(jax.devices("cpu")[:1]), "stand-in", on_cpu=False)
-        named, make, put, run = devices._named, compiling._make, jax.device_put, runner._call
+    counts = collections.Counter()
 
-        def lowered_for_cuda(recipe):
-            if recipe.devices != self.place:
-                return make(recipe)
-            with devices.own_settings():
-                shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), recipe.arguments)
-                compiling.staged(recipe).trace(*shapes).lower(lowering_platforms=("cuda",))
-            program = make(recipe)
-            return lambda *arguments: self.launch(program, arguments)
+    def compile(self, jitted, shapes):
+        jitted.trace(*shapes).lower(lowering_platforms=("cuda",))
+        program = super().compile(jitted, shapes)
 
-        def counted_put(arrays, *arguments, **options):
-            self.send(arrays)
-            return put(arrays, *arguments, **options)
+        def counted(*arguments):
+            self.counts.update(calls=1, lanes=len(arguments[0]), bytes=bytes_on_host(arguments))
+            return program(*arguments)
 
-        def counted_run(problem, program, layout, *arguments):
-            self.lanes.append(layout.width if layout.mapped else len(arguments[-1]))
-            return run(problem, program, layout, *arguments)
+        return counted
 
-        monkeypatch.setattr(devices, "_named", lambda name: self.place if name == "gpu" else named(name))
-        monkeypatch.setattr(compiling, "_make", lowered_for_cuda)
-        monkeypatch.setattr(jax, "device_put", counted_put)
-        monkeypatch.setattr(runner, "_call", counted_run)
-
-    def send(self, arrays):
-        self.sent += sum(leaf.nbytes for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray))
-
-    def launch(self, program, arguments):
-        self.calls += 1
-        self.send(arguments)
-        return program(*arguments)
+    def put(self, arrays, placement):
+        self.counts.update(bytes=bytes_on_host(arrays))
+        return super().put(arrays, placement)
 
 
-@pytest.fixture(scope="module")
-def installed():
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        yield Gpu(monkeypatch)
+def bytes_on_host(arrays):
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray))
 
 
 @pytest.fixture
-def gpu(installed):
-    installed.lanes, installed.calls, installed.sent = [], 0, 0
-    return installed
+def gpu(monkeypatch):
+    monkeypatch.setenv("JAXGD_CACHE", "0")
+    StandIn.counts.clear()
+    return StandIn(tuple(jax.devices("cpu")[:1]), "stand-in", on_cpu=False)
 
 
 def curves(count, x=X):
@@ -83,8 +65,8 @@ WORK = {
 
 @pytest.mark.parametrize("work", WORK)
 def test_each_kind_of_work_lowers_for_cuda_and_agrees_with_the_cpu(work, gpu):
-    found, usual = WORK[work](device="gpu"), WORK[work](device="cpu")
-    assert gpu.calls and found.device == "stand-in" and found.status == usual.status
+    found, usual = WORK[work](device=gpu), WORK[work](device="cpu")
+    assert gpu.counts["calls"] and found.device == "stand-in" and found.status == usual.status
     assert found.params == pytest.approx(usual.params, rel=1e-4)
     np.testing.assert_allclose(found.interval(), usual.interval(), rtol=1e-4)
 
@@ -92,33 +74,30 @@ def test_each_kind_of_work_lowers_for_cuda_and_agrees_with_the_cpu(work, gpu):
 def test_a_batch_and_its_straggler_run_as_few_lanes(gpu):
     Y = curves(20_000)
     Y[77] = 30 - X - X**2 / 50  # no decay bends this way, so its descent goes on and on
-    fits = jaxgd.fit_many(DECAY, X, Y, init=INIT, starts=1, device="gpu")
+    fits = jaxgd.fit_many(DECAY, X, Y, init=INIT, starts=1, device=gpu)
     assert fits.steps[77] > 25 and fits.converged.sum() >= 19_999
-    assert sum(gpu.lanes) < 2 * len(Y)
+    assert gpu.counts["lanes"] < 2 * len(Y)
 
 
 @pytest.mark.parametrize(("count", "rows"), [(250, 250), (1, 130_000)])
 def test_a_robust_fit_uploads_its_rows_about_once(count, rows, gpu):
     x = np.linspace(0, 10, rows)
     Y = curves(count, x)
-    fits = jaxgd.fit_many(DECAY, x, Y, init=INIT, loss="huber", device="gpu")
+    fits = jaxgd.fit_many(DECAY, x, Y, init=INIT, loss="huber", device=gpu)
     # x, y and the weights once, and a lone curve's x again for each round of the scale.
-    assert fits.converged.all() and gpu.sent < (4.5 if count > 1 else 8) * Y.nbytes
+    assert fits.converged.all() and gpu.counts["bytes"] < (4.5 if count > 1 else 8) * Y.nbytes
 
 
 def test_predictions_use_the_fits_device_in_few_calls(gpu):
-    fit = jaxgd.fit(DECAY, X, curves(1)[0], init=INIT, device="gpu")
-    x, before = np.linspace(0, 10, 10_000_000), gpu.calls
+    fit = jaxgd.fit(DECAY, X, curves(1)[0], init=INIT, device=gpu)
+    x, before = np.linspace(0, 10, 10_000_000), gpu.counts["calls"]
     np.testing.assert_allclose(fit.predict(x)[::999], decay(x[::999], **fit.params))
-    assert 0 < gpu.calls - before <= 3
+    assert 0 < gpu.counts["calls"] - before <= 3
     fit.interval(x)
-    assert 3 < gpu.calls - before <= 9
+    assert 3 < gpu.counts["calls"] - before <= 9
 
 
-def test_where_there_is_a_gpu_only_large_work_goes_to_it(gpu, monkeypatch):
-    named = devices._named
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(devices, "_named", lambda name: named(name or "gpu"))
-    monkeypatch.setattr(devices, "_small", devices._small.__wrapped__)
-    assert jaxgd.fit(DECAY, X, curves(1)[0], init=INIT).device == "CPU" and not gpu.calls
-    assert jaxgd.fit_many(DECAY, X, curves(20_000), init=INIT)[0].device == "stand-in"
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="no GPU")
+def test_only_large_work_goes_to_a_gpu():
+    assert jaxgd.fit(DECAY, X, curves(1)[0], init=INIT).device == "CPU"
+    assert jaxgd.fit_many(DECAY, X, curves(20_000), init=INIT)[0].device != "CPU"

@@ -7,26 +7,22 @@ from conftest import DECAY, LINE, WAVE
 import jaxgd
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
-not_yet = pytest.mark.xfail(strict=True, reason="joint fits have their own rescue and verdict")
 
 X = np.linspace(0, 12, 50)
 NOISE = np.random.default_rng(5).normal(0, 0.1, (4, 50))
 
 
-@not_yet
 def test_a_wrong_shared_frequency_in_init_is_rescued():
     init = {"a": 1.5, "w": 1.9, "phi": 0, "c": 0}
     fits = jaxgd.fit_many(WAVE, X, 1.5 * np.sin(2.7 * X + 1) + NOISE, init=init, shared=["w", "phi"])
     assert fits.params["w"] == pytest.approx(2.7, abs=0.01)
 
 
-@not_yet
 def test_sharing_everything_draws_the_warnings_of_the_pooled_fit():
     pooled = jaxgd.fit(DECAY, np.tile(X, 4), NOISE.ravel())
     assert pooled.warnings and jaxgd.fit_many(DECAY, X, NOISE, shared="*")[0].warnings == pooled.warnings
 
 
-@not_yet
 def test_a_shared_mean_count_of_zero_has_a_usable_error():
     counts = np.round(np.outer([1, 2], X))
     assert jaxgd.fit_many(LINE, X, counts, loss="poisson", shared="b").stderr["b"][0] > 0.01

@@ -11,12 +11,14 @@ from rich.cells import cell_len
 
 from jaxgd import Status
 from jaxgd.data.description import Description
-from jaxgd.diagnostics.doubts import Doubt
-from jaxgd.inference.estimate import Estimate, How, Metadata, Minimum
+from jaxgd.diagnostics.doubts import Doubt, Kind
+from jaxgd.inference.estimate import Estimate, Metadata
 from jaxgd.inference.fitted import Fitted, ModelAndData
+from jaxgd.messages import Message
 from jaxgd.model.parameters import Parameters
 from jaxgd.results import report
 from jaxgd.results.report import with_error
+from jaxgd.solve.solution import How, Minimum, SearchSummary
 
 LINE = Description("function", "y ~ a*x + b", "y", {"x": "x"})
 
@@ -28,11 +30,12 @@ def record_with(names=("a", "b"), shapes=None, fixed=(), description=LINE, weigh
     own = {"values": np.arange(1.0, parameters.total + 1), "gradient": np.zeros(size), "factor": np.eye(size) / 10}
     own |= {"undetermined": np.zeros(size, bool), "n": 10, "dof": 10 - size, "mse": 4.0, "rmse": 2.0, "r2": 0.9}
     own |= {"tss": 400.0, "deviance": 40.0, "noise": 2.0, "typical_weight": 1.0, "loss_scale": math.nan, "steps": 7}
-    own |= {"status": Status.CONVERGED, "tally": (How.LINEAR, 1, 0, 0), "twins": np.zeros((0, size))}
+    own |= {"status": Status.CONVERGED, "twins": np.zeros((0, size))}
+    search = SearchSummary(*np.array(changes.pop("tally", (How.LINEAR, 1, 0, 0)))[:, None])
     sparse = {name: {0: changes.pop(name, [])} for name in ("doubts", "minima", "discounted")}
     method = Metadata(description, parameters, weighting, loss, "Levenberg-Marquardt", "CPU")
     arrays = {name: np.array([value]) for name, value in (own | changes).items()}
-    return Fitted(Estimate(method, **arrays, **sparse), ModelAndData(None, []))
+    return Fitted(Estimate(metadata=method, search=search, **arrays, **sparse), ModelAndData(None, []))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +93,13 @@ def test_it_says_how_the_minimum_was_found():
 @pytest.mark.parametrize("show", [report.text, report.html])
 def test_doubts_and_discounted_rows_are_shown(show):
     robust = {"loss": "huber", "loss_scale": 0.25, "discounted": np.array([2, 7])}
-    shown = show(record_with(status=Status.STUCK, doubts=[Doubt("", "One doubt."), Doubt("", "Another.")], **robust))
+    shown = show(
+        record_with(
+            status=Status.STUCK,
+            doubts=[Doubt.worded(Kind.SAVED, Message("One doubt.")), Doubt.worded(Kind.SAVED, Message("Another."))],
+            **robust,
+        )
+    )
     for words in "Not converged", "One doubt.", "Another.", "huber, with scale 0.25", "2 rows discounted", "2 and 7":
         assert words in shown
 
@@ -116,7 +125,9 @@ def test_wide_and_accented_names_line_up():
 def test_names_are_shown_as_typed_and_never_obeyed():
     name = "<b>$1$ & [red]\x1b[2J"
     record = record_with(
-        (name, "b"), description=Description("function", name, name, {name: name}), doubts=[Doubt("", name)]
+        (name, "b"),
+        description=Description("function", name, name, {name: name}),
+        doubts=[Doubt.worded(Kind.SAVED, Message(name))],
     )
     text, page = report.text(record), ElementTree.fromstring(report.html(record))
     assert "\x1b" not in text

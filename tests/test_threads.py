@@ -12,7 +12,7 @@ from test_surroundings import run
 import jaxgd
 from jaxgd.errors import silenced
 from jaxgd.model.python.watchdog import TimedOut, call_within
-from jaxgd.runtime import compiling
+from jaxgd.runtime import disk_cache
 
 SLOPE = "print(round(jaxgd.fit(model, [0, 1, 2, 3], [1, 3, 5, 7], init={'a': 1, 'b': 0}).params['a'], 6))"
 LATE = f"""
@@ -61,7 +61,7 @@ def test_code_with_special_functions_is_kept_for_runs_with_the_same_settings(tmp
 
 def test_a_failed_write_to_the_cache_leaves_nothing(tmp_path):
     (tmp_path / "entry").mkdir()
-    compiling._write(tmp_path / "entry", b"code")
+    disk_cache.write(tmp_path / "entry", b"code")
     assert os.listdir(tmp_path) == ["entry"]
 
 

@@ -62,6 +62,14 @@ class Devices(NamedTuple):
         """All of them along `AXIS`."""
         return Mesh(np.array(self.members), (AXIS,))
 
+    def compile(self, jitted: Any, shapes: tuple[Any, ...]) -> Any:
+        """Return the `jitted` function, which is placed on these devices, compiled for arguments of these `shapes`."""
+        return jitted.lower(*shapes).compile()
+
+    def put(self, arrays: Any, placement: Any) -> Any:
+        """Return `arrays` on some of these devices, where they stay for later calls."""
+        return jax.device_put(arrays, placement)
+
     def spread(self, processes: bool) -> "Devices":
         """Return the devices for rows that are worth splitting: every core, or those of all `processes`."""
         if processes:
@@ -97,6 +105,8 @@ def _small() -> Devices:
 @functools.lru_cache(maxsize=16)
 def _named(device: Any) -> Devices:
     """Return the devices that `device` names, or all of JAX's default platform for None."""
+    if isinstance(device, Devices):
+        return device
     if isinstance(device, jax.Device):
         return Devices.of([device])
     platform, _, number = str(device or "").lower().partition(":")

@@ -93,7 +93,7 @@ def _require_few_groups(table: Table, by: str) -> None:
         raise InputError(
             '--plot draws up to {limit} groups, and "{by}" has {count:,}. Leave out --plot.',
             code="too_many_groups_to_plot",
-            limit=MOST_PANELS,
+            max_steps=MOST_PANELS,
             by=by,
             count=group_count,
         )

@@ -7,20 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxgd.data.arrays import Data
+from jaxgd.diagnostics.tolerances import FAR_FROM_ZERO_SPANS
 from jaxgd.model.graph import Graph
-from jaxgd.problem import Data, Problem
-
-# An input is far from zero if its nearest value is this many times its span away. Closer in, an exponential would have
-# to change by a factor of 1e30 across the rows before its square overflows.
-FAR = 5
+from jaxgd.problem import Problem
 
 
 class Offsets(NamedTuple):
-    """Arrays are (curves, columns)."""
+    """Arrays are (curves or 1, columns)."""
 
     low: np.ndarray  # the range of each input
     high: np.ndarray
     offset: np.ndarray  # a round number at the end nearer zero, or zero for an input that is not far off
+
+    @classmethod
+    def for_ranges(cls, low: np.ndarray, high: np.ndarray) -> "Offsets":
+        nearest_to_zero = np.clip(0, low, high)
+        span = high - low
+        is_far = (span > 0) & (np.abs(nearest_to_zero) > FAR_FROM_ZERO_SPANS * span)
+        unit = 10 ** np.floor(np.log10(np.where(is_far, span, 1)))
+        return cls(low, high, np.where(is_far, np.trunc(nearest_to_zero / unit) * unit, 0))
 
     def subtracted_from(self, data: Data) -> Data:
         columns = [
@@ -30,21 +36,20 @@ class Offsets(NamedTuple):
         return data._replace(columns=tuple(columns))
 
 
-def offsets_of(problem: Problem, which: np.ndarray) -> Offsets:
-    """For the curves `which`."""
-    data = problem.data.curves(which)
-    low, high = np.zeros((2, len(which), len(data.columns)))
+def offsets_of(problem: Problem, curves: np.ndarray) -> Offsets:
+    """Return the offsets for these `curves`. An input that cannot be shifted has a range of zero."""
+    data = problem.data.curves(curves)
+    low = np.zeros((len(curves), len(data.columns)))
+    high = np.zeros(low.shape)
     for index in _shiftable_columns(problem):
         x = np.where(np.isnan(data.y), np.nan, data.columns[index])
-        low[:, index], high[:, index] = np.fmin.reduce(x, axis=1), np.fmax.reduce(x, axis=1)
-    nearest, span = np.clip(0, low, high), high - low
-    is_far = (span > 0) & (np.abs(nearest) > FAR * span)
-    unit = 10 ** np.floor(np.log10(np.where(is_far, span, 1)))
-    return Offsets(low, high, np.where(is_far, np.trunc(nearest / unit) * unit, 0))
+        low[:, index] = np.fmin.reduce(x, axis=1)
+        high[:, index] = np.fmax.reduce(x, axis=1)
+    return Offsets.for_ranges(low, high)
 
 
 def _shiftable_columns(problem: Problem) -> list[int]:
-    """The inputs of one number a row, unless the model already measures them from an origin of its own."""
+    """Return the inputs of one number a row, unless the model already measures them from an origin of its own."""
     if problem.distributed or (problem.flattened and not problem.model.row_wise):  # such a function holds its own x
         return []
     inputs = problem.data.columns[:-2] if problem.flattened else problem.data.columns
@@ -53,7 +58,7 @@ def _shiftable_columns(problem: Problem) -> list[int]:
 
 
 def _has_own_origin(graph: Graph, column: int) -> bool:
-    """Whether the model uses a column only in sums and differences, such as x - x0."""
+    """Return whether the model uses a column only in sums and differences, such as x - x0."""
     users = [
         graph.nodes[user]
         for index, node in enumerate(graph.nodes)

@@ -10,23 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxgd.diagnostics.tolerances import (
+    BESIDE_POLE,
+    POLE_GRID_POINTS,
+    POLE_REACH,
+    SPURIOUS_POLE_DEVIATIONS,
+    SPURIOUS_POLE_ROWS,
+    SPURIOUS_POLE_SHARE,
+)
 from jaxgd.model.graph import Graph
 from jaxgd.model.model import Model
 from jaxgd.model.operations import Trait, primitives_with
+from jaxgd.numerics import last_where
 from jaxgd.problem import Problem
 from jaxgd.search.roles import once_per_model
 from jaxgd.solve.solution import Solution
-
-# Just beyond the rows is within this share of their span. A pole further off bends the curve only gently.
-REACH = 0.25
-# Points at which a denominator that can turn is tried for a change of sign, and halvings that locate it to rounding.
-GRID_POINTS, BISECTIONS = 32, 52
-# The curve is evaluated this share of the span to each side of a pole, where the pole's own term outweighs the rest.
-BESIDE = 1e-6
-# A pole is spurious if its term makes under this share of the curve's interquartile range,
-SMALL_SHARE = 0.1
-# and stands this many standard deviations out of the noise in no more than these few rows.
-CLEARLY_SEEN, FEW_ROWS = 5, 5
 
 _NEVER_NEGATIVE = primitives_with(Trait.NEVER_NEGATIVE)
 _MONOTONE = primitives_with(Trait.MONOTONE)
@@ -36,7 +34,7 @@ _ZERO_WITH_AN_OPERAND = primitives_with(Trait.ZERO_WITH_AN_OPERAND)
 class Poles(NamedTuple):
     """An entry for each end."""
 
-    among_rows: np.ndarray  # whether any pole lies between the first row and the last
+    is_among_rows: np.ndarray  # whether any pole lies between the first row and the last
     spurious_at: np.ndarray  # the x of a spurious pole, or NaN
 
 
@@ -51,22 +49,22 @@ def may_have_poles(problem: Problem) -> bool:
     return len(columns) == 1 and columns[0].ndim == 2 and not problem.distributed and bool(_denominators(problem.model))
 
 
-def poles_of(problem: Problem, ends: Solution, which: np.ndarray) -> Poles:
-    """Of the curves that `ends` give, on the rows of the curves `which`."""
+def poles_of(problem: Problem, ends: Solution, curves: np.ndarray) -> Poles:
+    """Of the curves that `ends` give, on the rows of the curves `curves`."""
     poles = Poles(np.zeros(len(ends), bool), np.full(len(ends), np.nan))
     if not may_have_poles(problem):
         return poles
-    first, last = _ranges(problem, ends, which)
+    first, last = _ranges(problem, ends, curves)
     # Towards zero the reach shrinks, so a pole across zero from the data, as in a saturation curve, is never near.
-    low = first - REACH * np.where(first >= 0, np.minimum(last - first, first), last - first)
-    high = last + REACH * np.where(last <= 0, np.minimum(last - first, -last), last - first)
+    low = first - POLE_REACH * np.where(first >= 0, np.minimum(last - first, first), last - first)
+    high = last + POLE_REACH * np.where(last <= 0, np.minimum(last - first, -last), last - first)
     for denominator in _denominators(problem.model):
-        grid = np.linspace(low, high, 2 if denominator.is_monotone else GRID_POINTS, axis=1)
+        grid = np.linspace(low, high, 2 if denominator.is_monotone else POLE_GRID_POINTS, axis=1)
         lanes, zeros = _zeros(problem, denominator.node, ends.params, grid)
         if len(lanes):
-            is_pole, is_spurious = _judged(problem, ends[lanes], which[lanes], zeros)
+            is_pole, is_spurious = _judged(problem, ends[lanes], curves[lanes], zeros)
             inside = (zeros > _of_lanes(first, lanes)) & (zeros < _of_lanes(last, lanes))
-            poles.among_rows[lanes[is_pole & inside]] = True
+            poles.is_among_rows[lanes[is_pole & inside]] = True
             poles.spurious_at[lanes[is_spurious]] = zeros[is_spurious]
     return poles
 
@@ -75,11 +73,11 @@ def _of_lanes(array: np.ndarray, lanes: np.ndarray) -> np.ndarray:
     return array if len(array) == 1 else array[lanes]
 
 
-def _ranges(problem: Problem, ends: Solution, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ranges(problem: Problem, ends: Solution, curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest x of each curve's own rows, or one of each for all the curves."""
-    x = _of_lanes(problem.data.columns[0], which)
-    if np.any(ends.count < x.shape[1]):
-        x = np.where(np.isnan(_of_lanes(problem.data.y, which)), np.nan, x)
+    x = _of_lanes(problem.data.columns[0], curves)
+    if np.any(ends.n < x.shape[1]):
+        x = np.where(np.isnan(_of_lanes(problem.data.y, curves)), np.nan, x)
     return np.fmin.reduce(x, axis=1), np.fmax.reduce(x, axis=1)
 
 
@@ -97,32 +95,33 @@ def _zeros(problem: Problem, node: int, params: np.ndarray, grid: np.ndarray) ->
     lanes, cells = np.nonzero(values[:, :-1] * values[:, 1:] < 0)
     if not len(lanes):
         return lanes, np.zeros(0)
-    grid, function = np.broadcast_to(grid, values.shape), _as_function(problem, node, params[lanes])
-    left, right = grid[lanes, cells, None], grid[lanes, cells + 1, None]
-    sign_at_left = np.sign(values[lanes, cells, None])
-    for _ in range(BISECTIONS):
-        middle = (left + right) / 2
-        is_left = np.sign(function(middle)) == sign_at_left
-        left, right = np.where(is_left, middle, left), np.where(is_left, right, middle)
-    return lanes, left[:, 0]
+    grid = np.broadcast_to(grid, values.shape)
+    function = _as_function(problem, node, params[lanes])
+    first_sign = np.sign(values[lanes, cells, None])
+
+    def has_first_sign(x: np.ndarray) -> np.ndarray:
+        return np.sign(function(x)) == first_sign
+
+    # These rounds narrow a cell by 2⁵², which is to its rounding.
+    return lanes, last_where(has_first_sign, grid[lanes, cells], grid[lanes, cells + 1], sections=4, rounds=26)
 
 
-def _judged(problem: Problem, ends: Solution, which: np.ndarray, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _judged(problem: Problem, ends: Solution, curves: np.ndarray, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Whether the zero of a denominator on each curve is a pole, unlike that of sin(x)/x, and a spurious one."""
-    data = problem.loss.as_least_squares(problem.data.curves(which))
+    data = problem.likelihood.as_least_squares(problem.data.curves(curves))
     curve = _as_function(problem, problem.model.graph.output, ends.params)
     x, pole = np.where(np.isnan(data.y), np.nan, data.columns[0]), zeros[:, None]
-    step = BESIDE * (np.nanmax(x, axis=1, keepdims=True) - np.nanmin(x, axis=1, keepdims=True))
+    step = BESIDE_POLE * (np.nanmax(x, axis=1, keepdims=True) - np.nanmin(x, axis=1, keepdims=True))
     below, above = curve(pole - step), curve(pole + step)
     is_pole = np.fmax(np.abs(below), np.abs(above))[:, 0] > 2 * np.nanmax(np.abs(data.y), axis=1)
 
     # The principal part of the Laurent series, for a pole of the first or second order.
     nearness = step / (x - pole)
     term = (above - below) / 2 * nearness + (above + below) / 2 * nearness**2
-    is_small = _interquartile_range(term) < SMALL_SHARE * _interquartile_range(curve(x))
+    is_small = _interquartile_range(term) < SPURIOUS_POLE_SHARE * _interquartile_range(curve(x))
     effect = np.abs(term - _quantile(term, 0.5)[:, None]) * (1 if data.weight is None else data.weight)
-    rows_that_show_it = np.sum(effect > CLEARLY_SEEN * np.sqrt(ends.mse)[:, None], axis=1)
-    return is_pole, is_pole & is_small & (rows_that_show_it <= FEW_ROWS)
+    rows_that_show_it = np.sum(effect > SPURIOUS_POLE_DEVIATIONS * np.sqrt(ends.mse)[:, None], axis=1)
+    return is_pole, is_pole & is_small & (rows_that_show_it <= SPURIOUS_POLE_ROWS)
 
 
 def _quantile(values: np.ndarray, share: float) -> np.ndarray:

@@ -1,129 +1,146 @@
-"""Whether each answer can be trusted, and if not, why not."""
+"""The verdict on the ends of descents: whether each is a minimum that the data determine, and if not, why not.
+
+An end with no flag passes at once. One that is not plainly a regular minimum is probed. The questions are, in turn:
+is it on a plateau, in a valley that leads to infinity, short of the minimum, or in a minimum that is not a point?
+"""
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.diagnostics import doubts
-from jaxgd.diagnostics.doubts import Doubt, Kind, Later
+from jaxgd.diagnostics import wording
+from jaxgd.diagnostics.doubts import Doubt, Kind, doubting, with_doubts
 from jaxgd.diagnostics.probes import Probes
-from jaxgd.problem import Problem, Settings
-from jaxgd.solve.solution import GAIN, Flag, Solution
+from jaxgd.diagnostics.tolerances import MOST_SUSPECTS, NO_GAIN, TELLING_STEPS
+from jaxgd.messages import Message
+from jaxgd.problem import Settings
+from jaxgd.runtime.program import Lanes
+from jaxgd.solve.descent import measure_at
+from jaxgd.solve.solution import Flag, Solution
+from jaxgd.solve.surface import Surface
 
-# How many suspect parameters are followed up one by one, which takes several descents each.
-MOST_FOLLOWED = 8
-# A descent that ran out of steps before this many says nothing about where its valley leads.
-TOO_SHORT = 1000
-
+# The flags that need no probe to be doubts.
 _PLAIN_DOUBTS = (
-    (Flag.NO_FREEDOM, Kind.NO_FREEDOM, doubts.no_freedom),
-    (Flag.ON_BOUND, Kind.ON_BOUND, doubts.on_bound),
-    (Flag.EXPLAINS_NOTHING, Kind.EXPLAINS_NOTHING, doubts.explains_nothing),
-    (Flag.CHI2_TOO_LARGE, Kind.CHI2_TOO_LARGE, doubts.chi2_too_large),
+    (Flag.NO_FREEDOM, Kind.NO_FREEDOM, wording.no_freedom),
+    (Flag.ON_BOUND, Kind.ON_BOUND, wording.on_bound),
+    (Flag.EXPLAINS_NOTHING, Kind.EXPLAINS_NOTHING, wording.explains_nothing),
+    (Flag.CHI2_TOO_LARGE, Kind.CHI2_TOO_LARGE, wording.chi2_too_large),
 )
 
 
-class Verdict(NamedTuple):
-    """On each of some ends."""
+def diagnose(surface: Surface, settings: Settings, ends: Solution, starts: np.ndarray, fits: np.ndarray) -> Solution:
+    """Return `ends` with the verdict: `status`, `inverse_factor`, `undetermined` and `doubts`.
 
-    status: np.ndarray
-    inverse_factor: np.ndarray  # with a row of zeros for each direction that the data leave open
-    undetermined: np.ndarray  # the parameters whose errors are infinite
-    doubts: dict[int, list[Doubt]]  # of the ends that have any
-
-    @classmethod
-    def sound(cls, ends: Solution) -> "Verdict":
-        return cls(np.zeros(len(ends), np.int8), ends.inverse_factor, np.zeros((len(ends), ends.size), bool), {})
-
-    def having(self, *kinds: str) -> np.ndarray:
-        flags = np.zeros(len(self.status), bool)
-        flags[[at for at, own in self.doubts.items() for doubt in own if doubt.kind in kinds]] = True
-        return flags
-
-    def adding(self, more: dict[int, Doubt]) -> "Verdict":
-        return self._replace(doubts=self.doubts | {at: [*self.doubts.get(at, ()), new] for at, new in more.items()})
-
-
-def diagnose(problem: Problem, settings: Settings, ends: Solution, starts: np.ndarray, which: np.ndarray) -> Verdict:
-    """The verdict on descents from `starts`, on the curves `which`."""
+    Lane i descended from ``starts[i]`` on the fit ``fits[i]`` of the `surface`.
+    """
+    judged = ends.changed(status=np.zeros(len(ends), int), undetermined=np.zeros(ends.params.shape, bool))
     if ends.is_unflagged and not settings.has_user_optimizer:
-        return Verdict.sound(ends)
-    verdict = Verdict.sound(ends)._replace(inverse_factor=ends.inverse_factor.copy(), doubts=defaultdict(list))
-    diverged = ends.status == Status.DIVERGED
-    if len(lanes := np.flatnonzero(diverged)):
-        verdict.status[lanes], verdict.inverse_factor[lanes], verdict.undetermined[lanes] = Status.DIVERGED, 0, True
-        causes = doubts.diverged(problem, settings, ends[lanes], starts[lanes], which[lanes])
-        for lane, doubt in zip(lanes.tolist(), causes, strict=True):
-            verdict.doubts[lane].append(doubt)
-    if len(lanes := np.flatnonzero(~ends.is_sound() & ~diverged)):
-        closer = _closer_look(Probes(problem, ends[lanes], which[lanes]), starts[lanes])
-        verdict.status[lanes], verdict.inverse_factor[lanes], verdict.undetermined[lanes] = closer[:3]
-        verdict.doubts.update({int(lanes[at]): own for at, own in closer.doubts.items()})
-    converged = verdict.status == Status.CONVERGED
-    for sign, kind, worded in _PLAIN_DOUBTS:
-        lanes = np.flatnonzero(ends.has(sign) & (~diverged if kind == Kind.EXPLAINS_NOTHING else converged))
-        words = functools.partial(_of_one, worded, problem, ends[lanes])
-        for at, lane in enumerate(lanes.tolist()):
-            verdict.doubts[lane].append(Doubt(kind, Later(words, at)))
-    return verdict._replace(doubts=dict(verdict.doubts))
+        return judged
+
+    has_diverged = ends.status == Status.DIVERGED
+    if len(lanes := np.flatnonzero(has_diverged)):
+        judged = _with_verdicts(judged, lanes, _of_diverged(surface, settings, ends[lanes], starts[lanes], fits[lanes]))
+    if len(lanes := np.flatnonzero(~ends.is_regular_minimum() & ~has_diverged)):
+        judged = _with_verdicts(judged, lanes, _by_probes(Probes(surface, ends[lanes], fits[lanes]), starts[lanes]))
+
+    has_converged = judged.status == Status.CONVERGED
+    for flag, kind, word in _PLAIN_DOUBTS:
+        applies = ~has_diverged if kind == Kind.EXPLAINS_NOTHING else has_converged
+        judged = doubting(judged, ends.has(flag) & applies, kind, functools.partial(word, surface))
+    return judged
 
 
-def _of_one(worded: Callable[[Problem, Solution], Doubt], problem: Problem, ends: Solution, at: int) -> Doubt:
-    return worded(problem, ends[at : at + 1])
+def _with_verdicts(judged: Solution, lanes: np.ndarray, verdicts: Solution) -> Solution:
+    """Return `judged` with the `verdicts` on some `lanes`. To spare a large batch, few fields are copied."""
+    fields = {name: getattr(judged, name).copy() for name in ("status", "inverse_factor", "undetermined")}
+    for name, array in fields.items():
+        array[lanes] = getattr(verdicts, name)
+    doubts = {int(lanes[index]): doubts for index, doubts in verdicts.doubts.items()}
+    return judged.changed(**fields, doubts=judged.doubts | doubts)
 
 
-def _closer_look(probes: Probes, starts: np.ndarray) -> Verdict:
-    """Ask in turn: is it a plateau, a valley to infinity, short of the minimum, or a minimum that is not a point?"""
-    problem, ends = probes.problem, probes.ends
-    whitener, suspects = probes.determined_part()
-    idle = suspects & probes.idle
-    pairs = np.nonzero(_first_few(idle))
-    ranges = np.zeros((*idle.shape, 2))
-    ranges[pairs] = probes.flat_ranges(*pairs)
-    plateau = _on_plateau(probes, idle, pairs, np.isinf(ranges[..., 0]) & np.isinf(ranges[..., 1]))
+def _of_diverged(
+    surface: Surface, settings: Settings, ends: Solution, starts: np.ndarray, fits: np.ndarray
+) -> Solution:
+    """Return the verdict on descents whose MSE grew without limit, or was never finite."""
+    if settings.has_user_optimizer:
+        firsts = measure_at(surface.problem, Lanes(starts, scale=ends.scale), fits)
+    else:  # the default rule can diverge only at its start
+        firsts = ends.changed(params=starts)
 
-    stuck, out_of_steps = np.asarray(plateau.any(axis=1)), ends.status == Status.OUT_OF_STEPS
-    cut_short = out_of_steps & (ends.steps < TOO_SHORT)
-    escapes = probes.escapes(_first_few(suspects | probes.loose()) & ~(stuck | cut_short)[:, None])
-    running_off = np.asarray(escapes.growing.any(axis=1))
-    lowest = probes.lowest_nearby(np.flatnonzero(~(stuck | running_off)))
-    stopped = np.where(out_of_steps & ~stuck, Status.OUT_OF_STEPS, Status.STUCK)
-    status = np.where(stuck | lowest.is_lower | escapes.is_lower, stopped, Status.CONVERGED)
+    def word(end: Solution, lane: int) -> Message:
+        return wording.diverged(surface, settings.rates, end, firsts[[lane]])
 
-    def worded(at: int) -> list[Doubt]:
-        end = ends[at : at + 1]
-        if stuck[at]:
-            return [doubts.plateau(problem, end, _places(plateau[at]), starts[at])]
-        if lowest.is_lower[at]:
-            movers = _places(lowest.movers[at])
-            return [doubts.not_there_yet(problem, end, lowest.mse[at], movers, lowest.is_saddle[at])]
-        flat = [doubts.flat(problem, place, ranges[at, place]) for place in _places(idle[at])[:MOST_FOLLOWED]]
-        tangled = _places(suspects[at] & ~idle[at])
-        return [*flat, doubts.tangled(problem, tangled)] if tangled else flat
-
-    def off(at: int) -> Doubt:
-        return doubts.running_off(problem, ends[at : at + 1], _places(escapes.growing[at]))
-
-    found = {at: own for at in _places(~running_off) if (own := worded(at))}
-    found |= {at: [Doubt(Kind.RUNNING_OFF, Later(off, at))] for at in _places(running_off)}
-    return Verdict(status, whitener, suspects | escapes.growing | escapes.shrinking, found)
+    judged = ends.changed(inverse_factor=np.zeros(ends.inverse_factor.shape), undetermined=np.ones(starts.shape, bool))
+    return doubting(judged, np.ones(len(ends), bool), Kind.DIVERGED, word, np.arange(len(ends)))
 
 
-def _on_plateau(probes: Probes, idle: np.ndarray, pairs: tuple[np.ndarray, ...], endless: np.ndarray) -> np.ndarray:
-    """Those of the parameters without effect that show the fit to be stuck, and not merely undetermined."""
+def _by_probes(probes: Probes, starts: np.ndarray) -> Solution:
+    """Return the verdict on the ends of `probes`. Arrays of flags are (lanes,) or (lanes, p)."""
+    surface = probes.surface
     ends = probes.ends
-    useless = (ends.inlier_rss >= ends.null_rss * (1 - GAIN**1.5)) & (ends.null_rss > 0)
-    stuck = np.where((useless | probes.is_lower_across(*pairs))[:, None], idle, endless)
-    return stuck & (ends.mse > ends.rounding)[:, None] & (not probes.problem.has_one_minimum)
+    inverse_factor, suspects = probes.determined_part()
+    has_no_effect = suspects & probes.has_no_effect
+    tested = np.nonzero(_first_few(has_no_effect))
+    flat_ranges = np.zeros((*suspects.shape, 2))
+    flat_ranges[tested] = probes.flat_ranges(*tested)
+    on_plateau = _on_plateau(probes, has_no_effect, tested, is_endless=np.asarray(np.isinf(flat_ranges).all(axis=2)))
+    is_stuck = np.asarray(on_plateau.any(axis=1))
+
+    is_out_of_steps = ends.status == Status.OUT_OF_STEPS
+    was_cut_short = is_out_of_steps & (ends.steps < TELLING_STEPS)
+    valleys = probes.valleys(
+        _first_few(suspects | probes.is_weakly_determined()) & ~(is_stuck | was_cut_short)[:, None]
+    )
+    is_running_off = np.asarray(valleys.growing.any(axis=1))
+
+    lowest = probes.lowest_nearby(np.flatnonzero(~(is_stuck | is_running_off)))
+    unconverged_status = np.where(is_out_of_steps & ~is_stuck, Status.OUT_OF_STEPS, Status.STUCK)
+    status = np.where(is_stuck | lowest.is_lower | valleys.is_falling, unconverged_status, Status.CONVERGED)
+
+    # The doubts are worded from the status with which each descent itself ended.
+    judged = doubting(ends, is_stuck, Kind.STUCK, functools.partial(wording.plateau, surface), on_plateau, starts)
+    judged = doubting(
+        judged, is_running_off, Kind.RUNNING_OFF, functools.partial(wording.running_off, surface), valleys.growing
+    )
+    not_converged = functools.partial(wording.not_converged, surface)
+    for kind, flags in ((Kind.OUT_OF_STEPS, is_out_of_steps), (Kind.STUCK, ~is_out_of_steps)):
+        judged = doubting(
+            judged, lowest.is_lower & flags, kind, not_converged, lowest.mse, lowest.moved, lowest.is_saddle
+        )
+    is_minimum = ~(is_stuck | is_running_off | lowest.is_lower)[:, None]
+    judged = _with_undetermined(judged, surface, has_no_effect & is_minimum, suspects & is_minimum, flat_ranges)
+
+    undetermined = suspects | valleys.growing | valleys.shrinking
+    return judged.changed(status=status, inverse_factor=inverse_factor, undetermined=undetermined)
+
+
+def _on_plateau(
+    probes: Probes, has_no_effect: np.ndarray, tested: tuple[np.ndarray, ...], is_endless: np.ndarray
+) -> np.ndarray:
+    """Return those of the parameters with no effect that show the fit to be stuck, and not merely undetermined."""
+    ends = probes.ends
+    is_useless = (ends.inlier_rss >= ends.null_rss * (1 - NO_GAIN)) & (ends.null_rss > 0)
+    could_be_better = is_useless | probes.is_lower_across(*tested)
+    flags = np.where(could_be_better[:, None], has_no_effect, is_endless)
+    return flags & (ends.mse > ends.rounding)[:, None] & (not probes.surface.problem.has_one_minimum)
+
+
+def _with_undetermined(
+    ends: Solution, surface: Surface, has_no_effect: np.ndarray, suspects: np.ndarray, flat_ranges: np.ndarray
+) -> Solution:
+    """Return `ends` with a doubt for each parameter that has no effect, and one for the other `suspects` together."""
+
+    def no_effect(pair: tuple[int, int]) -> Message:
+        return wording.no_effect(surface, pair[1], flat_ranges[pair])
+
+    pairs = [(lane, index) for lane, index in np.argwhere(_first_few(has_no_effect)).tolist()]
+    ends = with_doubts(ends, ((pair[0], Doubt(Kind.UNDETERMINED, no_effect, pair)) for pair in pairs))
+    others = suspects & ~has_no_effect
+    is_collinear = np.asarray(others.any(axis=1))
+    return doubting(ends, is_collinear, Kind.UNDETERMINED, lambda _, flags: wording.collinear(surface, flags), others)
 
 
 def _first_few(flags: np.ndarray) -> np.ndarray:
-    return flags & (np.cumsum(flags, axis=1) <= MOST_FOLLOWED)
-
-
-def _places(flags: np.ndarray) -> list[int]:
-    return np.flatnonzero(flags).tolist()
+    return flags & (np.cumsum(flags, axis=1) <= MOST_SUSPECTS)

@@ -42,13 +42,14 @@ def _draws(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndar
         curves.append((own, curve))
         left.append(data.weighted(data.y - curve))
     edges, pool = np.cumsum([each.size // fits for each in left]), np.hstack([each.reshape(fits, -1) for each in left])
-    lanes, known = np.arange(fits).repeat(resamples), first.absolute and first.loss.tuning is None
+    lanes, known = np.arange(fits).repeat(resamples), not first.likelihood.resamples_residuals(first.absolute)
     work = edges[-1] + refit.params.shape[1] * first.model.size
     for which in np.array_split(lanes, min(len(lanes), 1 + len(lanes) * work // POINTS)):
         noise = random.standard_normal((len(which), edges[-1])) if known else _resampled(pool, refit.dof, which, random)
         parts = zip(curves, np.split(noise, edges[:-1], axis=1), strict=True)
         problems = tuple(
-            _drawn(*own, np.arange(own[0].curves).reshape(fits, -1)[which].ravel(), part, random) for own, part in parts
+            _drawn(*own, np.arange(own[0].curve_count).reshape(fits, -1)[which].ravel(), part, random)
+            for own, part in parts
         )
         drawn = refit._replace(numbers=refit.numbers[which], problems=problems, scale=refit.scale[which])
         found.append(drawn.descend(refit.params[which], False, np.arange(len(which)), WITHIN)[0])
@@ -74,12 +75,7 @@ def _drawn(
     """A data set for each of the curves `which`, from `noise` of weight one."""
     data, noise = problem.data.curves(which), noise.reshape(len(which), -1)
     mean = (curve if len(curve) == 1 else curve[which]) + 0 * data.y  # absent rows stay so
-    if problem.loss.known_dispersion:
-        y = random.poisson(np.fmax(mean, 0), noise.shape) + 0 * mean
-    elif data.correlated:
-        y = mean + np.linalg.solve(data.weight[0], noise.T).T
-    else:
-        y = np.add(mean, noise if data.weight is None else noise / data.weight, out=noise)
+    y = problem.likelihood.simulate(mean, data, noise, random)
     errors = zip(data.columns, data.sigma_x, strict=False)
     columns = tuple(x + sigma * random.standard_normal(y.shape + x.shape[2:]) for x, sigma in errors)
     return problem.on(data._replace(columns=columns or data.columns, y=y))

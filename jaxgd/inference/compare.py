@@ -7,9 +7,8 @@ import numpy as np
 
 from jaxgd.errors import InputError, warn
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import ModelAndData, census
+from jaxgd.inference.fitted import ModelAndData, data_summary
 from jaxgd.inference.nesting import Result, is_nested
-from jaxgd.likelihood.base import LOSSES
 from jaxgd.messages import listed
 
 # Two fits have the same weights if their logarithms differ by less than this, on average.
@@ -23,7 +22,7 @@ class _Totals(NamedTuple):
 
     model: str
     digest: int
-    counts: bool
+    measure: str
     known: bool  # whether the size of the noise is
     n: int
     dof: int
@@ -36,8 +35,8 @@ class _Totals(NamedTuple):
     def of(cls, number: int, estimate: Estimate, subject: ModelAndData) -> "_Totals":
         from scipy.special import logsumexp
 
-        method, rows, n, deviance = estimate.metadata, census(estimate, subject), estimate.n, estimate.deviance
-        if LOSSES[method.loss].tuning is not None:
+        method, rows, n, deviance = estimate.metadata, data_summary(estimate, subject), estimate.n, estimate.deviance
+        if method.likelihood.measure is None:
             raise InputError(
                 f"Fit {number} has the loss {method.loss}, which is no likelihood. "
                 "Compare fits by least squares, without the outliers."
@@ -54,7 +53,7 @@ class _Totals(NamedTuple):
         return cls(
             model=method.description.text + f" ({len(n):,} curves{sharing})" * (len(n) > 1),
             digest=int(rows.digest.sum()),
-            counts=LOSSES[method.loss].known_dispersion,
+            measure=method.likelihood.measure,
             known=method.absolute,
             n=int(n.sum()),
             dof=int(estimate.dof[0] if method.joint else estimate.dof.sum()),
@@ -102,7 +101,7 @@ def _require_comparable(first: _Totals, row: _Totals, number: int) -> None:
             f"Fits 1 and {number} are of different data ({cause}), so they cannot be compared. "
             "Fit the same rows of y in each."
         )
-    if row.counts != first.counts:
+    if row.measure != first.measure:
         raise InputError(
             "A likelihood of counts is not on the scale of a normal one. "
             'Use loss="poisson" in all the fits, or in none.'

@@ -16,7 +16,7 @@ from jaxgd.data.description import Description
 from jaxgd.data.restore import binding_of
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import ModelAndData, census, quantile
+from jaxgd.inference.fitted import ModelAndData, data_summary, quantile
 from jaxgd.inference.identifiability import is_determined
 from jaxgd.inference.refit import refits
 from jaxgd.messages import listed
@@ -116,7 +116,7 @@ def _input_named(name: str, description: Description, parameters: tuple[str, ...
 def _constant(estimate: Estimate, subject: ModelAndData, name: str) -> np.ndarray:
     """The value that an input has in all the rows of each curve."""
     at = _input_named(name, estimate.metadata.description, estimate.metadata.parameters.names)
-    ranges = census(estimate, subject).ranges
+    ranges = data_summary(estimate, subject).ranges
     if np.isnan(ranges[:, at]).all() or np.any(ranges[:, at, 0] < ranges[:, at, 1]):
         raise InputError(f'"{name}" has no one value in the rows that this fit holds. Write a number in its place.')
     return ranges[:, at, 0]
@@ -198,7 +198,7 @@ def _by_differences(function: Callable[[np.ndarray], np.ndarray], estimate: Esti
 def _propagated(
     estimate: Estimate, subject: ModelAndData, values: np.ndarray, slopes: np.ndarray, level: float
 ) -> np.ndarray:
-    follows, flat = estimate.following(), slopes.reshape(len(values), -1, slopes.shape[-1])
+    follows, flat = estimate.derivatives_by_free(), slopes.reshape(len(values), -1, slopes.shape[-1])
     # A fixed parameter adds no error even where the slope by it is infinite.
     free = np.where(follows.any(axis=1, keepdims=True), flat, 0) @ follows.swapaxes(1, 2)
     errors = np.hypot.reduce(free @ estimate.factor.swapaxes(1, 2), axis=2)
@@ -217,7 +217,7 @@ def _undetermined(estimate: Estimate, subject: ModelAndData, slopes: np.ndarray)
     """The data can fix a*b though they fix neither. Without the data, whatever depends on either is in doubt."""
     found = np.asarray(np.any((slopes != 0) & estimate.undetermined[:, None], axis=2))
     for curve in np.flatnonzero(found.any(axis=1) & estimate.partly_undetermined & bool(subject.parts)).tolist():
-        refit = next(refits(estimate.of([curve]), subject.of(curve), 1))
+        refit = next(refits(estimate[curve], subject.of(curve), 1))
         problem, units = refit.problems[0], refit.tiled("units")
         factor, gradients = estimate.factor[curve] / units, slopes[curve] * units
         found[curve] &= ~is_determined(problem, refit.params[0], refit.scale, factor, gradients)

@@ -15,11 +15,12 @@ from jaxgd.data.restore import binding_of
 from jaxgd.data.source import ModelMaker
 from jaxgd.errors import InputError, warn
 from jaxgd.inference import identifiability
-from jaxgd.inference.estimate import DataSummary, Estimate, Minimum, completed, joined_twins
+from jaxgd.inference.estimate import DataSummary, Estimate
+from jaxgd.inference.estimation import joined_twins
 from jaxgd.inference.identifiability import Slack
-from jaxgd.inference.new_noise import NoiseLevels, counts_between, given_noise, require_kind
+from jaxgd.inference.new_noise import NoiseLevels, given_noise, require_kind
 from jaxgd.inference.signature import Signature
-from jaxgd.likelihood.base import LEAST_MEAN, LOSSES, SQUARED
+from jaxgd.likelihood.normal import log_weights
 from jaxgd.messages import counted
 from jaxgd.model.formula import coefficient
 from jaxgd.model.formula import evaluate as evaluate_expression
@@ -27,10 +28,11 @@ from jaxgd.model.model import Model, tied
 from jaxgd.model.python.flattening import Flattening
 from jaxgd.model.python.function import Function
 from jaxgd.model.python.host import calling
+from jaxgd.model.ties import completed
 from jaxgd.problem import Problem
-from jaxgd.runtime.evaluate import evaluate
-from jaxgd.search.subsample import samples
-from jaxgd.search.twins import choose_twins
+from jaxgd.runtime.evaluate import evaluate, standard_errors
+from jaxgd.search.twins import twins_of
+from jaxgd.solve.solution import Minimum
 
 Columns = tuple[np.ndarray, ...]
 # A function is as it was if the size of its residuals is the same to this part. With more rows that is not checked.
@@ -83,13 +85,6 @@ class ModelAndData(NamedTuple):
         return self._replace(parts=[])
 
 
-@np.errstate(all="ignore")
-def twins_of(problem: Problem, params: np.ndarray) -> np.ndarray:
-    """(curves, twins, parameters), padded with NaN."""
-    curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
-    return choose_twins(problem, curves, params, params).others
-
-
 def with_twins(estimate: Estimate, subject: ModelAndData) -> Estimate:
     """A descent from init looks for no twins, so that a fit which nobody asks about them costs nothing."""
     if estimate.twins is not None:
@@ -98,13 +93,13 @@ def with_twins(estimate: Estimate, subject: ModelAndData) -> Estimate:
     for numbers, problem, _ in subject.parts:
         params = np.where(estimate.status[numbers, None] == Status.CONVERGED, estimate.values[numbers, :size], np.nan)
         found.append((numbers, twins_of(problem, params)))
-    return estimate._replace(twins=joined_twins(len(estimate.n), size, found))
+    return estimate.changed(twins=joined_twins(len(estimate.n), size, found))
 
 
-def census(estimate: Estimate, subject: ModelAndData) -> DataSummary:
+def data_summary(estimate: Estimate, subject: ModelAndData) -> DataSummary:
     """From the rows, or as it was kept of them."""
-    if estimate.census:
-        return estimate.census
+    if estimate.data_summary is not None:
+        return estimate.data_summary
     count, inputs = len(estimate.n), len(estimate.metadata.description.inputs)
     found = DataSummary(
         np.full((count, inputs, 2), np.nan),
@@ -121,7 +116,7 @@ def census(estimate: Estimate, subject: ModelAndData) -> DataSummary:
         errors = (sigma.reshape(*sigma.shape[:2], -1).sum(axis=2) for sigma in data.sigma_x)
         hashes = sum(map(_hashed, errors), _hashed(data.y))
         found.digest[numbers] = np.sum(hashes, axis=1, where=present)
-        found.log_weight[numbers] = -SQUARED.deviance(data, np.zeros(len(numbers)), np.ones(1), True) / 2
+        found.log_weight[numbers] = log_weights(data)
         weights = np.diagonal(data.weight, axis1=1, axis2=2) if data.correlated else data.weight
         logarithms = 0.0 if weights is None else np.log(np.where(present, weights, 1))
         shares = np.where(present, hashes.view(np.int64) / 2**63, 0)
@@ -226,8 +221,8 @@ def require_unchanged(estimate: Estimate, subject: ModelAndData) -> None:
 
 def self_contained(estimate: Estimate, subject: ModelAndData) -> Estimate:
     """With all that would otherwise be worked out from the data when it is asked for."""
-    return with_twins(estimate, subject)._replace(
-        census=census(estimate, subject),
+    return with_twins(estimate, subject).changed(
+        data_summary=data_summary(estimate, subject),
         noise_levels=noise_levels(estimate, subject),
         slack=slack(estimate, subject),
     )
@@ -278,11 +273,11 @@ class Fitted:
     @property
     def covariance(self) -> np.ndarray:
         """Over all entries of `params`, in order. Zero for a fixed one."""
-        return self.estimate.pairs(scaled=False)[0]
+        return self.estimate.covariance()[0]
 
     @property
     def correlation(self) -> np.ndarray:
-        return self.estimate.pairs(scaled=True)[0]
+        return self.estimate.correlation()[0]
 
     @property
     def rss(self) -> float:
@@ -313,7 +308,7 @@ class Fitted:
     @property
     def warnings(self) -> list[str]:
         """Each reason to doubt this fit."""
-        return [*self.estimate.metadata.warnings, *[str(doubt.text) for doubt in self.estimate.doubts.get(0, ())]]
+        return [*self.estimate.metadata.warnings, *[doubt.message for doubt in self.estimate.doubts.get(0, ())]]
 
     @property
     def message(self) -> str:
@@ -343,8 +338,8 @@ class Fitted:
     @property
     def minima(self) -> list[Minimum]:
         """The distinct minima that were found, best first. The fit's own leads the list if it converged."""
-        poorer, (_, starts, *elsewhere) = self.estimate.minima.get(0, []), self.estimate.tally[0].tolist()
-        reached = starts - sum(elsewhere) - sum(each.count for each in poorer)
+        poorer, search = self.estimate.minima.get(0, []), self.estimate.search
+        reached = (search.starts - search.unconverged - search.unlisted).item() - sum(each.count for each in poorer)
         found = [Minimum(self.estimate.values[0], self.mse, reached)] * self.converged + poorer
         return [each._replace(params=self.estimate.metadata.parameters.named(each.params)) for each in found]
 
@@ -363,6 +358,7 @@ class Fitted:
         """With ``record=True``, `params` and `mse` from the start to the last step."""
         if (path := self.estimate.path) is None:
             return None
+        (path,) = path
         return Path(self.estimate.metadata.parameters.named(self._completed(path[:, :-1])), path[:, -1].copy())
 
     def _completed(self, params: np.ndarray) -> np.ndarray:
@@ -397,7 +393,8 @@ class Fitted:
         values, problem = self.estimate.values if values is None else values[None], self.problem
         factor = None if factor is None else factor.reshape(1, *factor.shape[-2:])
         place = problem.devices if problem else devices.choose(None, len(columns[0]))
-        return evaluate(self.model_for(columns), values, [column[None] for column in columns], place, factor)[0]
+        arguments = self.model_for(columns), values, [column[None] for column in columns], place
+        return (evaluate(*arguments) if factor is None else standard_errors(*arguments, factor))[0]
 
     def signature(self) -> Signature | None:
         """What tells the fitted function from another. A formula needs none."""
@@ -435,11 +432,7 @@ class Fitted:
         return _Inputs(columns, every, lambda values: values.reshape(shape)[()])
 
     def _predicted(self, columns: Columns) -> np.ndarray:
-        """A mean count that ended at the wall at zero is given as zero, and not as a hair below."""
-        values = self._model_values(columns)
-        if LOSSES[self.estimate.metadata.loss].known_dispersion:
-            values[(values < 0) & (values > -(LEAST_MEAN**0.5))] = 0
-        return values
+        return self.estimate.metadata.likelihood.clip_mean(self._model_values(columns))
 
     def _model_values(self, columns: Columns) -> np.ndarray:
         """A function that is written for NumPy is itself called, so that its own values and exceptions come back."""
@@ -487,15 +480,11 @@ class Fitted:
         require_kind(kind)
         reach, inputs = quantile(self.estimate, level)[0], self._inputs(data)
         centre, error = self._predicted(inputs.columns)[inputs.wanted], self._errors(inputs.columns)[inputs.wanted]
-        are_counts = LOSSES[self.estimate.metadata.loss].known_dispersion
-        if kind == "prediction" and are_counts:
-            return Interval(*map(inputs.shaped, counts_between(centre, error, level)))
-        if kind == "prediction":
-            error = np.hypot(error, self._new_noise(data, inputs, centre, sigma, weights))
-        half = np.where(np.isinf(error), np.inf, reach * error)
-        centre = np.where(np.isinf(centre) & np.isinf(half), 0, centre)  # as after a descent that diverged
-        low = np.where(are_counts & (centre >= 0), np.maximum(centre - half, 0), centre - half)
-        return Interval(inputs.shaped(low), inputs.shaped(centre + half))
+        likelihood = self.estimate.metadata.likelihood
+        if kind == "confidence":
+            return Interval(*map(inputs.shaped, likelihood.confidence_interval(centre, error, reach)))
+        noise = functools.partial(self._new_noise, data, inputs, centre, sigma, weights)
+        return Interval(*map(inputs.shaped, likelihood.predictive_interval(centre, error, noise, reach, level)))
 
     @functools.cached_property
     def _slack(self) -> Slack | None:

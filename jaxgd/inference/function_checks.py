@@ -1,8 +1,7 @@
 """What a fit of a Python function adds: its defaults as a start, and the checks that take a call of the function."""
 
-import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -12,17 +11,17 @@ from jaxgd.data.arrays import Data
 from jaxgd.data.curves import Curves
 from jaxgd.data.series import Overlap
 from jaxgd.errors import InputError
-from jaxgd.inference.estimate import Estimate, completed
+from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Part
-from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.model.parameters import Shape
 from jaxgd.model.python.flattening import copied
 from jaxgd.model.python.function import Function
 from jaxgd.model.python.host import calling
+from jaxgd.model.ties import completed
 from jaxgd.problem import Problem, Settings
-from jaxgd.runtime.layout import CPU_BLOCK
+from jaxgd.runtime.sizes import CPU_BLOCK
+from jaxgd.search.host_trials import arguments_for, trial_points
 
-# Points at which a function must raise, from 1e-4 to 1e4 in size, before the fault is taken to be its own.
-TRIALS = 48
 # A translation is right if the residuals' size agrees to this part of itself, or to the square of it of y's size.
 AGREEMENT = 1e-6
 # The curves of a batch that are checked, evenly spread, beside those with the least and the most of each parameter.
@@ -31,8 +30,6 @@ CHECKED_CURVES = 16
 TRIALS_OF_ROWS = 8
 # Other output times change an ODE's solution by up to about this part of its range, at the default tolerances of SciPy.
 SOLVER_ERROR = 3e-3
-# A parameter is linear if, at this many points, the second difference is below this part of the values.
-LINEAR_POINTS, STRAIGHT = 6, 1e-11
 
 
 def seeded(function: Function, problem: Problem, settings: Settings) -> Settings:
@@ -48,45 +45,6 @@ def seeded(function: Function, problem: Problem, settings: Settings) -> Settings
     return settings._replace(init=start if settings.starts == 1 else np.concatenate([start, settings.init], axis=1))
 
 
-def _trial_points(problem: Problem, init: np.ndarray, x: np.ndarray) -> Iterator[np.ndarray]:
-    """The first of the (starts, parameters) `init`, and then the last. What they lack is drawn ever more widely."""
-    random = np.random.default_rng(0)
-    for trial in range(TRIALS if np.isnan(init).any() or len(init) > 1 else 1):
-        given = init[-1 if trial else 0]
-        size = np.abs(random.choice(x.ravel(), len(given))) if trial % 2 else 1.0
-        drawn = size * 10 ** (4 * trial / TRIALS * random.uniform(-1, 1, len(given)))
-        yield problem.filled(np.where(np.isnan(given), drawn, given), 1.0)
-
-
-def tried_on_host(problems: list[Problem], settings: Settings) -> list[Problem]:
-    """An exception at the user's own start is theirs to see. So is one that comes wherever the function is tried.
-
-    If there is a search to come, the models learn their linear parameters from the points where the function works.
-    The first curve stands for all.
-    """
-    first, errors, points = problems[0], [], []
-    model, rows = first.model, first.data.curve(0)
-
-    def attempt(params: np.ndarray) -> tuple[np.ndarray, Exception | None]:
-        values = completed(model.parameters, params[None], first.fixed)[0]
-        assert model.host is not None
-        curve, error = model.host.attempt(not settings.has_one_start, _arguments(model.parameters, values, rows))
-        return curve[~np.isnan(rows.y)], error
-
-    for start in _trial_points(first, settings.init[0], rows.columns[0]):
-        values, error = attempt(start)
-        errors.append(error)
-        points += [start] if np.isfinite(values).all() and np.ptp(values) else []
-        if (error and not np.isnan(settings.init).any()) or len(points) == LINEAR_POINTS:
-            break
-    if all(errors):
-        raise errors[0]  # type: ignore[misc]
-    if settings.has_one_start:
-        return problems
-    linear = _linear_places(lambda params: attempt(params)[0], points)
-    return [dataclasses.replace(each, model=dataclasses.replace(each.model, seen_linear=linear)) for each in problems]
-
-
 def fails_on_rows_left_out(function: Function, problem: Problem, init: np.ndarray) -> bool:
     """Whether, for some curve, the function works on the fitted rows alone and never on all that it is given.
 
@@ -96,7 +54,7 @@ def fails_on_rows_left_out(function: Function, problem: Problem, init: np.ndarra
 
     def works(params: np.ndarray, rows: Data) -> bool:
         values = completed(parameters, params[None], problem.fixed)[0]
-        curve = _called(function, _arguments(parameters, values, rows))
+        curve = _called(function, arguments_for(parameters, values, rows))
         return curve is not None and bool(np.isfinite(curve[~np.isnan(rows.y)]).all())
 
     with_gaps = np.flatnonzero(np.isnan(data.y).any(axis=1)).tolist()
@@ -106,7 +64,7 @@ def fails_on_rows_left_out(function: Function, problem: Problem, init: np.ndarra
         inputs = b"".join(column.tobytes() for column in rows.columns)
         if inputs in inputs_that_work:
             continue
-        for params in itertools.islice(_trial_points(problem, init[curve], rows.columns[0]), TRIALS_OF_ROWS):
+        for params in itertools.islice(trial_points(problem, init[curve], rows.columns[0]), TRIALS_OF_ROWS):
             if works(params, rows):
                 inputs_that_work.add(inputs)
                 break
@@ -150,7 +108,7 @@ def refuse_ambiguous_rows(function: Function, found: Estimate, overlaps: Iterabl
     for curve, rows, overlapping in itertools.islice(overlaps, CHECKED_CURVES):
         others = rows.map(lambda array, kept=~overlapping: array[kept])  # type: ignore[misc]
         with_all, without = (
-            _called(function, _arguments(parameters, found.values[curve], own)) for own in (rows, others)
+            _called(function, arguments_for(parameters, found.values[curve], own)) for own in (rows, others)
         )
         if with_all is None or without is None:
             continue
@@ -170,27 +128,6 @@ def _called(function: Function, arguments: list[Any]) -> np.ndarray | None:
             return function.values(*arguments)
     except Exception:
         return None
-
-
-def _linear_places(function: Callable[[np.ndarray], np.ndarray], points: list[np.ndarray]) -> frozenset[int]:
-    """Those along which, together, the function is straight through zero at all `points`. One is always left over."""
-
-    def is_straight(places: list[int]) -> bool:
-        moves = False
-        for point in points:
-            step = np.isin(np.arange(len(point)), places) * point * np.sqrt(np.arange(2, len(point) + 2))
-            base = np.where(step == 0, point, 0)
-            below, zero, above = (function(base + times * step) for times in (-1, 0, 2))
-            if not np.abs(2 * below - 3 * zero + above).max() <= STRAIGHT * np.abs([below, above]).max():
-                return False
-            moves |= bool(np.any(above != zero))
-        return moves
-
-    chosen: list[int] = []
-    for place in range(len(points[0]) if points else 0):
-        if len(chosen) + 1 < len(points[0]) and is_straight([place]) and is_straight([*chosen, place]):
-            chosen.append(place)
-    return frozenset(chosen)
 
 
 def gives_the_same(function: Function, found: Estimate, parts: list[Part]) -> bool:
@@ -236,11 +173,6 @@ def kept_for_later(function: Function, parts: list[Part]) -> Function:
 
 def _squares(function: Function, problem: Problem, values: np.ndarray, rows: Data, part: slice) -> float:
     rows = Data(tuple([column[part] for column in rows.columns]), rows.y[part])
-    left = rows.y - function.values(*_arguments(problem.model.parameters, values, rows))
+    left = rows.y - function.values(*arguments_for(problem.model.parameters, values, rows))
     left[np.isnan(rows.y)] = 0
     return np.einsum("i,i", left, left)
-
-
-def _arguments(parameters: Parameters, values: np.ndarray, rows: Data) -> list[Any]:
-    """Copies, since the function may change them."""
-    return [*(part.copy()[()] for part in parameters.split(values).values()), *map(np.array, rows.columns)]

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.problem import Problem
-from jaxgd.runtime.evaluate import evaluate
-from jaxgd.runtime.lanes import Lanes
-from jaxgd.solve.descent import advance, measured
-from jaxgd.solve.solution import GAIN
+from jaxgd.runtime.evaluate import standard_errors
+from jaxgd.runtime.program import Lanes
+from jaxgd.solve.descent import measure_at, take_steps
+from jaxgd.solve.tolerances import LEAST_GAIN
 
 # A gradient with under this part of itself in the open directions has none there.
 LEAK = 1e-6
@@ -43,7 +43,7 @@ def _open_axes(
 
     A unit is the change in one parameter that moves the residuals by one. None if the derivatives are not finite.
     """
-    root = measured(problem, Lanes(params[None], scale=scale), np.zeros(1, int)).curvature_root[0]
+    root = measure_at(problem, Lanes(params[None], scale=scale), np.zeros(1, int)).curvature_root[0]
     if not np.isfinite(root).all():
         return None
     units, determined = 1 / np.maximum(np.linalg.norm(root, axis=0), 1 / _ENDLESS), factor[factor.any(axis=1)]
@@ -73,7 +73,7 @@ def open_directions(problem: Problem, params: np.ndarray, scale: np.ndarray, fac
     def largest_change(steps: np.ndarray) -> float:
         """The most that these steps in the parameters change any fitted row, to first order."""
         padded = np.pad(steps, ((0, len(factor) - len(steps)), (0, 0)))[None]
-        changes = evaluate(
+        changes = standard_errors(
             problem.model, problem.with_fixed(params[None]), problem.data.columns, problem.devices, padded
         )
         return np.fmax.reduce(changes, axis=None, where=~np.isnan(problem.data.y), initial=0)
@@ -108,11 +108,11 @@ def equal_fits(
     starts = np.clip(np.vstack([params, starts]), problem.low, problem.high)
     held = np.vstack([np.ones(len(params), bool), held])  # the first lane measures the fit itself
     low, high = np.where(held, starts, problem.low), np.where(held, starts, problem.high)
-    ends = advance(
-        problem, None, Lanes(starts, low, high, REFIT_STEPS, GAIN, scale=scale[0]), np.zeros(len(starts), int)
+    ends = take_steps(
+        problem, Lanes(starts, low, high, REFIT_STEPS, LEAST_GAIN, scale=scale[0]), np.zeros(len(starts), int)
     )
-    variance = 1.0 if problem.absolute else ends.mse[0] * ends.count[0] / max(dof, 1)
-    equal = ends.params[ends.mse <= ends.mse[0] + AS_GOOD * variance / ends.count[0] + ends.rounding[0]]
+    variance = problem.noise_variance(ends.dispersion[0] * ends.n[0], max(dof, 1))
+    equal = ends.params[ends.mse <= ends.mse[0] + AS_GOOD * variance / ends.n[0] + ends.rounding[0]]
     equal = np.vstack([params, equal])
     return np.unique(equal[[*equal[:, places].argmin(axis=0), *equal[:, places].argmax(axis=0)]], axis=0)
 

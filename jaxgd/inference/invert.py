@@ -11,13 +11,21 @@ from jaxgd.data.tables import as_column_values, to_numbers
 from jaxgd.errors import InputError, warn
 from jaxgd.inference.delta import Quantity
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, ModelAndData, census, quantile, require_unchanged, slack, unstated_noise
+from jaxgd.inference.fitted import (
+    Fitted,
+    ModelAndData,
+    data_summary,
+    quantile,
+    require_unchanged,
+    slack,
+    unstated_noise,
+)
 from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import given_noise, require_kind
-from jaxgd.likelihood.base import LOSSES
+from jaxgd.likelihood import Likelihood
 from jaxgd.messages import listed
 from jaxgd.model.model import Model
-from jaxgd.runtime.evaluate import evaluate
+from jaxgd.runtime.evaluate import evaluate, standard_errors
 
 # The curve is looked at evenly over the range, and by ratios towards its lower end and zero, as doses span decades.
 _RATIOS = np.geomspace(1e-12, 0.8, 120)
@@ -40,16 +48,17 @@ class _Band(NamedTuple):
     """Each lane is one y on one curve."""
 
     model: Model
+    likelihood: Likelihood
     values: np.ndarray
     factor: np.ndarray
     open_directions: np.ndarray  # zeros if there are none
     equal_fits: np.ndarray  # (lanes, fits, parameters), padded with each lane's own values
     constants: np.ndarray  # the value of each input, or NaN for the one that is sought
     y: np.ndarray
-    noise: np.ndarray  # NaN for counts, whose variance is the curve
+    noise: np.ndarray  # NaN where the likelihood has it from the curve
 
     def of(self, lanes: Any) -> "_Band":
-        return _Band(self.model, *(part[lanes] for part in self[1:]))  # type: ignore[index]
+        return _Band(self.model, self.likelihood, *(part[lanes] for part in self[2:]))  # type: ignore[index]
 
     def columns(self, x: np.ndarray) -> list[np.ndarray]:
         """The model's inputs, each of shape (lanes, points) as `x` is."""
@@ -61,7 +70,8 @@ class _Band(NamedTuple):
         if not self.model.row_wise:  # one x to a call, so that an x which the function refuses spoils no other
             values, factor = (None if each is None else each.repeat(x.shape[1], axis=0) for each in (values, factor))
             columns = [column.reshape(-1, 1) for column in columns]
-        return evaluate(self.model, values, columns, devices.choose(None, 1), factor).reshape(x.shape)
+        arguments = self.model, values, columns, devices.choose(None, 1)
+        return (evaluate(*arguments) if factor is None else standard_errors(*arguments, factor)).reshape(x.shape)
 
     def miss(self, x: np.ndarray) -> np.ndarray:
         return self._at(x) - self.y[:, None]
@@ -71,7 +81,9 @@ class _Band(NamedTuple):
         errors = self._at(x, self.factor)
         if self.open_directions.any() or self.equal_fits.size:
             errors = Slack(self.open_directions, self.equal_fits).widened(errors, functools.partial(self._at, x))
-        return np.hypot(errors, np.where(np.isnan(noise), np.sqrt(np.maximum(self._at(x), 0)), noise))
+        if self.likelihood.fixes_noise:
+            noise = np.where(np.isnan(noise), np.sqrt(self.likelihood.variance(self._at(x))), noise)
+        return np.hypot(errors, noise)
 
 
 def _last_where(holds: Callable[[np.ndarray], np.ndarray], inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
@@ -125,7 +137,7 @@ def _quantities(band: _Band, grid: np.ndarray, x: np.ndarray, reach: np.ndarray)
 
 def sought_input(estimate: Estimate, subject: ModelAndData, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
     """The column that is sought, its range for each curve, and the values of the others."""
-    description, ranges = estimate.metadata.description, census(estimate, subject).ranges
+    description, ranges = estimate.metadata.description, data_summary(estimate, subject).ranges
     varies = np.asarray(np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1))
     if varies.sum() != 1 or description.width or description.shape:
         raise InputError("invert needs a curve: one input that varies, and one real number in each row of x and of y.")
@@ -141,7 +153,7 @@ def sought_input(estimate: Estimate, subject: ModelAndData, within: Any) -> tupl
 def _pointwise(estimate: Estimate, subject: ModelAndData, span: np.ndarray, constants: np.ndarray) -> Model:
     """The model for one row. A function that takes all its rows at once must give the same for each alone."""
     curve = int(np.argmax(estimate.mse >= 0))
-    fit, x = Fitted(estimate.of([curve]), subject), np.linspace(span[curve, 0], span[curve, 1], 5)
+    fit, x = Fitted(estimate[curve], subject), np.linspace(span[curve, 0], span[curve, 1], 5)
     columns = np.where(np.isnan(constants[curve, :, None]), x, constants[curve, :, None])
     if not (model := fit.model_for(tuple(columns[:, :1]))).row_wise:
         alone = [fit.at(tuple(row[:, None]))[0] for row in columns.T]
@@ -153,7 +165,7 @@ def _pointwise(estimate: Estimate, subject: ModelAndData, span: np.ndarray, cons
 def _stated_noise(estimate: Estimate, kind: str, count: int, sigma: Any, weights: Any) -> np.ndarray | None:
     """(curves, values of y), as in `_Band`. None if it depends on where each y lies on its curve."""
     require_kind(kind)
-    if kind == "confidence" or LOSSES[estimate.metadata.loss].known_dispersion:
+    if kind == "confidence" or estimate.metadata.likelihood.fixes_noise:
         return np.full((len(estimate.n), count), 0.0 if kind == "confidence" else np.nan)
     if sigma is None and weights is None:
         return None
@@ -205,7 +217,7 @@ def inverted(
         curve, at = np.divmod(lanes, max(y.size, 1))
         ends = span[curve, :1], span[curve, 1:]
         fit = estimate.values[curve], estimate.factor[curve], directions[curve], equal_fits[curve], constants[curve]
-        band, grid = _Band(model, *fit, y.flat[at], noise[curve, at]), _grid(*ends)
+        band, grid = _Band(model, estimate.metadata.likelihood, *fit, y.flat[at], noise[curve, at]), _grid(*ends)
         owner, roots = _roots(band, grid, *ends, BEYOND if within is None else 0)
         counts[lanes] = np.bincount(owner, minlength=len(lanes))
         own = owner[lone := counts[lanes][owner] == 1]

@@ -12,14 +12,14 @@ from jaxgd.backend import devices
 from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, ModelAndData, Part, census
+from jaxgd.inference.fitted import Fitted, ModelAndData, Part, data_summary
 from jaxgd.problem import Problem, Settings
 from jaxgd.runtime.evaluate import evaluate
-from jaxgd.runtime.lanes import Lanes
+from jaxgd.runtime.program import Lanes
 from jaxgd.search.search import search
 from jaxgd.solve.descent import descend
-from jaxgd.solve.joint import descend_jointly
-from jaxgd.solve.solution import HAND_OVER
+from jaxgd.solve.joint import JointProblem, descend_jointly
+from jaxgd.solve.tolerances import CHOLESKY_STEPS_UP_TO
 
 # The curve is reproduced if the residuals are under this part of its own spread.
 EXACTLY = 1e-8
@@ -101,7 +101,7 @@ def _row_order(fit: Result, inputs: list[str]) -> np.ndarray:
 
 
 def _least_squares_to(problem: Problem, y: np.ndarray) -> Problem:
-    near = problem.as_least_squares(np.arange(problem.curves))
+    near = problem.as_least_squares(np.arange(problem.curve_count))
     return near.on(near.data._replace(y=y))
 
 
@@ -110,7 +110,7 @@ def _on_made_up_rows(smaller: Result, larger: Result) -> list[_Target]:
     (small, small_subject), (large, large_subject) = smaller, larger
     small_inputs, inputs = (list(fit.metadata.description.inputs.values()) for fit in (small, large))
     small_inputs = inputs if len(small_inputs) == len(inputs) == 1 else small_inputs
-    ranges, count = census(large, large_subject).ranges, len(large.n)
+    ranges, count = data_summary(large, large_subject).ranges, len(large.n)
     is_flattened = small.metadata.description.shape or large.metadata.description.shape
     if is_flattened or np.isnan(ranges).any() or not set(small_inputs) <= set(inputs) or len(small.n) not in (1, count):
         raise InputError("A loaded fit holds no rows, and none can be made up that suit both. Fit them again.")
@@ -157,7 +157,7 @@ def _reproduced_apart(smaller: Estimate, larger: Estimate, target: _Target) -> b
         ends = descend(problem, settings, Lanes(params), curves, patient=True)
         # In a well-conditioned minimum, what is left is a real difference between the models, however small.
         is_final = problem.has_one_minimum | (
-            ends.is_sound() & (ends.condition < HAND_OVER) & (not problem.model.sequential)
+            ends.is_regular_minimum() & (ends.condition < CHOLESKY_STEPS_UP_TO) & (not problem.model.sequential)
         )
         allowed = np.where(is_final, EXACTLY, NEARLY) ** 2 * variance[curves] + ends.rounding
         return np.setdiff1d(curves, curves[ends.mse <= allowed])
@@ -168,15 +168,14 @@ def _reproduced_apart(smaller: Estimate, larger: Estimate, target: _Target) -> b
     if problem.has_one_minimum:
         return False
     candidates = search(problem, settings, missed, None)
-    return not len(still_missed(candidates.params, missed[candidates.curve]))
+    return not len(still_missed(candidates.params, missed[candidates.fit_index]))
 
 
 def _reproduced_jointly(smaller: Estimate, larger: Estimate, targets: list[_Target]) -> bool:
     assert larger.metadata.joint is not None
     shared = larger.metadata.parameters.flags(larger.metadata.joint.shared)
     starts = np.concatenate([_starts(smaller, larger, target) for target in targets], axis=1)
-    edges = np.cumsum([0, *(len(target.numbers) for target in targets)])
-    parts = [(np.arange(edges[at], edges[at + 1]), target.problem) for at, target in enumerate(targets)]
-    found = descend_jointly(parts, shared, starts, np.arange(edges[-1]))
-    allowed = NEARLY**2 * sum(_variance(own.data) @ np.sum(~np.isnan(own.data.y), axis=1) for _, own in parts)
-    return bool(found.rss.min() <= allowed)
+    problems = tuple(target.problem for target in targets)
+    ends, _ = descend_jointly(JointProblem(problems, shared), starts)
+    allowed = NEARLY**2 * sum(_variance(own.data) @ np.sum(~np.isnan(own.data.y), axis=1) for own in problems)
+    return bool(np.min(ends.mse * ends.n) <= allowed)

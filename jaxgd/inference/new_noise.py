@@ -16,7 +16,6 @@ from jaxgd.errors import InputError
 KNOTS = 1024
 # A trend in the noise counts if it is this many of its own standard errors.
 CLEAR_TREND = 3.0
-TINY = 1e-9  # stands for zero in the negative binomial, which is undefined there
 
 
 class NoiseLevels(NamedTuple):
@@ -73,16 +72,3 @@ def given_noise(
         raise InputError(f"{what} must be one positive number, or one for each of the {rows:,} rows.")
     unit = 1.0 if what == "sigma" else noise[:, None]
     return np.ones((len(noise), rows)) * unit / weight_from(what, values)
-
-
-@np.errstate(all="ignore")
-def counts_between(mean: np.ndarray, error: Any, level: float) -> np.ndarray:
-    """Whole numbers that hold a new count. A Poisson count whose mean is in doubt is negative binomial."""
-    from scipy.stats import nbinom
-
-    # With a mean of zero that distribution would allow no count at all, however large the error. So a mean is
-    # taken to be at least its own error, up to one count.
-    mean = np.maximum(mean, np.clip(np.minimum(error, 1), TINY, None))
-    excess = np.maximum(error**2 / mean, TINY)
-    limits = nbinom.ppf([[(1 - level) / 2], [(1 + level) / 2]], mean / excess, 1 / (1 + excess))
-    return np.where(np.isinf(error), np.array([[0], [np.inf]]), limits)

@@ -7,29 +7,22 @@ import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxgd.backend.devices import own_settings
-from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError, warn
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted, ModelAndData, quantile
 from jaxgd.inference.refit import Refit, joined, refits
 from jaxgd.inference.walk import Walk
-from jaxgd.likelihood.base import Loss
 from jaxgd.messages import listed
-from jaxgd.runtime.evaluate import residuals
-from jaxgd.runtime.lanes import Lanes
-from jaxgd.solve.descent import advance
+from jaxgd.runtime.evaluate import weighted_residuals
+from jaxgd.runtime.program import Lanes
+from jaxgd.solve.descent import take_steps
 
 # The part of the quantile by which one step may raise τ: short enough to keep to the valley, or to draw it.
 STRIDE, FINE_STRIDE = 0.55, 0.08
 # A fall in τ² that is more than a descent's tolerance leaves, and the part of a standard error that a refit may leave.
 BETTER, WITHIN = 0.01, 1e-4
-# A mean count gets a little past zero before the wall there stops it. So in a fit of counts, a limit of any parameter
-# that is within this part of its error of zero is given as zero.
-AT_THE_WALL = 1e-3
 # Among more curves than this, one curve hardly moves what they share, and refitting all for each would take too long.
 FEW_CURVES = 50
 NUMBERS = 2**22  # in the results of one round
@@ -44,16 +37,17 @@ class Profile:
         """Given the `variance` of a joint fit, these are some of its curves, with what they share held."""
         self.refit, self.labels, sums = refit, estimate.metadata.parameters.labels, []
         for problem, params, scale in refit.by_curve():
-            which, stiffening = np.arange(len(params)), np.ones(len(params))
-            ends = advance(problem, None, Lanes(params, scale=scale), which)
-            if problem.loss.tuning is not None:
-                with own_settings():
-                    stiffening = np.asarray(_stiffening(problem.loss, residuals(problem, params, which), scale))
-            spread = stiffening * problem.variance(ends.dispersion)
-            sums.append(np.array([ends.mse, ends.rounding, np.ones(len(ends)), spread]) * ends.count)
-        self.least, rounding, count, spread = np.hstack(sums).reshape(4, *refit.numbers.shape).sum(axis=2)
-        freedom = count if estimate.metadata.absolute else refit.dof
-        self.variance = spread / freedom if variance is None else variance + 0 * count
+            which = np.arange(len(params))
+            ends = take_steps(problem, Lanes(params, scale=scale), which)
+            residuals = functools.partial(weighted_residuals, problem, params, which)
+            ratio = problem.likelihood.curvature_ratio(residuals, scale)
+            sums.append(
+                np.array([ends.mse, ends.rounding, np.ones(len(ends)), ends.dispersion, ratio * ends.dispersion])
+                * ends.n
+            )
+        self.least, rounding, count, plain, stiffened = np.hstack(sums).reshape(5, *refit.numbers.shape).sum(axis=2)
+        own_variance = refit.problems[0].noise_variance(plain, refit.dof) * np.where(plain > 0, stiffened / plain, 1)
+        self.variance = own_variance if variance is None else variance + 0 * count
         # Where rounding hides the noise, as in an exact fit, the sum of squares is as good as quadratic.
         self.resolved = rounding < BETTER * self.variance
         self.held = variance is not None and refit.shared
@@ -84,8 +78,7 @@ class Profile:
             np.where(side, refit.tiled("high")[place], refit.tiled("low")[place]),
             stride,
         )
-        if refit.problems[0].loss.known_dispersion:
-            limits[np.abs(limits) < AT_THE_WALL * self.errors[which, place]] = 0
+        limits = refit.problems[0].likelihood.clip_limits(limits, self.errors[which, place])
         self._warn_if_better()
         return (limits * refit.tiled("units")[place]).reshape(shape), walk
 
@@ -101,13 +94,6 @@ class Profile:
             f"with {rss[0] / self.least[which[0]]:.4g} times the MSE. The intervals belong to the poorer one. "
             "Fit again with those values as init."
         )
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _stiffening(loss: Loss, left: Any, scale: Any) -> Any:
-    """A robust loss's true curvature, over the modelled one that its dispersion goes with."""
-    sums = jax.vmap(lambda own, scale: loss.sums(own, own[0], Data((), 0 * own), scale))(left, scale)
-    return sums["stiffness"] / sums["damping"]
 
 
 def _slopes(factor: np.ndarray, places: Any) -> np.ndarray:

@@ -12,10 +12,11 @@ from jaxgd.errors import InputError
 from jaxgd.inference import delta
 from jaxgd.inference.bootstrap import bootstrap_limits
 from jaxgd.inference.delta import Peak, Quantity
-from jaxgd.inference.estimate import Estimate, Question, completed
+from jaxgd.inference.estimate import Estimate, Question
 from jaxgd.inference.fitted import Interval, ModelAndData, quantile
 from jaxgd.inference.invert import inverted
 from jaxgd.inference.profile import profile_limits
+from jaxgd.model.ties import completed
 
 # The points on each side of an estimate at which a tie is evaluated. On an open side they span so many times its size.
 TIE_POINTS, TIE_REACH = 65, 10
@@ -35,7 +36,7 @@ class Questions:
         """In place of an earlier answer to it. A derived quantity has one, whatever the level."""
         telling = 2 if question.name else 3
         others = [pair for pair in self.estimate.asked if pair[0][:telling] != question[:telling]]
-        self.estimate = self.estimate._replace(asked=(*others, (question, answer)))
+        self.estimate = self.estimate.changed(asked=(*others, (question, answer)))
 
     @np.errstate(all="ignore")
     def confint(
@@ -129,7 +130,7 @@ def _limits(
     limits[estimate.wholly_undetermined & (estimate.status != Status.UNUSABLE), :, :size] = [[-np.inf], [np.inf]]
     limits[..., :size] = np.clip(limits[..., :size], *estimate.metadata.bounds)
     if parameters.ties and method != "wald":
-        follows_one = np.count_nonzero(estimate.following(), axis=1) == 1
+        follows_one = np.count_nonzero(estimate.derivatives_by_free(), axis=1) == 1
         follows_one = follows_one & ~np.isnan(limits[..., :size]).any(axis=(1, 2))[:, None]
         ranges = _ranges_of_ties(estimate, limits[..., :size])
         limits[..., size:] = np.where(follows_one[:, None], ranges, limits)[..., size:]

@@ -9,13 +9,11 @@ from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import ModelAndData, require_unchanged
 from jaxgd.problem import Problem, Settings
-from jaxgd.runtime.lanes import Lanes
+from jaxgd.runtime.program import Lanes
 from jaxgd.solve.descent import descend
-from jaxgd.solve.joint import descend_jointly
+from jaxgd.solve.joint import JointProblem, descend_jointly
+from jaxgd.solve.tolerances import REFIT_STEPS
 from jaxgd.solve.units import rescaled
-
-# A refit starts close by. One that takes more steps is running off along a valley, where the MSE hardly changes.
-REFIT_STEPS = 200
 
 
 class Refit(NamedTuple):
@@ -35,7 +33,7 @@ class Refit(NamedTuple):
     def by_curve(self) -> Iterator[tuple[Problem, np.ndarray, np.ndarray]]:
         """Each problem, with the parameters and the scale of its curves."""
         params, scale = self.params.reshape(self.numbers.size, -1), self.scale.repeat(self.numbers.shape[1])
-        edges = np.cumsum([problem.curves for problem in self.problems])[:-1]
+        edges = np.cumsum([problem.curve_count for problem in self.problems])[:-1]
         return zip(self.problems, np.split(params, edges), np.split(scale, edges), strict=True)
 
     def descend(self, starts: np.ndarray, held: Any, which: np.ndarray, within: float) -> tuple[np.ndarray, ...]:
@@ -46,15 +44,25 @@ class Refit(NamedTuple):
         if curves == 1:
             settings = Settings(starts[:, None], within**2 / first.data.y.shape[1], max_steps=REFIT_STEPS)
             ends = descend(first, settings, Lanes(starts, low, high, scale=self.scale[which]), which)
-            return ends.params, ends.mse * ends.count, ends.gradient * ends.count[:, None]
-        numbers, shape = np.arange(fits * curves).reshape(fits, curves), (len(which), curves, -1)
-        owned = np.split(numbers, np.cumsum([problem.curves // fits for problem in self.problems])[:-1], axis=1)
-        parts = [(own.ravel(), problem) for own, problem in zip(owned, self.problems, strict=True)]
-        bounds = low.reshape(shape), high.reshape(shape)
-        run = descend_jointly(parts, self.shared, starts.reshape(shape), numbers[which], *bounds, self.scale[0])
-        gradient = (run.ends.gradient * run.ends.count[:, None]).reshape(shape)
+            return ends.params, ends.mse * ends.n, ends.gradient * ends.n[:, None]
+        shape = len(which), curves, -1
+        # The joint problem numbers its curves problem by problem, and each problem holds some of every fit's.
+        counts = [problem.curve_count // fits for problem in self.problems]
+        firsts = np.cumsum([0, *counts[:-1]]) * fits
+        numbers = np.hstack(
+            [first + np.arange(fits * count).reshape(fits, count) for first, count in zip(firsts, counts, strict=True)]
+        )
+        ends, members = descend_jointly(
+            JointProblem(self.problems, self.shared),
+            starts.reshape(shape),
+            curves=numbers[which],
+            low=low.reshape(shape),
+            high=high.reshape(shape),
+            scale=self.scale[0],
+        )
+        gradient = members.gradient * members.n[..., None]
         gradient = np.where(self.shared, gradient.sum(axis=1, keepdims=True), gradient)
-        return run.ends.params.reshape(starts.shape), run.rss, gradient.reshape(starts.shape)
+        return members.params.reshape(starts.shape), ends.mse * ends.n, gradient.reshape(starts.shape)
 
 
 def refits(estimate: Estimate, subject: ModelAndData, most: int) -> Iterator[Refit]:
@@ -74,7 +82,7 @@ def refits(estimate: Estimate, subject: ModelAndData, most: int) -> Iterator[Ref
         for own in (usable[start : start + most] for start in range(0, len(usable), most)):
             problem, at = whole if len(own) == len(numbers) else whole.on(whole.data.curves(own)), numbers[own]
             params, residual = estimate.values[at, : parameters.size], 1.0
-            if extreme and not problem.loss.known_dispersion:
+            if extreme and not problem.likelihood.fixes_noise:
                 problem, (_, _, residual) = rescaled(problem, np.median(params, axis=0))
             scale = np.nan_to_num(estimate.loss_scale[at] / residual, nan=1.0)
             yield Refit(at[:, None], (problem,), params / problem.units, scale, estimate.dof[at], shared)

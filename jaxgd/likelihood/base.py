@@ -1,190 +1,184 @@
-"""Losses. Each turns predictions and observations into residuals, whose mean square is then minimised as ever."""
+"""The interface of a likelihood.
 
+A likelihood adds no second objective. It reshapes the residuals so that their sum of squares is −2·log-likelihood, up
+to a constant, and the one MSE of `jaxgd.core` is then minimised as ever. For a generalised linear model these are the
+deviance residuals (McCullagh and Nelder, Generalized Linear Models, 1989, section 2.4).
+
+A likelihood may have one parameter of its own for each curve, its `scale`. That reaches the compiled program as data,
+so a change compiles nothing. If `has_scale` is set, it is estimated in turn with the curve: see `jaxgd.solve.scale`.
+
+Methods that take `rows` are traced by JAX and see one block of one curve, as arrays of shape (rows,). The others work
+in NumPy, on arrays of shape (curves, rows) unless they say otherwise. An absent row has a y of NaN.
+"""
+
+import abc
 import dataclasses
-import statistics
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxgd.data.arrays import Data
-from jaxgd.model import elementary
+from jaxgd.errors import InputError
+from jaxgd.messages import Message
 
-# A row counts as discounted when it lies this many standard deviations out, which normal noise does once in 2,000.
-DISCOUNTED_FROM = 3.5
-MAD_TO_SIGMA = 1 / statistics.NormalDist().inv_cdf(0.75)
-# Below this size a ratio that is 0/0 in the limit is taken from its series, where rounding would spoil it.
-_SERIES_BELOW = 1e-3
-# A mean count is followed exactly down to this. Below, where a start may well be, the deviance goes on as a parabola,
-# which is as good as a wall. The loss's scale multiplies it for an empty row, whose mean may end at that wall.
-LEAST_MEAN = 1e-10
-
-
-def weighted(rows: Data, misfit: Array) -> Array:
-    """Along the last axis, and zero for an absent row."""
-    if rows.correlated:
-        return jnp.matmul(jnp.where(jnp.isnan(rows.y), 0, misfit), rows.weight.T, precision="highest")
-    return jnp.where(jnp.isnan(rows.y), 0, misfit if rows.weight is None else misfit * rows.weight)
-
-
-@dataclasses.dataclass(frozen=True)
-class Loss:
-    """Least squares, which the other losses amend."""
-
-    name: str = "squared"
-    convex: bool = True  # so that a linear model has one minimum
-    quadratic: bool = True  # so that a linear model takes one step
-    known_dispersion: bool = False  # whether the loss itself fixes the size of the noise
-    tuning: float | None = None  # of a robust loss: the scale, in standard deviations, that is 95% efficient
-
-    validate = None
-
-    def residuals(self, prediction: Array, rows: Data, scale: Any) -> Array:
-        return weighted(rows, prediction - rows.y)
-
-    def information(self, prediction: Array, rows: Data, scale: Any) -> Array | None:
-        """The root of each row's Fisher information, where that is not the slope of its residual."""
-        return None
-
-    def sums(self, prediction: Array, level: Array, rows: Data, scale: Any) -> dict[str, Array]:
-        """Sums over the rows for `summary`. `level` is the best constant."""
-        return {"null_rss": jnp.sum(self.residuals(jnp.full_like(prediction, level), rows, scale) ** 2)}
-
-    def summary(self, sums: dict[str, Array], mse: Array, count: Array) -> tuple[Array, Array]:
-        """The sum of squares that compares with `null_rss`, and the dispersion that scales the covariance."""
-        return mse * count, mse
-
-    def deviance(self, data: Data, mse: np.ndarray, count: np.ndarray, absolute: bool) -> np.ndarray:
-        """−2·log-likelihood for each curve, less a constant that depends on the number of rows alone."""
-        fit = mse * count if absolute else count * np.log(mse)
-        if data.weight is None:
-            return fit
-        if data.correlated:
-            return fit - 2 * np.sum(np.log(np.diagonal(data.weight, axis1=1, axis2=2)), axis=1)
-        return fit - 2 * np.sum(np.broadcast_to(np.log(data.weight), data.y.shape), axis=1, where=~np.isnan(data.y))
-
-    def as_least_squares(self, data: Data) -> Data:
-        """Data on which plain least squares comes near this loss's minimum."""
-        return data.uncorrelated()
+Limits = tuple[np.ndarray, np.ndarray]  # low and high
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Robust(Loss):
-    """SciPy's ρ(z), where z is the squared residual in units of the scale."""
+class Likelihood(abc.ABC):
+    """A kind of noise. The abstract methods define it, and the others suit noise with no scale and no limits."""
 
-    # ρ(z)/z. It is smooth through z = 0, where the sign and the square root of ρ would not be.
-    shrink: Callable[[Array], Array] = dataclasses.field(repr=False)
-    tuning: float
-    quadratic: bool = False
+    name: str  # as the option `loss` has it
+    # Fits are compared only if their log-likelihoods are of one kind. None is a loss that is no likelihood.
+    measure: Literal["density", "probability"] | None
+    is_quadratic: bool = False  # whether the residuals are linear in the predictions, so that a line takes one step
+    is_convex: bool = True  # whether a model that is linear in its parameters has one minimum
+    fixes_noise: bool = False  # whether the mean sets the variance, so that y cannot be weighted or rescaled
+    restricts_y: bool = False  # whether `validate` can find fault with a finite y
+    has_scale: bool = False  # whether `estimate_scale` applies, and the option `loss_scale`
+    discounts_outliers: bool = False  # whether its minimum may lie far from that of least squares
 
-    def _reshaped(self, residuals: Array, scale: Any) -> Array:
-        return residuals * jnp.sqrt(self.shrink((residuals / scale) ** 2))
+    # What it accepts
 
+    def validate(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        """Return each reason why an observation can be impossible, with flags for the observations that are."""
+        return {}
+
+    def validate_options(self, data: Data, loss_scale: object) -> None:
+        """Raise `InputError` if the weights, the errors in x or a given scale do not go with this likelihood."""
+        if loss_scale is not None and not self.has_scale:
+            raise InputError(
+                '{option.loss_scale} applies only to a robust loss. Add {option.loss:huber}, "soft_l1" or "cauchy".',
+                code="scale_without_robust_loss",
+            )
+
+    # The descent
+
+    @abc.abstractmethod
     def residuals(self, prediction: Array, rows: Data, scale: Any) -> Array:
-        return self._reshaped(weighted(rows, prediction - rows.y), scale)
+        """Return the residuals whose mean square is minimised, with zero for an absent row."""
+
+    def information(self, prediction: Array, rows: Data, scale: Any) -> Array | None:
+        """Return the root of each row's Fisher information, or None if that is the slope of its residual."""
+        return None
 
     def sums(self, prediction: Array, level: Array, rows: Data, scale: Any) -> dict[str, Array]:
-        residuals, ones = weighted(rows, prediction - rows.y), jnp.where(jnp.isnan(rows.y), 0.0, 1.0)
-        pull = jax.grad(lambda r: jnp.sum(self._reshaped(r, scale) ** 2) / 2)
-        influence, stiffness = jax.jvp(pull, (residuals,), (ones,))
-        damping = jax.jvp(lambda r: self._reshaped(r, scale), (residuals,), (ones,))[1]
-        far = (DISCOUNTED_FROM / self.tuning * scale) ** 2
-        terms = {
-            "null_rss": jnp.minimum(weighted(rows, level - rows.y) ** 2, far),
-            "inlier_rss": jnp.where(residuals**2 < far, residuals**2, 0),
-            "influence": influence**2,
-            "stiffness": stiffness,
-            "damping": damping**2,
-        }
-        return {name: jnp.sum(term) for name, term in terms.items()}
+        """Return the sums over a block that `dispersion` needs, and `null_rss`: what the constant `level` leaves."""
+        return {"null_rss": jnp.sum(self.residuals(jnp.full_like(prediction, level), rows, scale) ** 2)}
 
-    def summary(self, sums: dict[str, Array], mse: Array, count: Array) -> tuple[Array, Array]:
-        """Huber's variance of an M-estimate, for use with the curvature of the reshaped residuals."""
-        return sums["inlier_rss"], sums["influence"] * sums["damping"] / sums["stiffness"] ** 2
+    def dispersion(self, sums: dict[str, Array], mse: Array, n: Array) -> tuple[Array, Array]:
+        """Return the sum of squares that compares with `null_rss`, and the mean square that scales the covariance."""
+        return mse * n, mse
 
+    def relaxed_scale(self, y: np.ndarray | None) -> float | None:
+        """Return a scale at which to descend first, or None to go straight to the loss itself.
 
-@dataclasses.dataclass(frozen=True)
-class Poisson(Loss):
-    """Deviance residuals, whose squares are 2·(μ − y + y·ln(y/μ)) for a count y of mean μ."""
+        `y` is None if other processes hold some of the rows.
+        """
+        return None
 
-    name: str = "poisson"
-    quadratic: bool = False
-    known_dispersion: bool = True
-
-    def validate(self, y: np.ndarray) -> dict[str, np.ndarray]:  # type: ignore[override]
-        return {"a count is negative": y < 0}
-
-    def residuals(self, prediction: Array, rows: Data, scale: Any) -> Array:
-        counts = jnp.where(rows.y > 0, rows.y, 1.0)
-        mean = jnp.maximum(prediction, LEAST_MEAN)
-        excess = mean / counts - 1
-        small = jnp.abs(excess) < _SERIES_BELOW
-        far = jnp.where(small, 1.0, excess)
-        series = 1 - excess * (2 / 3 - excess * (1 / 2 - excess * (2 / 5 - excess / 3)))
-        ratio = jnp.where(small, series, 2 * (far - _log(jnp.where(small, 2.0, mean / counts))) / far**2)
-        counted = excess * jnp.sqrt(counts * ratio) - (mean - prediction) / LEAST_MEAN**0.5
-        # An empty row's deviance is 2μ. Below zero its root goes on along its tangent.
-        above, least = jnp.where(prediction > 0, prediction, 0), scale * LEAST_MEAN
-        empty = jnp.sqrt(2 * above + least) + (prediction - above) * jax.lax.rsqrt(least)
-        return jnp.where(jnp.isnan(rows.y), 0, jnp.where(rows.y > 0, counted, empty))
-
-    def information(self, prediction: Array, rows: Data, scale: Any) -> Array:
-        least = jnp.where(rows.y > 0, 1, scale) * LEAST_MEAN
-        return jnp.where(jnp.isnan(rows.y), 0, jax.lax.rsqrt(jnp.maximum(prediction, least)))
-
-    def deviance(self, data: Data, mse: np.ndarray, count: np.ndarray, absolute: bool) -> np.ndarray:
-        from scipy.special import gammaln, xlogy
-
-        return mse * count - 2 * np.nansum(xlogy(data.y, data.y) - data.y - gammaln(data.y + 1), axis=1)
-
+    @abc.abstractmethod
     def as_least_squares(self, data: Data) -> Data:
-        # A row's own count would give the low ones too much weight, so the curve's mean count tempers it.
-        return Data(
-            data.columns, data.y, (np.nan_to_num(data.y) + 1 + np.nanmean(data.y, 1, keepdims=True) / 4) ** -0.5
-        )
+        """Return data on which plain weighted least squares comes near this likelihood's minimum."""
 
+    # Its own parameter
 
-@jax.custom_jvp
-def _log(value: Array) -> Array:
-    return elementary.log(value)
+    def estimate_scale(self, residuals: np.ndarray, weighted_y: np.ndarray, fitted: int) -> np.ndarray:
+        """Return each curve's scale, from the weighted raw `residuals` that `fitted` parameters leave."""
+        raise NotImplementedError(f"The loss {self.name} has no scale.")
 
+    def is_outlier(self, residuals: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        """Return flags for the rows that it discounts, from the weighted raw `residuals` and each curve's scale."""
+        return np.zeros(residuals.shape, bool)
 
-_log.defjvp(lambda primals, tangents: (_log(*primals), tangents[0] / primals[0]))
+    # The noise
 
+    @abc.abstractmethod
+    def log_prob(self, data: Data, mse: np.ndarray, n: np.ndarray, absolute: bool) -> np.ndarray:
+        """Return each curve's log-likelihood, less a constant that depends on its number of rows alone."""
 
-def _huber(z: Array) -> Array:
-    far = jnp.where(z > 1, z, 1)
-    return (2 * jnp.sqrt(far) - 1) / far
+    def noise_variance(self, sum_of_squares: Any, dof: Any, absolute: bool) -> np.ndarray:
+        """Return the variance of a residual of weight one, by which a covariance and a rise in χ² are scaled.
 
+        It is one where the size of the noise is known, which `absolute` says. Otherwise it is estimated, and is
+        infinite with no degree of freedom. `sum_of_squares` is the `dispersion` times the number of rows.
+        """
+        if absolute:
+            return np.ones(np.shape(sum_of_squares))
+        return np.where(np.greater(dof, 0), sum_of_squares / np.maximum(dof, 1), np.inf)
 
-def _cauchy(z: Array) -> Array:
-    far = jnp.where(z > _SERIES_BELOW, z, 1)
-    return jnp.where(z > _SERIES_BELOW, _log(1 + far) / far, 1 - z * (1 / 2 - z * (1 / 3 - z / 4)))
+    def curvature_ratio(self, residuals: Callable[[], np.ndarray], scale: np.ndarray) -> np.ndarray:
+        """Return for each curve the loss's true curvature over the Gauss–Newton one that `dispersion` goes with."""
+        return np.ones(len(scale))
 
+    def inlier_noise(self, noise: np.ndarray, residuals: np.ndarray, fitted: int, absolute: bool) -> np.ndarray:
+        """Return the standard deviation of a new observation, given the root of `noise_variance` for each curve."""
+        return noise
 
-SQUARED = Loss()
-LOSSES = {
-    loss.name: loss
-    for loss in (
-        SQUARED,
-        Robust("huber", shrink=_huber, tuning=1.345),
-        Robust("soft_l1", shrink=lambda z: 2 / (1 + jnp.sqrt(1 + z)), tuning=1.287),
-        Robust("cauchy", convex=False, shrink=_cauchy, tuning=2.385),
-        Poisson(),
-    )
-}
+    def variance(self, mean: np.ndarray) -> np.ndarray:
+        """Return the variance of an observation with this `mean`. It applies only if `fixes_noise` is set."""
+        raise NotImplementedError(f"Under the loss {self.name}, the mean does not set the variance.")
 
+    def boundary_rows(self, y: np.ndarray) -> np.ndarray | None:
+        """Return flags for the rows whose fitted `variance` may reach zero, or None if there can be none."""
+        return None
 
-def spread(residuals: np.ndarray, fitted: int = 0) -> np.ndarray:
-    """A standard deviation that outliers barely move, along the last axis and leaving out NaNs.
+    @abc.abstractmethod
+    def noise_weights(self, prediction: Any, rows: Data, xp: Any = np) -> Any:
+        """Return the factors that give each row's noise one size, or None if it has that. `xp` is the array library."""
 
-    A fit can drive as many residuals to zero as it has parameters, so the `fitted` smallest are left out.
-    """
-    ordered = np.sort(np.abs(residuals), axis=-1)
-    count = np.sum(~np.isnan(ordered), axis=-1, keepdims=True)
-    middle = np.clip((count + fitted - 1) / 2, 0, np.maximum(count - 1, 0))
-    pair = [np.take_along_axis(ordered, side(middle).astype(int), -1)[..., 0] for side in (np.floor, np.ceil)]
-    return MAD_TO_SIGMA * (pair[0] + pair[1]) / 2
+    def standardized_residuals(self, prediction: Any, rows: Data, scale: Any, xp: Any = np) -> Any:
+        """Return Pearson's residuals, in which a pattern can be sought, with NaN for an absent row."""
+        weights = self.noise_weights(prediction, rows, xp)
+        return rows.y - prediction if weights is None else (rows.y - prediction) * weights
+
+    # New observations
+
+    def resamples_residuals(self, absolute: bool) -> bool:
+        """Return whether a bootstrap must take its noise from the residuals, since the distribution is not known."""
+        return not absolute
+
+    @abc.abstractmethod
+    def simulate(self, mean: np.ndarray, data: Data, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Return new observations about `mean`. `noise` has draws of weight one, which may be used and overwritten."""
+
+    def clip_mean(self, mean: np.ndarray) -> np.ndarray:
+        """Return the model's values as users get them."""
+        return mean
+
+    def clip_limits(self, limits: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Return the profile limits of parameters as users get them, given the standard error of each."""
+        return limits
+
+    def confidence_interval(self, mean: np.ndarray, error: np.ndarray, quantile: float) -> Limits:
+        """Return the limits of a `mean` that has the standard `error`, at `quantile` such errors each way."""
+        half_width = np.where(np.isinf(error), np.inf, quantile * error)
+        centre = np.where(np.isinf(mean) & np.isinf(half_width), 0, mean)  # as after a descent that diverged
+        return centre - half_width, centre + half_width
+
+    @abc.abstractmethod
+    def predictive_interval(
+        self, mean: np.ndarray, error: np.ndarray, noise: Callable[[], Any], quantile: float, level: float
+    ) -> Limits:
+        """Return limits that hold a new observation with the probability `level`.
+
+        `error` and `quantile` are as in `confidence_interval`. `noise` gives the new observations' standard deviation
+        as the weights have it, for a likelihood that does not fix it.
+        """
+
+    def error_bars(self, y: np.ndarray) -> Limits | None:
+        """Return how far a bar of one sigma reaches below and above each y, or None if y alone does not tell."""
+        return None
+
+    # Words
+
+    @abc.abstractmethod
+    def misfit_message(self, chi2: float, dof: int) -> Message:
+        """Return the warning for a sum of squares that is far too large for the known noise."""
+
+    def describe(self, rss: float, dof: int, scale: float | None, outliers: list[int]) -> list[str]:
+        """Return the lines of a report that tell of this likelihood."""
+        return []

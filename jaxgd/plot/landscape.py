@@ -24,9 +24,9 @@ from jaxgd.names import suggestion
 from jaxgd.plot.canvas import INK, Entries, drawable, name_axes
 from jaxgd.plot.descents import before_blowing_up, paths_of
 from jaxgd.problem import Problem
-from jaxgd.runtime.lanes import Lanes
+from jaxgd.runtime.program import Lanes
 from jaxgd.search.subsample import samples
-from jaxgd.solve.descent import advance, measured, mse_at
+from jaxgd.solve.descent import measure_at, mse_at, take_steps
 
 Ranges = Mapping[str, tuple[float, float]] | None
 
@@ -91,25 +91,25 @@ def _of_fit(fit: Fitted) -> Landscape:
     centre = estimate.values[0, :size]
     found = [centre] * fit.converged + [each.params[:size] for each in estimate.minima.get(0, ())]
     if fit.status == Status.DIVERGED:
-        start = problem.filled(np.ones(size) if estimate.path is None else estimate.path[0, :size], 1)
-        end = advance(problem, None, Lanes(start[None], limit=STEPS), first)
-        centre, found = end.params[0], [end.params[0]] * int(end.is_sound()[0])
-    own = measured(problem, Lanes(centre[None]), first)
-    few, scale, shift = condensed(problem, centre) if own.count[0] > WHOLE_ROWS else (problem, 1.0, 0.0)
+        start = problem.filled(np.ones(size) if estimate.path is None else estimate.path[0, 0, :size], 1)
+        end = take_steps(problem, Lanes(start[None], max_steps=STEPS), first)
+        centre, found = end.params[0], [end.params[0]] * int(end.is_regular_minimum()[0])
+    own = measure_at(problem, Lanes(centre[None]), first)
+    few, scale, shift = condensed(problem, centre) if own.n[0] > WHOLE_ROWS else (problem, 1.0, 0.0)
 
     def values(points: np.ndarray) -> np.ndarray:
         return shift + scale * mse_at(few, points, np.zeros(len(points), int))
 
     ranking = list(zip(~np.isfinite(estimate.errors[0]), problem.model.linear, strict=False))
     labels = problem.model.parameters.labels[:size]
-    return Landscape(labels, centre, values, own.null_rss[0] / own.count[0], found, problem, ranking)
+    return Landscape(labels, centre, values, own.null_rss[0] / own.n[0], found, problem, ranking)
 
 
 def condensed(problem: Problem, centre: np.ndarray) -> tuple[Problem, float, float]:
     """About a thousand rows that stand for many, and the scale and the shift that map their MSE onto the whole one."""
-    if problem.data.correlated or problem.data.sigma_x or problem.loss.known_dispersion:
+    if problem.data.correlated or problem.data.sigma_x or problem.likelihood.fixes_noise:
         return problem, 1.0, 0.0
-    few = problem.on(samples(problem, np.random.default_rng(0), raw=not problem.loss.quadratic))
+    few = problem.on(samples(problem, np.random.default_rng(0), raw=not problem.likelihood.is_quadratic))
     whole, part = (1.0 if each.data.weight is None else np.mean(each.data.weight**2) for each in (problem, few))
     exact, rough = (mse_at(each, centre[None], np.zeros(1, int))[0] for each in (problem, few))
     return few, float(whole / part), exact - whole / part * rough

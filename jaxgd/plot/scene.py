@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
-from scipy.special import gammaincinv, ndtr
 
 from jaxgd.data.arrays import Data
 from jaxgd.data.new_data import read_new_rows
 from jaxgd.errors import InputError
 from jaxgd.inference.fitted import Columns, Fitted
-from jaxgd.likelihood.base import LOSSES
 from jaxgd.plot.canvas import COLOURS, GREY, INK, Entries, drawable, name_axes, panel_below
 
 # Past this many points, those that would hide behind another are left out. Error bars merge into a block sooner.
@@ -124,8 +122,8 @@ class Scene:
             bars[:2] = sigma_x[self.place].ravel()
         if weight is not None and method.weighting == "sigma":
             bars[2:] = 1 / np.where(np.isnan(y), np.nan, weight)
-        elif LOSSES[method.loss].known_dispersion:  # Garwood's interval of one sigma, which an empty bin also has
-            bars[2:] = y - np.nan_to_num(gammaincinv(y, ndtr(-1))), gammaincinv(y + 1, ndtr(1)) - y
+        elif own_bars := method.likelihood.error_bars(y):
+            bars[2:] = own_bars
         return bars
 
     @functools.cached_property

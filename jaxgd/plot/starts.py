@@ -17,10 +17,10 @@ from jaxgd.messages import counted
 from jaxgd.plot import landscape
 from jaxgd.plot.canvas import COLOURS, GREY, PALE, Entries, add_to_legend, axes_or_new, distinct_words
 from jaxgd.problem import Problem
-from jaxgd.runtime.lanes import Lanes
+from jaxgd.runtime.program import Lanes
 from jaxgd.solve import minima
-from jaxgd.solve.descent import advance, measured
-from jaxgd.solve.flags import mark
+from jaxgd.solve.descent import measure_at, take_steps
+from jaxgd.solve.flags import residual_hash
 
 # The view is this many times the valley, since inside it every start agrees.
 ZOOM = 3
@@ -84,14 +84,14 @@ def basins(
 
 
 def _of_problem(problem: Problem, centre: np.ndarray, starts: np.ndarray) -> Ends:
-    by_qr = bool(measured(problem, Lanes(centre[None]), np.zeros(1, int)).by_qr[0])
+    by_qr = bool(measure_at(problem, Lanes(centre[None]), np.zeros(1, int)).by_qr[0])
     few, scale, shift = landscape.condensed(problem, centre)
-    lanes = Lanes(np.vstack([centre, starts]), limit=landscape.STEPS, tolerance=TOLERANCE)
-    end = advance(few, None, lanes, np.zeros(len(lanes.start), int), by_qr, patient=True)
+    lanes = Lanes(np.vstack([centre, starts]), max_steps=landscape.STEPS, tolerance=TOLERANCE)
+    end = take_steps(few, lanes, np.zeros(len(lanes.start), int), by_qr=by_qr, patient=True)
     floor = float(np.nan_to_num(4 * end.rounding[0]))
     # With a parameter that the data leave open no end is sound, but those as low as the fit have arrived.
-    as_low = (end.status == Status.CONVERGED) & (end.mse <= end.mse[0] * (1 + minima.SAME_MSE) + floor)
-    settled = (end.is_sound() | as_low)[1:]
+    as_low = (end.status == Status.CONVERGED) & minima.is_as_low(end.mse, end.mse[0], floor)
+    settled = (end.is_regular_minimum() | as_low)[1:]
     return Ends(
         end.params[1:], shift + scale * end.mse[1:], settled, end.residual_hash[1:] * np.sqrt(scale), floor * scale
     )
@@ -103,7 +103,7 @@ def _of_model(starts: np.ndarray, model: Any, params: Any, x: Any, y: Any) -> En
 
     def one_descent(start: Any) -> tuple[Run, Any]:
         run = descend(model, unravel(start), x, y, max_steps=landscape.STEPS)
-        return run, mark(residuals(model, run.params, x, y).ravel(), y.size)
+        return run, residual_hash(residuals(model, run.params, x, y).ravel(), y.size)
 
     runs, marks = jax.jit(jax.vmap(one_descent))(starts.astype(vector.dtype))
     return _of_runs(runs, marks, float(np.mean(y**2)))
@@ -125,7 +125,7 @@ def _of_runs(run: Run, marks: Any = 0.0, squares: float | None = None) -> Ends:
 def _ranked(ends: Ends) -> tuple[np.ndarray, list[int]]:
     """The rank of the minimum that each descent reached, or −1, and the best descent of each minimum."""
     index = np.flatnonzero(ends.settled & np.isfinite(ends.mse))
-    reached = index[minima.leaders(0 * index, ends.mse[index], ends.marks[index], ends.floor)]
+    reached = index[minima.lowest_of_same_minimum(0 * index, ends.mse[index], ends.marks[index], ends.floor)]
     leaders = sorted(set(reached.tolist()), key=ends.mse.__getitem__)
     ranks = np.full(len(ends.mse), -1)
     ranks[leaders] = range(len(leaders))

@@ -1,1 +1,6 @@
-"""Where descents start, when to search, and which minimum is the answer."""
+"""Where descents start, when to search, and which minimum is the answer.
+
+`rules.solve` is the one policy. It works through a `solver.Solver`, of which there are two: `separate` fits each curve
+by itself, and `joint` fits curves that share parameters. The ways in are `separate.fit_separately` and
+`joint.fit_jointly`.
+"""

@@ -1,275 +1,251 @@
-"""The policy for curves that share parameters: where the shared ones start, and the errors of the joint fit.
+"""Fits curves that share parameters. There is one fit, and its parameters are the shared ones.
 
-With the shared parameters fixed the curves are ordinary ones, so `strategy` finds and judges each curve's own.
+Its `Solution` has one lane, whose `members` hold every curve with all its parameters. The policy and the verdict are
+those of a single curve. If all the parameters are shared, the pooled rows are such a curve, and are fitted as one.
 """
-
-import dataclasses
-import functools
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.data.pieces import Piece
-from jaxgd.diagnostics import doubts
-from jaxgd.diagnostics.doubts import Doubt, Kind
-from jaxgd.diagnostics.verdict import Verdict
+from jaxgd.diagnostics import wording
+from jaxgd.diagnostics.doubts import Doubt, Kind, has_doubt
+from jaxgd.diagnostics.offsets import Offsets, offsets_of
+from jaxgd.diagnostics.patterns import Patterns, joint_pattern
+from jaxgd.diagnostics.poles import Poles, poles_of
+from jaxgd.diagnostics.tolerances import TELLING_STEPS
+from jaxgd.diagnostics.verdict import diagnose
 from jaxgd.errors import InputError
-from jaxgd.inference.estimate import Estimate, Findings, How, Joint, Metadata, estimate
-from jaxgd.inference.fitted import twins_of
-from jaxgd.likelihood.base import spread
-from jaxgd.messages import counted, listed
-from jaxgd.model.model import Model
-from jaxgd.policy import rules as strategy
-from jaxgd.problem import Problem, Settings
-from jaxgd.runtime.evaluate import residuals
-from jaxgd.solve.joint import SHARED_STEPS, JointEnds, Reduced, descend_jointly
-from jaxgd.solve.robust import SCALE_ROUNDS, TINY
-from jaxgd.solve.solution import GAIN, Flag, Solution
-
-# The curves on which starts for the shared parameters are tried, and those of them whose own best values are starts.
-SAMPLED, LONE_STARTS = 16, 4
-# How often curves may move to a better minimum of their own, after each of which the shared parameters descend again.
-ROUNDS = 3
-# A whole init is kept unless the fit from it fails, or leaves more than this share of the curves in doubt.
-MOSTLY_DOUBTED = 0.25
-# A direction of the shared parameters is undetermined if the own ones make up for all but this part of its curvature.
-LEFT_OVER = 1e-11
-# A parameter takes part in such a direction if its share of the unit vector is over this, which is far above rounding.
-INVOLVED = LEFT_OVER**0.25
-
-Parts = list[tuple[np.ndarray, Problem]]
+from jaxgd.policy import rules
+from jaxgd.policy.joint_search import as_start, search_jointly
+from jaxgd.policy.own_parameters import best_own_parameters, judge_own_parameters
+from jaxgd.policy.pooling import pooled
+from jaxgd.policy.separate import fit_separately, with_linear_parameters_known
+from jaxgd.policy.solver import Shifted, Solver
+from jaxgd.policy.tolerances import MANY_CURVES, MOST_JOINT_ROUNDS
+from jaxgd.problem import FULL_PRECISION, Problem, Settings, no_guess
+from jaxgd.runtime.program import Lanes
+from jaxgd.search.canonical import may_have_strayed
+from jaxgd.search.search import nearest
+from jaxgd.search.subsample import samples
+from jaxgd.search.twins import Twins, choose_twins, twins_of
+from jaxgd.solve.descent import mse_at
+from jaxgd.solve.joint import JointProblem, JointSurface, descend_jointly
+from jaxgd.solve.joint_measurements import inverse_factors_of_members, measure_jointly
+from jaxgd.solve.scale import alternate, pooled_scale
+from jaxgd.solve.solution import Solution
+from jaxgd.solve.surface import Surface
+from jaxgd.solve.tolerances import LEAST_GAIN, REFIT_STEPS, SCALE_FAIRLY
 
 
-class _Joined(NamedTuple):
-    """A joint descent, and the verdict on each curve's own parameters."""
+def fit_jointly(joint: JointProblem, settings: Settings, order: np.ndarray) -> Solution:
+    """Return the answer, with its verdict. `settings.init` has every curve, and `order` their order in the user's data.
 
-    run: JointEnds
-    verdict: Verdict
-    scale: float | None
-
-
-def fit_jointly(
-    method: Metadata, pieces: list[Piece], problems: list[Problem], settings: Settings, names: tuple[str, ...]
-) -> list[Estimate]:
-    """An estimate for each piece, in which the parameters `names` have one value for all the curves."""
-    if settings.has_user_optimizer or settings.gtol is not None:
-        raise InputError("A joint fit takes the default rule, so leave out learning_rate, optimizer and gtol.")
-    if any(piece.extreme for piece in pieces):
-        raise InputError("A joint fit needs numbers from about 1e-60 to 1e60. Change the units of the data.")
-    shared, edges = method.parameters.flags(names), np.cumsum([0, *(problem.curves for problem in problems)])
-    parts = [(np.arange(edges[at], edges[at + 1]), problem) for at, problem in enumerate(problems)]
-    settings = settings._replace(init=settings.init_of(np.concatenate([piece.curve_indices for piece in pieces])))
-
-    joined = _from(parts, settings, shared, settings.init[:, 0]) if settings.has_one_start else None
-    how = How.LINEAR if problems[0].has_one_minimum else How.LOCAL if joined else How.SEARCH
-    may_search = how == How.LOCAL and settings.starts is None and settings.max_steps is None
-    if joined is None or (may_search and _is_poor(joined, shared)):
-        values, steps = _best_start(parts, settings, shared)
-        searched = _from(parts, settings, shared, _with_own(parts, settings, shared, values), steps)
-        if joined is None or searched.run.rss[0] < joined.run.rss[0] * (1 - GAIN):
-            joined, how = searched, How.RESCUE if joined else how
-    return list(_estimates(method, pieces, parts, joined, shared, how, names))
-
-
-@functools.lru_cache(maxsize=16)
-def _holding(model: Model, names: frozenset[str]) -> Model:
-    parameters = dataclasses.replace(model.parameters, fixed=model.parameters.fixed | names)
-    return dataclasses.replace(model, parameters=parameters)
-
-
-def _own_fits(
-    problem: Problem, settings: Settings, shared: np.ndarray, values: np.ndarray, init: np.ndarray
-) -> Findings:
-    """Of ordinary curves, with the shared parameters fixed at `values`."""
-    parameters, whole = problem.model.parameters, problem.with_fixed(np.zeros(len(shared)))
-    whole[np.flatnonzero(shared)] = values
-    names = frozenset(name for name, at in parameters.indices.items() if shared[at.start : at.stop].any())
-    model = _holding(problem.model, names)
-    fixed = whole[[at for name in model.parameters.indices for at in parameters.indices[name]]][model.size :]
-    own = dataclasses.replace(problem, model=model, fixed=fixed, low=problem.low[~shared], high=problem.high[~shared])
-    return strategy.solve(own, settings._replace(init=init[:, :, ~shared], max_steps=None))
-
-
-def _with_own(parts: Parts, settings: Settings, shared: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(curves, parameters): the shared `values`, with each curve's best own parameters for them."""
-    starts = np.empty((sum(len(numbers) for numbers, _ in parts), len(shared)))
-    starts[:, shared] = values
-    for numbers, problem in parts if not shared.all() else ():
-        found = _own_fits(problem, settings, shared, values, settings.init[numbers])
-        starts[np.ix_(numbers, ~shared)] = found.ends.params
-    return starts
-
-
-def _best_start(parts: Parts, settings: Settings, shared: np.ndarray) -> tuple[np.ndarray, int]:
-    """The shared values that do best on a few curves, and the steps that led there.
-
-    The starts come from init, from the curves fitted apart, and from their rows pooled.
+    The answer's members have their verdicts too, their `twins`, and their blocks of the joint inverse factor.
     """
-    numbers, problem = max(parts, key=lambda part: part[1].data.y.size)
-    if problem.has_one_minimum:
-        return problem.filled(settings.init[0, 0], 0.0)[shared], 0
-    chosen = np.unique(np.linspace(0, len(numbers) - 1, SAMPLED).astype(int))
-    few = problem.on(problem.data.curves(chosen))
-    settings = settings._replace(init=settings.init[numbers[chosen]], max_steps=None)
-    apart = strategy.solve(few, settings)
-    undetermined = apart.verdict.undetermined.any(axis=1)
-    values = apart.ends.params[np.argsort(undetermined, kind="stable")]
-    trusted = values[: max(1, np.sum(~undetermined))]
-    starts = [np.median(trusted, axis=0), *values[:LONE_STARTS], *settings.init[0]]
-    if few.row_wise:  # which helps where no curve by itself determines the shared parameters
-        each = few.data.map(lambda array: np.broadcast_to(array, (len(chosen), *array.shape[1:])))
-        pooled = each.map(lambda array: array.reshape(1, -1, *array.shape[2:]))
-        starts += [strategy.solve(few.on(pooled), settings._replace(init=settings.init[:1])).ends.params[0]]
-    every = np.arange(len(chosen))
-    sample = [(every, few)]
-    distinct = np.unique([start[shared] for start in starts if np.isfinite(start[shared]).all()], axis=0)
-    points = np.array([_with_own(sample, settings, shared, values) for values in distinct])
-    scale = float(np.median(apart.ends.scale))
-    found = descend_jointly(sample, shared, points, every, scale=scale)
-    # Of twins, the one nearest the curves' own values, which are in their natural form.
-    ends, best = found.ends.params[:: len(chosen), shared], found.rss <= found.rss.min() * (1 + GAIN)
-    distances = np.nansum(np.abs(ends - starts[0][shared]) / (np.abs(ends) + np.abs(starts[0][shared])), axis=1)
-    nearest = np.argmin(np.where(best, distances, np.inf))
-    return ends[nearest], int(found.steps[nearest])
+    if joint.shared.all() and (as_one_curve := pooled(joint, order)) is not None:
+        end = _fit_pooled(joint, as_one_curve, settings)
+        twins = np.broadcast_to(end.twins, (joint.curve_count, *end.twins.shape[1:]))
+    elif settings.has_user_optimizer or settings.gtol is not None:
+        raise InputError(
+            "A joint fit takes the default rule, so leave out {option.learning_rate}, {option.optimizer} and "
+            "{option.gtol}.",
+            code="joint_fit_with_user_optimizer",
+        )
+    else:
+        end = rules.solve(JointSolver(joint, settings))
+        params = end.members[0].params
+        twins = _common_twins(
+            joint, [twins_of(*pair) for pair in zip(joint.problems, joint.split(params), strict=True)]
+        )
+    return end.changed(members={0: _with_joint_verdict(joint, end).changed(twins=twins)})
 
 
-def _from(parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray, steps: int = 0) -> _Joined:
-    """Descend jointly, let each curve in doubt look for a better minimum of its own, and descend again if any did."""
-    starts = np.where(shared, np.median(starts, axis=0), starts)
-    for _ in range(ROUNDS):
-        run, scale = _descended(parts, settings, shared, starts, steps)
-        steps = int(run.steps[0])
-        verdict, starts = _own_verdicts(parts, settings, shared, run.ends, scale)
-        if np.array_equal(starts, run.ends.params):
-            break
-    return _Joined(run, verdict, scale)
+def _fit_pooled(joint: JointProblem, problem: Problem, settings: Settings) -> Solution:
+    end = fit_separately(
+        problem, settings._replace(init=np.median(settings.init, axis=0)[None], tolerance=FULL_PRECISION)
+    )
+    if end.twins is None:
+        end = end.changed(
+            twins=twins_of(problem, np.where(end.status[:, None] == Status.CONVERGED, end.params, np.nan))
+        )
+    lanes = Lanes(end.params.repeat(joint.curve_count, axis=0), scale=end.scale[0])
+    members = joint.take_steps(lanes.holding(True, -np.inf, np.inf), np.arange(joint.curve_count))
+    return end.changed(members={0: judge_own_parameters(joint, settings, members)[0]})
 
 
-def _descended(
-    parts: Parts, settings: Settings, shared: np.ndarray, starts: np.ndarray, steps: int
-) -> tuple[JointEnds, float | None]:
-    """Under a robust loss the curves have one scale, which is found in turn with the fit."""
-    first, every, scale = parts[0][1], np.arange(len(starts)), parts[0][1].loss_scale
-    limit = SHARED_STEPS if settings.max_steps is None else settings.max_steps
-    for _ in range(SCALE_ROUNDS if first.estimates_scale else 1):
-        if first.estimates_scale:
-            left = np.concatenate([residuals(problem, starts[at], np.arange(len(at))).ravel() for at, problem in parts])
-            fitted = len(starts) * np.sum(~shared) + shared.sum()
-            old, scale = scale or 0.0, max(float(first.loss.tuning * spread(left, fitted)), TINY)
-            if abs(scale - old) <= strategy.SCALE_FAIRLY * scale:
+def _with_joint_verdict(joint: JointProblem, end: Solution) -> Solution:
+    """Return the members of `end`, each with the doubts about the whole before those about its own parameters."""
+    members = end.members[0]
+    inverse_factors, undetermined = inverse_factors_of_members(joint, end)
+    doubts = members.doubts
+    if common := end.doubts.get(0):
+        said = {doubt.kind for doubt in common} - {Kind.ON_BOUND}  # each bound is that of another parameter
+        doubts = {
+            curve: [*common, *(doubt for doubt in doubts.get(curve, ()) if doubt.kind not in said)]
+            for curve in range(len(members))
+        }
+    return members.changed(
+        status=np.where(end.status == Status.CONVERGED, members.status, end.status),
+        inverse_factor=inverse_factors,
+        undetermined=undetermined | members.undetermined,
+        doubts=doubts,
+    )
+
+
+class JointSolver(Solver):
+    """Each method takes and returns one lane, so `fits` is always the same."""
+
+    fit_count = 1
+    flags_suffice = False  # those of the whole do not show a pattern
+    draws_starts = False
+
+    def __init__(self, joint: JointProblem, settings: Settings) -> None:
+        self.joint = joint
+        self.problem = joint.first
+        self.settings = settings
+        self.surface = Surface(joint.first, joint.shared)
+        self.surface.fitted = joint.fitted
+
+    def descend(self, starts: Solution, fits: np.ndarray, patient: bool = False) -> Solution:
+        """Each curve in doubt then looks for a better minimum of its own. If any finds one, all descend again."""
+        default_steps = TELLING_STEPS if patient else REFIT_STEPS
+        max_steps = default_steps if self.settings.max_steps is None else self.settings.max_steps
+        params = starts.members[0].params
+        steps = 0
+        for _ in range(MOST_JOINT_ROUNDS):
+            end, members = self._descend_at_one_scale(params, max_steps)
+            steps += int(end.steps[0])
+            members, params = judge_own_parameters(self.joint, self.settings, members)
+            if np.array_equal(params, members.params):
                 break
-        run = descend_jointly(parts, shared, starts[None], every, scale=scale, limit=limit)
-        starts, steps = run.ends.params, steps + int(run.steps[0])
-    return run._replace(steps=np.array([steps])), scale
+        is_crawling = (end.status == Status.OUT_OF_STEPS) & (self.settings.max_steps is None and not patient)
+        end = end.changed(steps=np.array([steps]), status=np.where(is_crawling, Status.STUCK, end.status))
+        return measure_jointly(self.joint, end, members)
+
+    def _descend_at_one_scale(self, params: np.ndarray, max_steps: int) -> tuple[Solution, Solution]:
+        """Return the end and its members. If the likelihood has a scale, all the curves have the same."""
+        joint = self.joint
+
+        def scale_of(params: np.ndarray, _: np.ndarray) -> np.ndarray:
+            return pooled_scale(joint.problems, joint.split(params[0]), joint.fitted)
+
+        def descend_at(params: np.ndarray, scales: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            ends, members = descend_jointly(joint, params, scale=scales[0])
+            return members.params, ends.steps
+
+        start = Solution(params[None], scale=np.array([self.problem.loss_scale or 1.0]), steps=np.zeros(1, int))
+        if self.problem.estimates_scale:
+            scaled = alternate(start.params, scale_of, descend_at, SCALE_FAIRLY)
+            start = start.changed(scale=scaled.scale) if self.settings.is_user_controlled else scaled
+        end, members = descend_jointly(joint, start.params, scale=start.scale[0], max_steps=max_steps)
+        return end.changed(steps=end.steps + start.steps), members[0]
+
+    def search(self, fits: np.ndarray, local: Solution | None = None) -> Solution:
+        return search_jointly(self.joint, self.settings, is_rescue=local is not None)
+
+    def diagnose(self, ends: Solution, starts: Solution, fits: np.ndarray) -> Solution:
+        judged = diagnose(JointSurface(self.joint, ends.members[0].params), self.settings, ends, starts.params, fits)
+        if not has_doubt(judged, Kind.UNDETERMINED)[0]:
+            return judged
+        # What makes up for a shared parameter may be the curves' own ones, which the verdict does not see.
+        _, undetermined = inverse_factors_of_members(self.joint, judged)
+        involved = np.asarray(undetermined.any(axis=0))
+        if not involved[~self.joint.shared].any():
+            return judged
+        collinear = Doubt.worded(Kind.UNDETERMINED, wording.collinear(Surface(self.problem), involved))
+        others = [doubt for doubt in judged.doubts[0] if doubt.kind != Kind.UNDETERMINED]
+        return judged.changed(doubts={0: [collinear, *others]})
+
+    def first_starts(self) -> Solution:
+        joint = self.joint
+        if self.settings.has_one_start:
+            return as_start(joint, self.settings.init[:, 0])
+        shared_values = self.problem.filled(self.settings.init[0, 0], 0.0)[joint.shared]
+        return as_start(joint, best_own_parameters(joint, self.settings, shared_values))
+
+    def mse_at(self, points: Solution, fits: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        params = points.members[0].params
+        rss = 0.0
+        n = 0
+        for problem, numbers in self.joint.parts():
+            rows = np.sum(~np.isnan(problem.data.y), axis=1)
+            rss += mse_at(problem, params[numbers], np.arange(len(numbers)), scale[0]) @ rows
+            n += rows.sum()
+        return np.array([rss / n])
+
+    def patterns(self, ends: Solution, fits: np.ndarray) -> Patterns:
+        """Doubts about many of the curves count as a pattern too: a reason to search, though not to warn."""
+        members = ends.members[0]
+        pattern = joint_pattern(self.joint, ends)
+        return pattern._replace(is_present=pattern.is_present | (len(members.doubts) > MANY_CURVES * len(members)))
+
+    def poles(self, ends: Solution, fits: np.ndarray) -> Poles:
+        """The whole has a pole if many of its curves do."""
+        members = ends.members[0]
+        parts = [
+            poles_of(problem, members[numbers], np.arange(len(numbers))) for problem, numbers in self.joint.parts()
+        ]
+        is_among_rows = np.concatenate([part.is_among_rows for part in parts])
+        positions = np.concatenate([part.spurious_at for part in parts])
+        positions = positions[~np.isnan(positions)]
+        return Poles(
+            is_among_rows=np.array([is_among_rows.mean() > MANY_CURVES]),
+            spurious_at=positions[:1] if len(positions) > MANY_CURVES * len(members) else np.array([np.nan]),
+        )
+
+    def may_have_strayed(self, ends: Solution, starts: Solution) -> np.ndarray:
+        return np.array(
+            [np.any(may_have_strayed(self.problem.model, starts.members[0].params, ends.members[0].params))]
+        )
+
+    def preferred_forms(self, points: Solution, fits: np.ndarray) -> tuple[Solution, Twins]:
+        """Each curve chooses its form. That is taken if all then still agree in the shared parameters."""
+        joint = self.joint
+        params = points.members[0].params
+        choices = []
+        for problem, numbers in joint.parts():
+            curves = problem.as_least_squares(np.arange(len(numbers)))
+            sample = samples(curves, np.random.default_rng(self.settings.seed), raw=True)
+            choices.append(
+                choose_twins(problem, sample, params[numbers], nearest(self.settings.init[numbers], params[numbers]))
+            )
+        chosen = np.concatenate([choice.params for choice in choices])
+        if not _agree(joint, chosen[:, None])[0]:
+            start = as_start(joint, params)
+            return start, Twins(start.params, np.zeros((1, 0, start.size)), np.zeros(1, bool))
+
+        start = as_start(joint, chosen)
+        twins = _common_twins(joint, [choice.others for choice in choices])[:1, :, joint.shared]
+        twins = twins[:, ~np.isclose(twins[0], start.params, rtol=LEAST_GAIN, atol=0).all(axis=1)]
+        is_tied = twins.size > 0 and all(choice.tied.all() for choice in choices)
+        return start, Twins(start.params, twins, np.array([is_tied]))
+
+    def all_params(self, ends: Solution, lane: int) -> np.ndarray:
+        return ends.members[lane].params
+
+    def shifted(self, fits: np.ndarray) -> Shifted | None:
+        """All the curves get the same offset, so that the shared parameters still mean the same in each."""
+        parts = [offsets_of(problem, np.arange(problem.curve_count)) for problem in self.joint.problems]
+        low = np.min(np.concatenate([part.low for part in parts]), axis=0, keepdims=True)
+        high = np.max(np.concatenate([part.high for part in parts]), axis=0, keepdims=True)
+        offsets = Offsets.for_ranges(low, high)
+        if not offsets.offset.any():
+            return None
+        init = no_guess(self.problem.model.size).repeat(self.joint.curve_count, axis=0)
+        settings = Settings(init, self.settings.tolerance, seed=self.settings.seed)
+        problems = (problem.on(offsets.subtracted_from(problem.data)) for problem in self.joint.problems)
+        ready = tuple(with_linear_parameters_known(problem, settings) for problem in problems)
+        return Shifted(fits, offsets, JointSolver(JointProblem(ready, self.joint.shared), settings))
 
 
-def _own_verdicts(
-    parts: Parts, settings: Settings, shared: np.ndarray, ends: Solution, scale: float | None
-) -> tuple[Verdict, np.ndarray]:
-    """The verdict on each curve's own parameters, and all the parameters with any curve moved to a better minimum."""
-    verdict, params = Verdict.sound(ends), ends.params.copy()
-    unclear = (
-        ends.has(~(Flag.NO_FREEDOM | Flag.ILL_CONDITIONED | Flag.LONG_DESCENT | Flag.IRREGULAR_HESSIAN))
-        | ~ends.is_sound()
-    ) & ~shared.all()
-    for numbers, problem in parts:
-        if len(at := np.flatnonzero(unclear[numbers])):
-            own, curves = problem.on(problem.data.curves(at), loss_scale=scale), numbers[at]
-            found = _own_fits(own, settings, shared, ends.params[0, shared], ends.params[curves, None])
-            better = found.ends.mse < ends.mse[curves] * (1 - GAIN) - found.ends.rounding
-            params[np.ix_(curves[better], ~shared)] = found.ends.params[better]
-            verdict.status[curves] = found.verdict.status
-            verdict.undetermined[np.ix_(curves, ~shared)] = found.verdict.undetermined
-            for lane, doubted in found.verdict.doubts.items():
-                if kept := [doubt for doubt in doubted if doubt.kind != Kind.NO_FREEDOM]:
-                    verdict.doubts[int(curves[lane])] = kept
-    return verdict, params
+def _agree(joint: JointProblem, forms: np.ndarray) -> np.ndarray:
+    """Return for each of the (curves, forms, p) `forms` whether its shared parameters are the same in all curves."""
+    shared_values = forms[:, :, joint.shared]
+    return np.asarray(np.isclose(shared_values, shared_values[:1], rtol=LEAST_GAIN, atol=0).all(axis=(0, 2)))
 
 
-def _is_poor(joined: _Joined, shared: np.ndarray) -> bool:
-    ends = joined.run.ends
-    failed = joined.run.status[0] != Status.CONVERGED or _whitener(ends, shared)[1].any()
-    return bool(failed or len(joined.verdict.doubts) > MOSTLY_DOUBTED * len(ends))
-
-
-def _inverse_root(matrices: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """W with WᵀW the inverse over the directions that have curvature, and the entries that the others involve."""
-    scale = np.where(squares > 0, squares**-0.5, 0)
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrices * scale[:, None] * scale[:, :, None]))
-    flat = values < LEFT_OVER
-    root = np.where(flat, 0, values**-0.5)[:, :, None] * vectors.swapaxes(1, 2) * scale[:, None]
-    return root, np.linalg.norm(vectors * flat[:, None], axis=2) > INVOLVED
-
-
-def _whitener(ends: Solution, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each curve, W with WᵀW its block of the inverse of the joint JᵀJ, and the undetermined parameters."""
-    reduced, count = Reduced.of(ends, shared), shared.sum()
-    squares = np.einsum("l,lii->li", ends.count, ends.gram)
-    together = (np.nansum(part, axis=0, keepdims=True) for part in (reduced.curvature, squares[:, shared]))
-    of_shared, open_ = _inverse_root(*together)
-    of_own, undetermined = _inverse_root(reduced.own, squares[:, ~shared])
-    whitener, flags = np.zeros((len(ends), len(shared), len(shared))), np.zeros((len(ends), len(shared)), bool)
-    whitener[:, :count, shared], whitener[:, :count, ~shared] = of_shared, of_shared @ reduced.response.swapaxes(1, 2)
-    whitener[:, count:, ~shared] = of_own
-    pulls = np.abs(reduced.response) * np.sqrt(squares[:, ~shared, None] / squares[:, None, shared])
-    flags[:, shared] = open_
-    flags[:, ~shared] = undetermined | np.any((pulls > INVOLVED) & open_[:, None], axis=2)
-    return np.nan_to_num(whitener), flags
-
-
-def _shared_doubts(problem: Problem, run: JointEnds, shared: np.ndarray, undetermined: np.ndarray) -> list[Doubt]:
-    if run.status[0] == Status.DIVERGED:
-        text = "Diverged at the start: the model is not finite on some curve. Give other init values."
-        return [Doubt(Kind.DIVERGED, text)]
-    if run.status[0] != Status.CONVERGED:
-        names = listed(problem.model.parameters.labels[at] for at in np.flatnonzero(shared))
-        text = f"Not converged: the shared {names} still moved after {counted(int(run.steps[0]), 'step')}."
-        return [Doubt(Kind.OUT_OF_STEPS, f"{text} Raise max_steps, or set a bound.")]
-    found, first = [], run.ends[:1]
-    if undetermined[0, shared].any():
-        found.append(doubts.tangled(problem, np.flatnonzero(undetermined.any(axis=0)).tolist()))
-    low, high = np.where(shared, problem.low, -np.inf), np.where(shared, problem.high, np.inf)
-    if np.any((first.params <= low) | (first.params >= high)):
-        found.append(doubts.on_bound(dataclasses.replace(problem, low=low, high=high), first))
-    return found
-
-
-def _estimates(
-    method: Metadata,
-    pieces: list[Piece],
-    parts: Parts,
-    joined: _Joined,
-    shared: np.ndarray,
-    how: How,
-    names: tuple[str, ...],
-) -> Iterator[Estimate]:
-    """The noise is one for all the curves, and so are the degrees of freedom."""
-    (run, verdict, _), first = joined, parts[0][1]
-    ends, (whitener, undetermined) = run.ends, _whitener(run.ends, shared)
-    ranks = np.count_nonzero(whitener, axis=2) > 0
-    rows, rss = int(ends.count.sum()), float(ends.mse @ ends.count)
-    dof = rows - int(ranks[0, : shared.sum()].sum() + ranks[:, shared.sum() :].sum())
-    common = _shared_doubts(first, run, shared, undetermined)
-    common += [doubts.no_freedom(first, ends)] if dof <= 0 and not first.absolute else []
-    status = np.where(run.status[0] == Status.CONVERGED, verdict.status, run.status[0])
-    told = {at: [*common, *verdict.doubts.get(at, ())] for at in range(len(ends))} if common else verdict.doubts
-    verdict = Verdict(status, whitener * np.sqrt(ends.count)[:, None, None], undetermined | verdict.undetermined, told)
-    found = Findings.local(ends.changed(steps=run.steps[0]), verdict, how, 0)
-
-    mse = ends.mse if first.absolute else np.full(len(ends), rss / rows)
-    deviance = sum(own.loss.deviance(own.data, mse[at], ends.count[at], own.absolute).sum() for at, own in parts)
-    method = method._replace(joint=Joint(names, rows, rss, float(deviance)))
-    variance = ends.dispersion @ ends.count / dof if dof > 0 else np.inf
-    for piece, (numbers, problem) in zip(pieces, parts, strict=True):
-        own = found.of(numbers)
-        none = np.zeros((len(numbers), 0, len(shared)))
-        twins = _joint_twins(problem, own.ends.params, shared) if len(parts) == 1 else none
-        yield estimate(method, problem, own._replace(twins=twins), piece.source_rows, (variance, dof))
-
-
-def _joint_twins(problem: Problem, params: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """Those twins of the curves that leave the shared parameters the same for all."""
-    others = twins_of(problem, params)
-    return others[:, np.isclose(others[:, :, shared], others[:1, :, shared], rtol=GAIN, atol=0).all(axis=(0, 2))]
+def _common_twins(joint: JointProblem, parts: list[np.ndarray]) -> np.ndarray:
+    """Return (curves, twins, p): those twins of each part's curves that are twins of the whole."""
+    count = min(part.shape[1] for part in parts)
+    twins = np.concatenate([part[:, :count] for part in parts])
+    return twins[:, _agree(joint, twins)]

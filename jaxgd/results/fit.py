@@ -160,7 +160,7 @@ class Fits(Questions):
         )
         if tied := having.get(Kind.TWIN):
             twin = next(doubt for doubt in doubts[tied[0]] if doubt.kind == Kind.TWIN)
-            text += f" For {self._noun} {self._named(tied[:1])}: {twin.text}"
+            text += f" For {self._noun} {self._named(tied[:1])}: {twin.message}"
         return text
 
     def __len__(self) -> int:
@@ -172,9 +172,9 @@ class Fits(Questions):
     def __getitem__(self, index: int) -> Fit:
         """The fit of one curve, by position."""
         index = range(len(self))[operator.index(index)]
-        own, subject = self.estimate.of([index]), self.subject.of(index)
+        own, subject = self.estimate[index], self.subject.of(index)
         subject = subject._replace(whole=own.metadata.joint and (self.estimate, self.subject, index))
-        return Fit(own._replace(metadata=own.metadata._replace(warnings=())), subject)
+        return Fit(own.changed(metadata=own.metadata._replace(warnings=())), subject)
 
     def columns(self) -> list[tuple[str, np.ndarray]]:
         """The columns of `to_frame`. A name that a parameter or `by` already has gets a trailing underscore."""

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.diagnostics.doubts import ALIKE
+from jaxgd.diagnostics.tolerances import SAME_WHEN_PRINTED
 from jaxgd.errors import visible
 from jaxgd.inference.delta import peaks
-from jaxgd.inference.estimate import Estimate, How
+from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted, ModelAndData
-from jaxgd.likelihood.base import LOSSES
 from jaxgd.messages import counted, listed
 from jaxgd.results.terminal import aligned, printable
+from jaxgd.solve.solution import How
 
 TABLE_ROWS = 16  # beyond which arrays are abbreviated, and then the table itself
 ARRAY_ENDS = 2  # entries shown at each end of an abbreviated array
@@ -109,12 +109,13 @@ def _ending(fit: Fitted) -> list[str]:
 
 def _origin(fit: Fitted) -> list[str]:
     """How the minimum was found, and so how far to trust that it is the best."""
-    (how, starts, unconverged, unlisted), poorer = fit.estimate.tally[0].tolist(), fit.minima[fit.converged :]
+    search, poorer = fit.estimate.search[0], fit.minima[fit.converged :]
+    how, starts, unconverged, unlisted = map(int, (search.how, search.starts, search.unconverged, search.unlisted))
     if joint := fit.estimate.metadata.joint:
         whole = f"The errors, AIC and BIC are those of the joint fit, of {counted(joint.n, 'row')}."
         return [f"One curve of several that share {listed(joint.shared)}. {whole}"]
     if how == How.LINEAR:
-        one = fit.converged and LOSSES[fit.estimate.metadata.loss].convex and not fit.estimate.undetermined.any()
+        one = fit.converged and fit.estimate.metadata.likelihood.is_convex and not fit.estimate.undetermined.any()
         return ["The model is linear in its parameters, so there is no other minimum."] if one else []
     if how == How.LOCAL:
         nearest = "This is a local minimum, the one nearest init. A search from many starts may find a better one."
@@ -139,7 +140,11 @@ def _origin(fit: Fitted) -> list[str]:
 def twin_lines(fit: Fitted) -> list[str]:
     lines = []
     for twin in fit.twins[:MOST_TWINS]:
-        changed = {name: value for name, value in twin.items() if not np.allclose(value, fit.params[name], ALIKE, 0)}
+        changed = {
+            name: value
+            for name, value in twin.items()
+            if not np.allclose(value, fit.params[name], SAME_WHEN_PRINTED, 0)
+        }
         shown = (
             f"{name} = {np.array2string(np.asarray(value), formatter={'all': '{:.6g}'.format})}"
             for name, value in changed.items()
@@ -221,7 +226,7 @@ def _quality(fit: Fitted) -> str:
     decimals = min(max(4, 1 - math.floor(math.log10(1 - fit.r2))), 12) if 0 < fit.r2 < 1 else 4
     figures = {"n": f"{fit.n:,}", "R²": f"{fit.r2:.{decimals}g}", "RMSE": f"{fit.rmse:.4g}"}
     weighting = fit.estimate.metadata.weighting
-    if fit.estimate.metadata.loss == "squared":
+    if fit.estimate.metadata.likelihood.is_quadratic:
         figures[_SUMS[weighting]] = f"{fit.rss:.7g}"
     if weighting == "sigma":
         figures["reduced χ²"] = f"{fit.reduced_chi2:.4g}"
@@ -245,14 +250,8 @@ def _loss(fit: Fitted) -> list[str]:
         "sigma": ["Rows are weighted by sigma, which is taken as absolute."],
         "weights": ["Rows are weighted by the given relative weights."],
     }.get(fit.estimate.metadata.weighting, [])
-    if fit.estimate.metadata.loss == "poisson":
-        return [f"Counts, by the Poisson likelihood. The deviance is {fit.rss:.4g}, on {fit.dof:,} degrees of freedom."]
-    if fit.loss_scale is None:
-        return lines
-    rows = [] if fit.discounted is None else fit.discounted.tolist()
-    outliers = f"{counted(len(rows), 'row')} discounted (counting from 0): {listed(rows)}"
-    outliers = outliers if rows else "No row discounted"
-    return [*lines, f"Robust loss: {fit.estimate.metadata.loss}, with scale {fit.loss_scale:.4g}. {outliers}."]
+    outliers = [] if fit.discounted is None else fit.discounted.tolist()
+    return [*lines, *fit.estimate.metadata.likelihood.describe(fit.rss, fit.dof, fit.loss_scale, outliers)]
 
 
 def full(value: float) -> str:

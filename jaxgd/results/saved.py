@@ -12,18 +12,19 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.data.description import Description
-from jaxgd.diagnostics.doubts import Doubt
+from jaxgd.diagnostics.doubts import Doubt, Kind
 from jaxgd.errors import InputError
 from jaxgd.inference.delta import Peak, Quantity, peaks
-from jaxgd.inference.estimate import DataSummary, Estimate, How, Joint, Metadata, Minimum, Question
-from jaxgd.inference.fitted import Fitted, census, noise_levels, slack
+from jaxgd.inference.estimate import DataSummary, Estimate, Joint, Metadata, Question
+from jaxgd.inference.fitted import Fitted, data_summary, noise_levels, slack
 from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
-from jaxgd.likelihood.base import LOSSES
-from jaxgd.messages import listed
+from jaxgd.likelihood import LIKELIHOODS
+from jaxgd.messages import Message, listed
 from jaxgd.model.parameters import Parameters
 from jaxgd.results.output import FilePath
+from jaxgd.solve.solution import How, Minimum, SearchSummary
 
 FORMAT_VERSION = 2
 # Strict JSON has no such numbers. Python's float() and JavaScript's Number() both read these strings.
@@ -140,7 +141,7 @@ class _Fit(msgspec.Struct):
     rule: str
     device: str
     weighting: Literal["none", "sigma", "weights"]
-    loss: Literal[tuple(LOSSES)]  # type: ignore[valid-type]
+    loss: Literal[tuple(LIKELIHOODS)]  # type: ignore[valid-type]
     loss_scale: _Number | None
     discounted: list[_Count] | None
     factor: list[list[_Number]]
@@ -203,7 +204,7 @@ def plain(value: Any) -> Any:
 
 def _fields(fit: Fitted) -> dict[str, Any]:
     estimate, method = fit.estimate, fit.estimate.metadata
-    parameters, (how, *tally) = method.parameters, estimate.tally[0].tolist()
+    parameters, search = method.parameters, {name: counts.item() for name, counts in estimate.search.fields().items()}
     levels = noise_levels(estimate, fit.subject)
     public = "params stderr converged status message warnings n dof rss mse rmse r2 reduced_chi2 aic bic covariance"
     public += " correlation steps gradient minima twins loss_scale discounted"
@@ -217,7 +218,7 @@ def _fields(fit: Fitted) -> dict[str, Any]:
             "ties": parameters.ties,
         },
         **{name: getattr(fit, name) for name in public.split()},
-        "search": {"how": How(how).name.lower(), **dict(zip(_Search.__struct_fields__[1:], tally, strict=True))},
+        "search": search | {"how": How(search["how"]).name.lower()},
         **{name: getattr(method, name) for name in ("rule", "device", "weighting", "loss", "joint", "bounds")},
         **{name: getattr(estimate, name)[0] for name in ("tss", "noise", "deviance", "typical_weight", "factor")},
         "raw_rss": fit.rmse * fit.rmse * fit.n,
@@ -238,12 +239,12 @@ def _answers(fit: Fitted) -> dict[str, Any]:
             derived.append({"name": name, "level": level, **Quantity(*found)._asdict()})
         else:
             intervals.append({"method": kind, "level": level, "low": named(found[0]), "high": named(found[1])})
-    shapes, rows = peaks(fit.estimate, fit.subject).items(), census(fit.estimate, fit.subject)
+    shapes, rows = peaks(fit.estimate, fit.subject).items(), data_summary(fit.estimate, fit.subject)
     return {
         "intervals": intervals,
         "derived": derived,
         "peaks": {label: Peak(*map(Quantity._make, found[0].T)) for label, found in shapes},
-        "rows": {name: part[0] for name, part in rows._asdict().items()} | {"digest": f"{rows.digest[0]:016x}"},
+        "rows": {name: part[0] for name, part in rows.fields().items()} | {"digest": f"{rows.digest[0]:016x}"},
     }
 
 
@@ -307,7 +308,7 @@ def _method(fit: _Fit) -> Metadata:
         Description(**words),
         parameters,
         *(fit.weighting, fit.loss, fit.rule, fit.device),
-        absolute=fit.weighting == "sigma" or LOSSES[fit.loss].known_dispersion,
+        absolute=fit.weighting == "sigma" or LIKELIHOODS[fit.loss].fixes_noise,
         signature=signature,
         joint=joint,
         bounds=(low, high),
@@ -349,38 +350,46 @@ def _estimate(fit: _Fit) -> Estimate:
 
     factor, path = _factor(fit, size), None
     if fit.path:
-        path = np.column_stack([vectors(fit.path.params, len(fit.path.mse))[:, :size], np.array(fit.path.mse, float)])
+        path = np.column_stack([vectors(fit.path.params, len(fit.path.mse))[:, :size], np.array(fit.path.mse, float)])[
+            None
+        ]
     # Format 1 has neither, nor the weights that would add to the deviance.
     noise = math.sqrt(float(fit.variance)) if fit.noise is None else fit.noise
     unweighted = mse * fit.n if method.absolute else fit.n * math.log(mse) if mse else -math.inf
     deviance = unweighted + 2 * (size - fit.n + fit.dof) if fit.deviance is None else fit.deviance
-    numbers = mse, fit.rmse, fit.r2, fit.tss, deviance, noise, fit.typical_weight, fit.loss_scale or math.nan
+    numbers = {name: getattr(fit, name) for name in ("mse", "rmse", "r2", "tss", "typical_weight")}
+    numbers |= {"deviance": deviance, "noise": noise, "loss_scale": fit.loss_scale or math.nan}
+    arrays: dict[str, Any] = {name: np.array([number], float) for name, number in numbers.items()}
+    arrays |= {name: np.array([getattr(fit, name)]) for name in ("n", "dof", "steps", "status")}
+    search = msgspec.structs.asdict(fit.search) | {"how": How[fit.search.how.upper()]}
     poorer = fit.minima[fit.status == Status.CONVERGED :]
-    census = fit.rows and DataSummary(
-        np.array(fit.rows.ranges, float).reshape(1, len(fit.model.inputs), 2),
-        np.array([int(fit.rows.digest, 16)], np.uint64),
-        np.array([fit.rows.log_weight], float),
-        np.array([fit.rows.weight_digest], float),
+    data_summary = (
+        None
+        if fit.rows is None
+        else DataSummary(
+            np.array(fit.rows.ranges, float).reshape(1, len(fit.model.inputs), 2),
+            np.array([int(fit.rows.digest, 16)], np.uint64),
+            np.array([fit.rows.log_weight], float),
+            np.array([fit.rows.weight_digest], float),
+        )
     )
     asked = [(Question(own.method, "", own.level), [vectors(own.low), vectors(own.high)]) for own in fit.intervals]
     asked += [(Question("derived", own.name, own.level), list(msgspec.structs.astuple(own)[2:])) for own in fit.derived]
-    return Estimate(  # type: ignore[call-arg, misc]
-        method,
-        vectors(fit.params, 1),
-        vectors(fit.gradient, 1)[:, :size],
-        factor,
-        np.array(fit.undetermined or [False] * size).reshape(1, size),
-        *np.array([[fit.n], [fit.dof]]),
-        *np.array(numbers, float)[:, None],
-        *np.array([[fit.steps], [fit.status]]),
-        np.array([[How[fit.search.how.upper()], *msgspec.structs.astuple(fit.search)[1:]]], np.int32),
-        {0: [Doubt("saved", text) for text in fit.warnings]} if fit.warnings else {},
-        {0: [Minimum(vectors(each.params), float(each.mse), each.count) for each in poorer]},
-        {0: np.array(fit.discounted or [], int)},
-        np.array([vectors(twin)[:size] for twin in fit.twins]).reshape(1, -1, size),
-        path,
-        census,
-        tuple((question, np.array([answer], float)) for question, answer in asked),
+    return Estimate(
+        metadata=method,
+        values=vectors(fit.params, 1),
+        gradient=vectors(fit.gradient, 1)[:, :size],
+        factor=factor,
+        undetermined=np.array(fit.undetermined or [False] * size).reshape(1, size),
+        **arrays,
+        search=SearchSummary(**{name: np.array([count], np.int32) for name, count in search.items()}),
+        doubts={0: [Doubt.worded(Kind.SAVED, Message(text)) for text in fit.warnings]} if fit.warnings else {},
+        minima={0: [Minimum(vectors(each.params), float(each.mse), each.count) for each in poorer]},
+        discounted={0: np.array(fit.discounted or [], int)},
+        twins=np.array([vectors(twin)[:size] for twin in fit.twins]).reshape(1, -1, size),
+        path=path,
+        data_summary=data_summary,
+        asked=tuple((question, np.array([answer], float)) for question, answer in asked),
         noise_levels=_noise_levels(fit),
         slack=_slack(fit, parameters),
     )

@@ -1,127 +1,103 @@
-"""A lane is one start on one curve. Here are what it is given, and how a compiled function takes many of them."""
+"""Turns a program for one lane into the function that is compiled for a call of many.
 
+That function takes the packed arguments, as (lanes, numbers), and the rows, as (blocks, rows of a block). It returns
+the packed results, as (lanes, numbers). Lanes run in turn in a loop, or side by side under `vmap`, as the layout says.
+"""
+
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxgd.backend import unstable
 from jaxgd.backend.devices import AXIS
 from jaxgd.core.objective import Objective
 from jaxgd.data.arrays import Data
-from jaxgd.likelihood.base import Loss, weighted
+from jaxgd.likelihood import Likelihood
+from jaxgd.likelihood.normal import weighted
 from jaxgd.model.model import Known, Model
+from jaxgd.runtime import packing
 from jaxgd.runtime.layout import Layout
-from jaxgd.runtime.misfit import Misfit
-
-# A lane's numbers are these, the start, the bounds, what is known, and the state. The last three place it in its call.
-SCALARS = "limit", "tolerance", "gtol", "scale", "absolute", "first", "stop", "used"
+from jaxgd.runtime.program import Program, Totals
+from jaxgd.runtime.residuals import Residuals
 
 
-class Lanes(NamedTuple):
-    """What each descent is given. Any entry may be one for all. None is compiled in, so a change compiles nothing."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class LaneFunction:
+    """A `program` over all the lanes of a call."""
 
-    start: Any
-    low: Any = None  # the problem's, if left out
-    high: Any = None
-    limit: Any = 0  # of steps
-    tolerance: Any = 0.0
-    gtol: Any = 0.0
-    scale: Any = None  # of a robust loss
-    state: Any = None  # from an earlier call
+    program: Program
+    model: Model
+    likelihood: Likelihood
+    layout: Layout
+    on_several_devices: bool
 
-    def of(self, lanes: Any) -> "Lanes":
-        """Some of them. Entries for each lane are told from those for all by having the axis that `start` has."""
-        ranks = 2, 2, 2, 1, 1, 1, 1, 2
-        return Lanes(*(each[lanes] if np.ndim(each) == rank else each for each, rank in zip(self, ranks, strict=True)))
+    def __call__(self, packed: Array, *shared: Any) -> Array:
+        """`shared` is the rows, the model's arrays and the program's arguments."""
+        earlier_results: list[Array] = []
+        for number in range(len(self.program.stages)):
+            one_lane = functools.partial(self._one_lane, number)
+            all_lanes = functools.partial(self._side_by_side if self.layout.mapped else _in_turn, one_lane)
+            kernel = unstable.as_one_kernel(all_lanes) if self.layout.one_kernel else all_lanes
+            earlier_results = [kernel([packed, *earlier_results], *shared)]
+        return earlier_results[0]
 
+    def _side_by_side(self, one_lane: Callable[..., Array], per_lane: list[Array], *shared: Any) -> Array:
+        """Run the lanes under `vmap`. Spare ones repeat the first, so that none holds up the others."""
+        width = len(per_lane[0])
+        first_lane = lax.axis_index(AXIS) * width if self.on_several_devices else 0
+        is_spare = jnp.arange(width) + first_lane >= packing.lanes_used(per_lane[0])
+        filled = [jnp.where(is_spare[:, None], array[0], array) for array in per_lane]
+        return jax.vmap(lambda vectors: one_lane(vectors, *shared))(filled)
 
-class Totals(NamedTuple):
-    """Of a curve's rows, whatever the parameters are."""
+    def _one_lane(self, number: int, vectors: list[Array], rows: Data, arrays: list[Array], *arguments: Any) -> Array:
+        """Run the stage `number`. `vectors` are the lane's packed arguments, and any results of the stage before."""
+        model = self.model
+        layout = self.layout
+        stages = self.program.stages
+        known_length = model.parameters.total - model.size + len(model.numbers)
+        header, lane, known = packing.unpack_arguments(vectors[0], model.size, known_length)
+        earlier = [packing.unpack_results(vector, stages[number - 1].fields) for vector in vectors[1:]]
 
-    rows: Array
-    mean: Array
-    level: Array  # the weighted mean
-    absolute: Array  # whether the size of the noise is known
+        if layout.looped:
+            blocks = header.first_block.astype(int), header.end_block.astype(int)
+        else:
+            blocks = None
+            rows = rows.map(lambda array: array[header.first_block.astype(int)])
+        axis = AXIS if self.on_several_devices and layout.split else None
+        residuals = Residuals(Known(known, arrays), lane.scale, model, self.likelihood)
 
+        sums = Objective(residuals, rows, 0.0, 0.0, 1.0, blocks, axis).total(self._sums_of_y)
+        n, total, weighted_squares, weighted_total, weights = jnp.unstack(sums)
+        size_of_y = jnp.sqrt(weighted_squares / n)
+        objective = Objective(residuals, rows, 0.0, size_of_y, layout.block / n, blocks, axis)
+        totals = Totals(n=n, mean=total / n, level=weighted_total / weights, absolute=header.absolute > 0)
 
-class Program(NamedTuple):
-    """``function(objective, lane, totals, *more, **options)`` gives a vector for one lane."""
+        results = stages[number].function(objective, lane, totals, *earlier, *arguments, **dict(self.program.options))
+        return packing.pack_results(results, stages[number].fields)
 
-    function: Callable[..., Array]
-    options: tuple[tuple[str, Any], ...] = ()  # compiled in
-    more: tuple[Any, ...] = ()  # pytrees of arrays that all lanes share
-    plain: bool = True  # whether it brings in nothing but arithmetic, and nothing of the user's
-    alone: bool = False  # whether its result is too large to have room for many lanes
-    always_many: bool = False  # whether a few lanes should share the code for many
-    unblocked: bool = False  # whether it needs all the rows of a curve at once
-    rough: bool = False  # whether a few digits of a numerical derivative will do
-    then: Callable[..., Array] | None = None  # a second stage, which takes the first one's vector after `totals`
-
-
-def over_lanes(
-    program: Program, model: Model, loss: Loss, layout: Layout, spread: bool, numbers: Array, *shared: Any
-) -> Array:
-    """A row of results for each row of `numbers`. `spread` says that it runs on several devices."""
-    axis, found = AXIS if spread and layout.split else None, list[Array]()
-    for stage in filter(None, (program.function, program.then)):
-        one = functools.partial(_one_lane, functools.partial(stage, **dict(program.options)), model, loss, layout, axis)
-        many = functools.partial(_side_by_side, spread, one) if layout.mapped else functools.partial(_in_turn, one)
-        # As kernels of their own, the stages compile side by side.
-        found = [(unstable.as_one_kernel(many) if layout.one_kernel else many)([numbers, *found], *shared)]
-    return found[0]
-
-
-def _in_turn(one: Callable[..., Array], own: list[Array], *shared: Any) -> Array:
-    """For small models on a CPU this is faster than `vmap`, compiles sooner, and never waits for a slow lane."""
-    once: Any = jax.jit(one)  # so that finding the shape and building the loop share one trace
-    results = jnp.zeros((len(own[0]), *once.eval_shape([each[0] for each in own], *shared).shape))
-
-    def step(at: Array, results: Array) -> Array:
-        found = once([lax.dynamic_index_in_dim(each, at, keepdims=False) for each in own], *shared)
-        return lax.dynamic_update_index_in_dim(results, found, at, 0)
-
-    return lax.fori_loop(0, own[0][0, SCALARS.index("used")].astype(int), step, results)
-
-
-def _side_by_side(spread: bool, one: Callable[..., Array], own: list[Array], *shared: Any) -> Array:
-    """Spare lanes repeat the first, so that none holds up the others."""
-    width = len(own[0])
-    spare = jnp.arange(width) + (lax.axis_index(AXIS) * width if spread else 0) >= own[0][0, SCALARS.index("used")]
-    return jax.vmap(lambda lane: one(lane, *shared))([jnp.where(spare[:, None], each[0], each) for each in own])
-
-
-def _one_lane(
-    stage: Callable[..., Array],
-    model: Model,
-    loss: Loss,
-    layout: Layout,
-    axis: str | None,
-    own: list[Array],
-    rows: Data,
-    arrays: list[Array],
-    *more: Any,
-) -> Array:
-    numbers, *earlier = own
-    limit, tolerance, gtol, scale, absolute, first, stop, _ = jnp.unstack(numbers[: len(SCALARS)])
-    constants = model.parameters.total - model.size + len(model.numbers)
-    start, low, high, known, state = jnp.split(numbers[len(SCALARS) :], np.cumsum([*[model.size] * 3, constants]))
-    blocks = (first.astype(int), stop.astype(int)) if layout.looped else None
-    rows = rows if layout.looped else rows.map(lambda array: array[first.astype(int)])
-
-    def sums(rows: Data) -> Array:
-        present, ones, y = ~jnp.isnan(rows.y), weighted(rows, jnp.ones_like(rows.y)), weighted(rows, rows.y)
+    def _sums_of_y(self, rows: Data) -> Array:
+        """Return Σ1, Σy, Σw²y², Σw²y and Σw² over the rows of a block that are present."""
+        present = ~jnp.isnan(rows.y)
+        ones = weighted(rows, jnp.ones_like(rows.y))
+        y = weighted(rows, rows.y)
         terms = [present * 1.0, jnp.where(present, rows.y, 0), y * y, y * ones, ones * ones]
         # One sum costs a short curve less, and a long block is quicker summed where it lies.
-        return jnp.stack(list(map(jnp.sum, terms))) if layout.split else jnp.sum(jnp.stack(terms), axis=1)
+        return jnp.stack(list(map(jnp.sum, terms))) if self.layout.split else jnp.sum(jnp.stack(terms), axis=1)
 
-    objective = Objective(Misfit(Known(known, arrays), scale, model, loss), rows, 0.0, 0.0, 1.0, blocks, axis)
-    count, total, squares, weighted_total, weights = jnp.unstack(objective.total(sums))
-    objective = Objective(objective.model, rows, 0.0, jnp.sqrt(squares / count), layout.block / count, blocks, axis)
-    lane = Lanes(start, low, high, limit.astype(jnp.int32), tolerance, gtol, scale, state)
-    totals = Totals(count, total / count, weighted_total / weights, absolute > 0)
-    return stage(objective, lane, totals, *earlier, *more)
+
+def _in_turn(one_lane: Callable[..., Array], per_lane: list[Array], *shared: Any) -> Array:
+    """Run the lanes in a loop. On a CPU that beats `vmap` for small models, and never waits for a slow lane."""
+    jitted: Any = jax.jit(one_lane)  # so that finding the shape and building the loop share one trace
+    shape = jitted.eval_shape([array[0] for array in per_lane], *shared).shape
+    empty = jnp.zeros((len(per_lane[0]), *shape))
+
+    def run_lane(lane: Array, results: Array) -> Array:
+        result = jitted([lax.dynamic_index_in_dim(array, lane, keepdims=False) for array in per_lane], *shared)
+        return lax.dynamic_update_index_in_dim(results, result, lane, 0)
+
+    return lax.fori_loop(0, packing.lanes_used(per_lane[0]).astype(int), run_lane, empty)

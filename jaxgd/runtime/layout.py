@@ -1,147 +1,151 @@
-"""How rows and lanes are arranged for a compiled program."""
+"""How rows and lanes are arranged for a compiled program.
+
+A program sees each array of rows as (capacity, block, ...). A curve takes one block or a run of them, and is padded
+with absent rows. Sizes are rounded up to a few standard ones, so that data of many shapes share compiled code.
+"""
 
 import functools
 import math
 import threading
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxgd.backend.devices import AXIS, Devices, from_all_processes, own_settings
-from jaxgd.backend.threads import Pool
+from jaxgd.backend.devices import Devices
 from jaxgd.data.arrays import Data, standard_length
+from jaxgd.runtime.sizes import (
+    CPU_CALL_ROWS,
+    CPU_POINTS,
+    FEW_LANES,
+    GPU_CALLS,
+    GPU_POINTS,
+    GPU_RESIDENT_POINTS,
+    IN_TURN_LANES,
+    ONE_BLOCK_ROWS,
+    WORTH_COMPILING_POINTS,
+)
 
-# The rows that one call holds on a CPU, whether of one curve or of many. A longer curve is split among the cores.
-ROOM = 2**16
-# The lanes of a call that takes them in turn: enough to hide Python's part, and few enough for Ctrl-C to be heard.
-IN_TURN = 512
-# Up to this many lanes are taken in turn even where each operation is launched by itself, which saves compiling.
-FEW = 64
-# Rows in a block of a long curve. On a CPU its Jacobian stays in cache, and on a GPU it keeps every core busy.
-CPU_BLOCK, GPU_BLOCK = 2**14, 2**20
-# Lanes × rows under `vmap`. A CPU's share stays in cache and waits for few stragglers. A GPU's fills the card.
-CPU_POINTS, GPU_POINTS = 2**14, 2**23
-# The most calls among which a GPU's lanes are shared out before the next width, eight times as large, is compiled.
-GPU_CALLS = 4
-# From this many points, compiling for the curves' own length costs less than padding them, unless they are long.
-WORTH_COMPILING, ONE_BLOCK = 2**15, 512
 _ALIGNMENT = 64  # bytes: JAX reads such an array where it lies
 
 
 class Layout(NamedTuple):
-    """A program sees rows as (room, block). Each lane works on a run of blocks, or on a single one."""
+    """The shape of one call."""
 
-    block: int
-    room: int
-    width: int  # the lanes of one call
+    block: int  # the rows of a block
+    capacity: int  # the blocks of a call
+    width: int  # the lanes of a call
     looped: bool  # whether a curve may take several blocks
     mapped: bool = False  # whether lanes run side by side under `vmap`, and not in turn
-    one_kernel: bool = False
-    split: bool = False  # whether each device has its own rows
+    one_kernel: bool = False  # whether the whole call is one native function
+    split: bool = False  # whether each device has its own rows of one curve
 
 
-def is_long(rows: int, devices: Devices) -> bool:
-    return rows > (ROOM if devices.on_cpu else GPU_BLOCK)
+class Work(NamedTuple):
+    """All that the choice of a layout depends on."""
+
+    rows: int  # of a curve
+    lanes: int
+    curves: int
+    parameters: int
+    row_wise: bool  # whether rows can be padded
+    is_arithmetic: bool  # whether the model and the program are plain arithmetic
+    in_turn: bool  # whether lanes cannot run side by side
+    needs_whole_curve: bool  # whether a curve must be one block
+    devices: Devices
 
 
 @functools.lru_cache(maxsize=1024)
-def layout_for(rows: int, lanes: int, curves: int, size: int, traits: tuple[bool, ...], devices: Devices) -> Layout:
-    """`traits`: whether rows can be padded, the model is plain arithmetic, lanes go in turn, and rows unblocked."""
-    row_wise, simple, in_turn, unblocked = traits
-    count, simple = len(devices.members), simple and devices.on_cpu and rows <= ROOM
-    if in_turn or lanes <= 1 or (devices.on_cpu and (lanes <= FEW or (simple and count == 1))):
-        if not row_wise:
-            block = rows
-        elif unblocked or not devices.on_cpu:
-            block = standard_length(rows, 16, 2 if curves > FEW or rows > ROOM else 4)
-        elif simple and curves * rows >= WORTH_COMPILING and rows <= ONE_BLOCK:
-            block, unblocked = -(-rows // 8) * 8, True
-        else:  # each sum of a block ends in adding across a vector, so longer curves have longer blocks
-            block = (32 if rows <= 32 else 64 if rows <= 2048 else 512) if simple else min(standard_length(rows), 4096)
-        looped, simple = row_wise and not unblocked, simple and row_wise
-        room = max(1, ROOM // block if row_wise else min(ROOM // block, FEW if block <= 256 else 1))
-        return Layout(block, room, IN_TURN if simple and (curves > 1 or unblocked) else FEW, looped, one_kernel=simple)
-    block = standard_length(rows, 16, 4 if devices.on_cpu else 2) if row_wise else rows
-    points = (CPU_POINTS if devices.on_cpu else GPU_POINTS) // max(block, 64) // (1 + size // 12)
-    width = 2 ** int(math.log2(max(1, points)))
-    if devices.on_cpu:
-        return Layout(block, width * count, width * count, looped=False, mapped=True)
-    width = min(width, standard_length(math.ceil(lanes / count / GPU_CALLS), 256, 8)) * count
+def layout_for(work: Work) -> Layout:
+    """Return the layout in which `work` runs fastest."""
+    devices = work.devices
+    fuses = work.is_arithmetic and devices.on_cpu and work.rows <= CPU_CALL_ROWS
+    suits_a_loop = devices.on_cpu and (work.lanes <= FEW_LANES or (fuses and len(devices.members) == 1))
+    if work.in_turn or work.lanes <= 1 or suits_a_loop:
+        return _in_turn(work, fuses)
+    return _side_by_side(work)
+
+
+def _in_turn(work: Work, fuses: bool) -> Layout:
+    """Return a layout for lanes in a loop. `fuses` says that XLA can make one native function of plain arithmetic."""
+    rows = work.rows
+    if not work.row_wise:  # the model takes its rows as they are, and only short curves share a call
+        capacity = max(1, min(CPU_CALL_ROWS // rows, FEW_LANES if rows <= 256 else 1))
+        return Layout(block=rows, capacity=capacity, width=FEW_LANES, looped=False)
+
+    is_one_block = work.needs_whole_curve
+    if is_one_block or not work.devices.on_cpu:
+        block = standard_length(rows, 16, 2 if work.curves > FEW_LANES or rows > CPU_CALL_ROWS else 4)
+    elif fuses and work.curves * rows >= WORTH_COMPILING_POINTS and rows <= ONE_BLOCK_ROWS:
+        block = math.ceil(rows / 8) * 8  # whole vectors of the processor
+        is_one_block = True
+    elif fuses:  # each sum of a block ends in adding across a vector, so longer curves have longer blocks
+        block = 32 if rows <= 32 else 64 if rows <= 2048 else 512
+    else:
+        block = min(standard_length(rows), 4096)
+    return Layout(
+        block=block,
+        capacity=max(1, CPU_CALL_ROWS // block),
+        width=IN_TURN_LANES if fuses and (work.curves > 1 or is_one_block) else FEW_LANES,
+        looped=not is_one_block,
+        one_kernel=fuses,
+    )
+
+
+def _side_by_side(work: Work) -> Layout:
+    """Return a layout for lanes under `vmap`, each with a curve of one block."""
+    on_cpu = work.devices.on_cpu
+    device_count = len(work.devices.members)
+    block = standard_length(work.rows, 16, 4 if on_cpu else 2) if work.row_wise else work.rows
+    # A lane takes the memory of 64 rows at least, and more where a dozen parameters make its Jacobian large.
+    lanes_that_fit = (CPU_POINTS if on_cpu else GPU_POINTS) // max(block, 64) // (1 + work.parameters // 12)
+    width = 2 ** int(math.log2(max(1, lanes_that_fit)))
+    if on_cpu:
+        return Layout(block=block, capacity=width * device_count, width=width * device_count, looped=False, mapped=True)
+
+    width = min(width, standard_length(math.ceil(work.lanes / device_count / GPU_CALLS), 256, 8)) * device_count
     # All the curves stay on a GPU if they can, so that later descents send only their starts.
-    room = standard_length(curves, 1, 2)
-    return Layout(block, room if room * block <= 8 * GPU_POINTS else width, width, looped=False, mapped=True)
+    all_curves = standard_length(work.curves, 1, 2)
+    capacity = all_curves if all_curves * block <= GPU_RESIDENT_POINTS else width
+    return Layout(block=block, capacity=capacity, width=width, looped=False, mapped=True)
 
 
 def aligned(shape: tuple[int, ...]) -> np.ndarray:
-    """Zeros that JAX takes with no copy. On a CPU, memory that is never touched costs nothing."""
+    """Return zeros that JAX takes with no copy. On a CPU, memory that is never touched costs nothing."""
     memory = np.zeros(math.prod(shape) + _ALIGNMENT // 8)
     return memory[-memory.ctypes.data % _ALIGNMENT // 8 :][: math.prod(shape)].reshape(shape)
 
 
 @functools.lru_cache(maxsize=64)
 def scratch(owner: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """An array that `owner` gets again each time, which saves a small fit a tenth of its time."""
+    """Return an array that `owner` gets again each time, which saves a small fit a tenth of its time."""
     return aligned(shape)
 
 
 def laid_out(data: Data, curves: Any, count: int, layout: Layout) -> Data:
-    """The `count` curves that the index `curves` picks, in blocks, with weights whether or not they have any.
+    """Return the `count` curves that the index `curves` picks, in blocks, with weights whether or not they have any.
 
     The arrays are this thread's own, and hold until it lays out others.
     """
-    rows, inputs, thread = data.y.shape[1], len(data.columns), threading.get_ident()
-    blocks, arrays = -(-rows // layout.block), []
-    for at, source in enumerate((*data.columns, data.y, data.weight, *data.sigma_x)):
-        tail = () if source is None else source.shape[2:]
-        shape = (layout.room, layout.block, *tail)
-        arrays.append(scratch((thread, at), shape) if layout.room * layout.block <= ROOM else aligned(shape))
+    rows = data.y.shape[1]
+    blocks_used = count * math.ceil(rows / layout.block)
+    thread = threading.get_ident()
+
+    def in_blocks(key: Any, source: np.ndarray | None, pads_with_nan: bool = False) -> np.ndarray:
+        row_shape = () if source is None else source.shape[2:]
+        shape = (layout.capacity, layout.block, *row_shape)
+        array = scratch((thread, key), shape) if layout.capacity * layout.block <= CPU_CALL_ROWS else aligned(shape)
         if source is None:
-            arrays[at][: count * blocks] = 1.0
-            continue
-        target = arrays[at][: count * blocks].reshape(count, -1, *tail)
-        target[:, :rows] = source if len(source) == 1 else source[curves]
-        if rows % layout.block:  # with the first row's inputs, at which the model is known to be usable
-            target[:, rows:] = np.nan if at == inputs else target[:, :1]
-    return Data(tuple(arrays[:inputs]), arrays[inputs], arrays[inputs + 1], tuple(arrays[inputs + 2 :]))
+            array[:blocks_used] = 1.0
+            return array
+        by_curve = array[:blocks_used].reshape(count, -1, *row_shape)
+        by_curve[:, :rows] = source if len(source) == 1 else source[curves]
+        if rows % layout.block:  # padding has the first row's inputs, at which the model is known to be usable
+            by_curve[:, rows:] = np.nan if pads_with_nan else by_curve[:, :1]
+        return array
 
-
-class Split(NamedTuple):
-    """One long curve, copied into blocks that the devices share out."""
-
-    layout: Layout
-    devices: Devices
-    arrays: Data
-    blocks: int  # that each device works on
-    rows: Data  # the copy, as the host sees it
-
-    @classmethod
-    def of(cls, rows: Data, size: int, devices: Devices, distributed: bool, room: int | None) -> "Split":
-        block = (CPU_BLOCK if devices.on_cpu else GPU_BLOCK) // (4 if size > 8 else 1)
-        devices, count = devices.spread(distributed), len(rows.y)
-        own = [device for device in devices.members if device.process_index == jax.process_index()]
-        blocks = math.ceil(count / len(own) / block)
-        blocks = int(from_all_processes(np.array(blocks)).max()) if distributed else blocks
-        room = room or standard_length(blocks, 1, 16 if devices.on_cpu else 2)
-        share = blocks * block
-
-        def copied(array: np.ndarray) -> np.ndarray:
-            copy = aligned(((len(own) - 1) * share + room * block, *array.shape[1:]))
-            parts = [slice(min(at * share, count), min((at + 1) * share, count)) for at in range(len(own))]
-            list(pool.map(lambda part: np.copyto(copy[part], array[part]), parts))
-            copy[count : len(own) * share] = array[0] if count else 0
-            return copy
-
-        def placed(copy: np.ndarray) -> Any:
-            parts = [copy[at * share :][: room * block].reshape(room, block, *copy.shape[1:]) for at in range(len(own))]
-            shape = (len(devices.members) * room, *parts[0].shape[1:])
-            sharding = NamedSharding(devices.mesh, PartitionSpec(AXIS) if len(devices.members) > 1 else PartitionSpec())
-            return jax.make_array_from_single_device_arrays(shape, sharding, list(map(jax.device_put, parts, own)))
-
-        with Pool(len(own)) as pool:
-            copies = rows.map(copied)
-        copies.y[count : len(own) * share] = np.nan
-        with own_settings():
-            layout = Layout(block, room, 1, looped=True, split=True)
-            return cls(layout, devices, copies.map(placed), blocks, copies.map(lambda copy: copy[:count]))
+    return Data(
+        columns=tuple([in_blocks(index, column) for index, column in enumerate(data.columns)]),
+        y=in_blocks("y", data.y, pads_with_nan=True),
+        weight=in_blocks("weight", data.weight),
+        sigma_x=tuple([in_blocks(("sigma_x", index), sigma) for index, sigma in enumerate(data.sigma_x)]),
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.problem import Problem, Progress
-from jaxgd.runtime.lanes import Lanes
+from jaxgd.runtime.program import Lanes
 from jaxgd.search.projection import MSE, PARAMS, STATUS, STEPS, Explorer, best_of, descend_whole
 from jaxgd.search.starts import Draws, lowest_aliases, vary
 from jaxgd.search.subsample import SIGNIFICANT, Survey, samples
@@ -147,7 +147,7 @@ def from_neighbours(
     def descend(which: np.ndarray, starts: np.ndarray) -> np.ndarray:
         limit = SECOND_STEPS + SLOW_STAGES[0][0]
         if whole:
-            return descend_whole(survey.problem, which, Lanes(starts, limit=limit))
+            return descend_whole(survey.problem, which, Lanes(starts, max_steps=limit))
         return Explorer(survey.problem, survey.curves).descend(which, starts[:, None], limit)[:, 0]
 
     # A model that misses the same thing in every curve leaves a pattern in its best fits too.

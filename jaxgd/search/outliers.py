@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxgd.likelihood.base import LOSSES, spread
-from jaxgd.problem import Data, Problem
-from jaxgd.runtime.evaluate import residuals
+from jaxgd.data.arrays import Data
+from jaxgd.likelihood import CAUCHY
+from jaxgd.likelihood.robust import robust_deviation
+from jaxgd.problem import Problem
+from jaxgd.runtime.evaluate import weighted_residuals
 from jaxgd.solve.descent import least_squares, mse_at
-from jaxgd.solve.robust import is_outlier, scale_at, with_scale
+from jaxgd.solve.scale import scale_at, with_scale
 
 # A running median of this many rows is wrong 3 times in 1,000 if a tenth of the rows are.
 WINDOW = 7
@@ -28,16 +30,16 @@ def without_outliers(problem: Problem, curves: Data, best_fit: Callable[[Data], 
     stand out in y, in x or from their neighbours. The result that, after robust steps, leaves the smallest typical
     residual says which rows are outliers.
     """
-    cauchy = problem.on(curves, loss=LOSSES["cauchy"], loss_scale=None)  # which all but ignores a far outlier
+    cauchy = problem.on(curves, likelihood=CAUCHY, loss_scale=None)  # which all but ignores a far outlier
     masks = [_stands_out(curves.y), _stands_out(curves.columns[0].reshape(*curves.columns[0].shape[:2], -1)[..., 0])]
     versions = [curves.y, *(np.where(mask, np.nan, curves.y) for mask in masks if mask.any()), *_smoothed(curves)]
     starts = np.concatenate([best_fit(curves._replace(y=y)) for y in versions])
     which = np.tile(np.arange(len(curves.y)), len(versions))
-    lanes, _ = with_scale(cauchy, starts, which, ROUGHLY)
-    found = residuals(cauchy, lanes.start, which)
+    lanes = with_scale(cauchy, starts, which, ROUGHLY)
+    found = weighted_residuals(cauchy, lanes.params, which)
     scales = np.where(np.isnan(found).all(axis=1), np.inf, lanes.scale)
     best = np.argmin(scales.reshape(len(versions), -1), axis=0) * len(curves.y) + np.arange(len(curves.y))
-    return curves._replace(y=np.where(is_outlier(cauchy, found[best], MARGIN * scales[best]), np.nan, curves.y))
+    return curves._replace(y=np.where(CAUCHY.is_outlier(found[best], MARGIN * scales[best]), np.nan, curves.y))
 
 
 def subset_fits(problem: Problem, curves: Data, random: np.random.Generator, thorough: bool) -> np.ndarray:
@@ -46,7 +48,7 @@ def subset_fits(problem: Problem, curves: Data, random: np.random.Generator, tho
     each = np.arange(count)
     plain = whole.as_least_squares(each)
     first = least_squares(plain, problem.filled(np.zeros((count, size)), 0.0), each)
-    if problem.loss.convex and not curves.sigma_x:
+    if problem.likelihood.is_convex and not curves.sigma_x:
         return first[:, None]
     subsets = SUBSETS if thorough else FEWER_SUBSETS
     which, present = each.repeat(subsets), np.argsort(np.isnan(curves.y), axis=1, kind="stable")
@@ -79,7 +81,7 @@ def _smoothed(curves: Data) -> list[np.ndarray]:
         np.lib.stride_tricks.sliding_window_view(np.pad(y, ((0, 0), (WINDOW // 2,) * 2), "reflect"), WINDOW, 1)
     )
     middle = np.take_along_axis(windows, np.sum(~np.isnan(windows), axis=2, keepdims=True) // 2, 2)[..., 0]
-    typical = spread(np.diff(y, axis=1))[:, None]
+    typical = robust_deviation(np.diff(y, axis=1))[:, None]
     cleaned = np.empty_like(y)
     np.put_along_axis(cleaned, order, np.where(np.abs(y - middle) > 3 * typical, np.nan, y), 1)
     return [cleaned]

@@ -18,12 +18,12 @@ from jaxgd.core.loop import State, advance, begin
 from jaxgd.core.objective import Expansion, Objective, Point
 from jaxgd.core.rules import Rule
 from jaxgd.core.status import Status
-from jaxgd.problem import Data, Problem
-from jaxgd.runtime.lanes import Lanes, Program, Totals
+from jaxgd.data.arrays import Data
+from jaxgd.problem import Problem
+from jaxgd.runtime.program import Field, Lanes, Program, Stage, Totals
 from jaxgd.runtime.runner import run
-from jaxgd.solve.descent import advance as advance_whole
-from jaxgd.solve.descent import mse_at
-from jaxgd.solve.flags import mark
+from jaxgd.solve.descent import mse_at, take_steps
+from jaxgd.solve.flags import residual_hash
 
 # What `explore` returns before the parameters.
 MSE, STEPS, STATUS, MARK, PARAMS = range(5)
@@ -44,12 +44,15 @@ class Explorer:
             ("bounded", bounded),
             ("by_qr", bool(np.abs(first).max() > FAR_OFF * np.ptp(first))),
         )
-        self.program = Program(explore, options, unblocked=True, always_many=True, rough=True)
+        fields = (*map(Field, ("mse", "steps", "status", "residual_hash")), Field("params", (problem.model.size,)))
+        self.program = Program((Stage(explore, fields),), options, needs_whole_curve=True, always_many=True, rough=True)
 
     def descend(self, which: np.ndarray, starts: np.ndarray, limit: int) -> np.ndarray:
         """From (curves, candidates, parameters) `starts`."""
-        lanes = Lanes(starts.reshape(-1, starts.shape[-1]), limit=limit, tolerance=TOLERANCE)
-        found = np.array(run(self.problem, self.program, lanes, np.repeat(which, starts.shape[1])))
+        lanes = Lanes(starts.reshape(-1, starts.shape[-1]), max_steps=limit, tolerance=TOLERANCE)
+        found = np.column_stack(
+            list(run(self.problem, self.program, lanes, np.repeat(which, starts.shape[1])).values())
+        )
         found[:, MSE] = np.where(np.isfinite(found).all(axis=1), found[:, MSE], np.inf)
         return found.reshape(*starts.shape[:2], -1)
 
@@ -73,7 +76,7 @@ class Explorer:
 
 def descend_whole(problem: Problem, which: np.ndarray, lanes: Lanes) -> np.ndarray:
     """A row of results for each lane, by the fit's own program, which moves the linear parameters like the others."""
-    ends = advance_whole(problem, None, lanes._replace(tolerance=TOLERANCE), which)
+    ends = take_steps(problem, lanes._replace(tolerance=TOLERANCE), which)
     return np.column_stack(
         [np.where(ends.mse >= 0, ends.mse, np.inf), ends.steps, ends.status, ends.residual_hash, ends.params]
     )
@@ -97,7 +100,7 @@ class _Projected(NamedTuple):
 
 def explore(
     objective: Objective, lane: Lanes, totals: Totals, *, kinds: tuple[bool, ...], bounded: bool, by_qr: bool
-) -> Array:
+) -> dict[str, Array]:
     """Descend from the nonlinear part of the start. `kinds` marks the linear ones, and `bounded` a bound on any."""
     misfit, rows = objective.model, objective.x
     linear, nonlinear = (np.flatnonzero(np.array(kinds) == flag) for flag in (True, False))
@@ -126,14 +129,20 @@ def explore(
             both = jnp.concatenate([residuals[None], jacobian])
             both -= jnp.sum(jnp.sum(both[:, None] * basis, axis=-1)[:, :, None] * basis, axis=1)
             residuals, jacobian = both[0], both[1:]
-        extra = jnp.concatenate([mark(residuals, totals.rows)[None], amounts])
+        extra = jnp.concatenate([residual_hash(residuals, totals.n)[None], amounts])
         return _Projected(Expansion(residuals, jacobian), objective.share, extra), rule_for(size)
 
     start = begin(rule_for(0), pick(lane.start, nonlinear))
     start = start._replace(point=start.point._replace(extra=jnp.zeros(1 + len(linear))))
-    end, _ = advance(method, start, lane.limit, box=box)
+    end, _ = advance(method, start, lane.max_steps, box=box)
     params = pick(jnp.concatenate([end.point.params, end.point.extra[1:]]), order)
-    return jnp.concatenate([jnp.stack([end.point.mse, end.steps, end.status, end.point.extra[0]]), params])
+    return {
+        "mse": end.point.mse,
+        "steps": end.steps,
+        "status": end.status,
+        "residual_hash": end.point.extra[0],
+        "params": params,
+    }
 
 
 def _least_squares(terms: Array, target: Array, box: Box | None) -> tuple[Array, Array]:

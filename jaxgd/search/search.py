@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.problem import Data, Problem, Progress, Settings
+from jaxgd.data.arrays import Data
+from jaxgd.problem import Problem, Progress, Settings
 from jaxgd.search import multistart as rounds
 from jaxgd.search import sums as terms
 from jaxgd.search.canonical import canonical_form
@@ -15,7 +16,8 @@ from jaxgd.search.roles import modulation_parameters
 from jaxgd.search.starts import Draws
 from jaxgd.search.subsample import SIGNIFICANT, Survey, samples
 from jaxgd.solve import descent
-from jaxgd.solve.minima import distinct, ranks
+from jaxgd.solve.minima import distinct_minima, rank_within_fit
+from jaxgd.solve.solution import How, SearchSummary, Solution
 
 # Up to this many curves are each searched as thoroughly as one, and up to the second with fair patience.
 THOROUGH, PATIENT = 4, 64
@@ -35,34 +37,18 @@ CLOSE_RIVALS, CLOSE = 3, 1.5
 ENDS = 8  # of each curve, the best that are kept as they came
 
 
-class Candidates(NamedTuple):
-    """Starts that lie in distinct minima, by curve and best first."""
-
-    curve: np.ndarray
-    params: np.ndarray
-    reached: np.ndarray  # how many descents ended there
-    steps: np.ndarray
-    starts: np.ndarray  # for each curve, the descents that were made
-    unlisted: np.ndarray  # and those that ended in poorer minima than these
-    ends: np.ndarray  # (curves, a few, parameters): the best ends as they came, which may be twins
-
-    @classmethod
-    def listed(cls, starts: np.ndarray) -> "Candidates":
-        """From (curves, starts, parameters)."""
-        (count, each, size), none = starts.shape, np.zeros(len(starts), int)
-        curve = np.arange(count).repeat(each)
-        return cls(curve, starts.reshape(-1, size), 0 * curve + 1, 0 * curve, none + each, none, starts[:, :0])
-
-    def of(self, kept: np.ndarray) -> "Candidates":
-        """Those of the curves that are flagged, numbered anew."""
-        own = kept[self.curve]
-        each = (part[own] for part in self[1:4])
-        return Candidates((np.cumsum(kept) - 1)[self.curve[own]], *each, *(part[kept] for part in self[4:]))
-
-    def joined(self, other: "Candidates") -> "Candidates":
-        order = np.argsort(np.concatenate([self.curve, other.curve]), kind="stable")
-        each = (np.concatenate(pair)[order] for pair in zip(self[:4], other[:4], strict=True))
-        return Candidates(*each, self.starts + other.starts, other.unlisted, other.ends)  # type: ignore[call-arg]
+def listed_starts(starts: np.ndarray) -> Solution:
+    """Return (curves, starts, p) `starts` as `search` returns its minima, each as if one descent had reached it."""
+    count, per_curve, size = starts.shape
+    zeros = np.zeros(count * per_curve, int)
+    return Solution(
+        params=starts.reshape(-1, size),
+        steps=zeros,
+        fit_index=np.arange(count).repeat(per_curve),
+        reached=zeros + 1,
+        search=SearchSummary(how=zeros + How.SEARCH, starts=zeros + per_curve, unconverged=zeros, unlisted=zeros),
+        twins=np.zeros((len(zeros), 0, size)),
+    )
 
 
 class Ends(NamedTuple):
@@ -77,52 +63,56 @@ class Ends(NamedTuple):
         curve = np.concatenate([curves.repeat(found.shape[1]) for curves, found in parts])
         table = np.concatenate([found.reshape(-1, found.shape[2]) for _, found in parts])
         order = np.lexsort((table[:, MSE], curve))
-        order = order[~np.isnan(table[order, STATUS]) | (ranks(curve[order]) == 0)]
+        order = order[~np.isnan(table[order, STATUS]) | (rank_within_fit(curve[order]) == 0)]
         return cls(curve[order], table[order])
 
     @property
     def best(self) -> np.ndarray:
-        return self.table[ranks(self.curve) == 0]
+        return self.table[rank_within_fit(self.curve) == 0]
 
 
 def search(
     problem: Problem, settings: Settings, which: np.ndarray, starts: int | None, local: np.ndarray | None = None
-) -> Candidates:
+) -> Solution:
     """For the curves `which`, numbered by their place in it, with `starts` descents each or as many as it takes.
 
+    The result has a lane for each distinct minimum, by curve and best first. Each lane also has the `search` summary of
+    its curve, and as `twins` a few of that curve's best ends as they came, among which there may be true twins.
     `local` is where each one's descent from init ended, if there was one.
     """
     random = np.random.default_rng(settings.seed)
-    descent.prepare(problem, len(which))
+    descent.compile_ahead(problem, len(which))
     parts, at_once = [], AT_ONCE if starts else max(AT_ONCE, ROWS_AT_ONCE // problem.data.y.shape[1])
     for first in range(0, len(which), at_once):
         some = slice(first, first + at_once)
         found = _some(problem, settings, which[some], starts, random, None if local is None else local[some])
-        parts.append(found._replace(curve=found.curve + first))
+        parts.append(found.changed(fit_index=found.fit_index + first))
         if settings.progress and len(which) > at_once:
-            settings.progress(first + len(found.starts), len(which), "curves searched")
-    return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+            settings.progress(first + len(which[some]), len(which), "curves searched")
+    return Solution.concatenate(parts)
 
 
 def _some(
     problem: Problem, settings: Settings, which: np.ndarray, starts: int | None, random: np.random.Generator, local: Any
-) -> Candidates:
+) -> Solution:
     plain, init = problem.as_least_squares(which), settings.init_of(which)
-    curves = samples(plain, random, raw=problem.loss.tuning is not None)
+    curves = samples(plain, random, raw=problem.likelihood.discounts_outliers)
     if problem.model.is_linear:
         if problem.data.sigma_x and curves is plain.data:  # unless the rows are a sample, they keep their errors in x
             curves = problem.data.curves(which)
-        return Candidates.listed(subset_fits(problem, curves, random, problem.curves <= PATIENT))
-    job = _Job(plain, init, starts, problem.curves, int(problem.curves <= PATIENT), random, settings.progress)
-    if problem.loss.tuning is not None:
+        return listed_starts(subset_fits(problem, curves, random, problem.curve_count <= PATIENT))
+    job = _Job(plain, init, starts, problem.curve_count, int(problem.curve_count <= PATIENT), random, settings.progress)
+    if problem.likelihood.discounts_outliers:
         rough = job._replace(starts=None, patience=0)
         curves = without_outliers(problem, curves, lambda rows: _ends(rough, rough.survey(rows)).best[:, PARAMS:])
     survey = job.survey(curves)
     is_hurried = local is not None and job.batch > CAREFUL and not _sums(job)
     ends = _briefly_first(job, survey, local) if is_hurried else _ends(job, survey)
     candidates = _distinct(problem, ends, survey.floor)
-    wanted = init[candidates.curve, 0] if init.shape[1] == 1 else nearest(init[candidates.curve], candidates.params)
-    return candidates._replace(params=canonical_form(plain, candidates.params, wanted))
+    wanted = (
+        init[candidates.fit_index, 0] if init.shape[1] == 1 else nearest(init[candidates.fit_index], candidates.params)
+    )
+    return candidates.changed(params=canonical_form(plain, candidates.params, wanted))
 
 
 class _Job(NamedTuple):
@@ -211,22 +201,33 @@ def _from_nothing(job: _Job, survey: Survey, known: np.ndarray) -> np.ndarray:
     return found
 
 
-def _distinct(problem: Problem, found: Ends, floor: np.ndarray) -> Candidates:
+def _distinct(problem: Problem, found: Ends, floor: np.ndarray) -> Solution:
     """The ends that could be the best or a true minimum. A curve on which none was finite keeps its first."""
-    made, lowest, rank = np.bincount(found.curve), found.best[:, MSE], ranks(found.curve)
+    made, lowest, rank = np.bincount(found.curve), found.best[:, MSE], rank_within_fit(found.curve)
     best = np.full((len(made), ENDS, problem.model.size), np.nan)
     best[found.curve[rank < ENDS], rank[rank < ENDS]] = found.table[rank < ENDS, PARAMS:]
     curve, ends = (part[np.isfinite(found.table[:, MSE]) | (rank == 0)] for part in found)
-    chosen, reached = distinct(curve, ends[:, MSE], ends[:, MARK], floor[curve])
-    settled = distinct(curve, ends[:, MSE], ends[:, MARK], floor[curve], ends[:, STATUS] == Status.CONVERGED)[1]
-    hopeful = (settled > 0) | (ranks(curve[chosen]) < 2)
+    chosen, reached = distinct_minima(curve, ends[:, MSE], ends[:, MARK], floor[curve])
+    settled = distinct_minima(curve, ends[:, MSE], ends[:, MARK], floor[curve], ends[:, STATUS] == Status.CONVERGED)[1]
+    hopeful = (settled > 0) | (rank_within_fit(curve[chosen]) < 2)
     curve, ends, reached = curve[chosen][hopeful], ends[chosen][hopeful], reached[hopeful]
-    most = np.clip(MOST_WORK / problem.data.y.shape[1], 1, MOST_LISTED) if problem.curves <= PATIENT else 1
-    listed = (ranks(curve) < most) | ((ranks(curve) < CLOSE_RIVALS) & (ends[:, MSE] < CLOSE * lowest[curve]))
+    most = np.clip(MOST_WORK / problem.data.y.shape[1], 1, MOST_LISTED) if problem.curve_count <= PATIENT else 1
+    listed = (rank_within_fit(curve) < most) | (
+        (rank_within_fit(curve) < CLOSE_RIVALS) & (ends[:, MSE] < CLOSE * lowest[curve])
+    )
     unlisted = np.bincount(curve[~listed], reached[~listed], len(made)).astype(int)
     params = problem.filled(np.where(np.isfinite(ends[:, :1]), ends[:, PARAMS:], np.nan), 1.0)
     steps = np.nan_to_num(ends[listed, STEPS])
-    return Candidates(curve[listed], params[listed], reached[listed], steps, made, unlisted, best)
+    curve = curve[listed]
+    summary = SearchSummary(how=np.full(len(made), How.SEARCH), starts=made, unconverged=0 * made, unlisted=unlisted)
+    return Solution(
+        params[listed],
+        steps=steps.astype(int),
+        fit_index=curve,
+        reached=reached[listed],
+        search=summary[curve],
+        twins=best[curve],
+    )
 
 
 def nearest(init: np.ndarray, params: np.ndarray) -> np.ndarray:
@@ -247,7 +248,7 @@ def typical_values(problem: Problem, settings: Settings) -> np.ndarray:
 
 def scattered_starts(problem: Problem, settings: Settings, count: int) -> np.ndarray:
     """(curves, count, parameters) for a rule of the user's, the linear ones between zero and twice their best value."""
-    random, which = np.random.default_rng(settings.seed), np.arange(problem.curves)
+    random, which = np.random.default_rng(settings.seed), np.arange(problem.curve_count)
     plain = problem.as_least_squares(which)
     plain = plain.on(samples(plain, random))
     survey = Survey(plain, plain.data)

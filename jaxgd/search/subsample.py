@@ -5,8 +5,9 @@ import functools
 import numpy as np
 
 from jaxgd.backend.devices import from_all_processes
-from jaxgd.problem import Data, Problem
-from jaxgd.solve.neighbours import squared_bends
+from jaxgd.data.arrays import Data
+from jaxgd.problem import Problem
+from jaxgd.solve.neighbours import second_differences
 
 # The spacing counts as even if every step is this close to a whole number of the usual one. Printed dates are 12% off.
 EVEN_WITHIN = 0.25
@@ -74,7 +75,7 @@ class Survey:
 
     @functools.cached_property
     def roughness(self) -> np.ndarray:
-        return np.divide(*squared_bends(self.y, self.weight))
+        return np.divide(*second_differences(self.y, self.weight))
 
     def pattern(self, which: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
         """By how many standard errors the fits are worse than noise: by the MSE, or by neighbouring residuals alike."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxgd.model.graph import LikeTerms
 from jaxgd.model.model import Model
-from jaxgd.runtime.lanes import Lanes
+from jaxgd.runtime.program import Lanes
 from jaxgd.search.canonical import symmetries_of
 from jaxgd.search.multistart import GAIN, doubt
 from jaxgd.search.projection import MSE, PARAMS, best_of, descend_whole
@@ -215,7 +215,7 @@ class _Builder:
         if limit == LONG and np.any(
             (lowest := lowest_aliases(self.survey, self.curve, end[None, :, PARAMS:])[0]) != end[:, PARAMS:]
         ):
-            end = descend_whole(self.problem, self.curve, Lanes(lowest, limit=limit))
+            end = descend_whole(self.problem, self.curve, Lanes(lowest, max_steps=limit))
         return end[0]
 
     def _draws(self, kept: np.ndarray, signal: np.ndarray, count: int) -> np.ndarray:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.problem import Data, Problem
+from jaxgd.data.arrays import Data
+from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import evaluate
 from jaxgd.search.canonical import canonical_form, is_convention, periods, symmetries_of
 from jaxgd.search.roles import roles_of
+from jaxgd.search.subsample import samples
 
 # Two curves are the same within this part of their range. Compiled code may hold a solver with a tolerance of its own.
 EXACT, ROUGH = 1e-10, 1e-6
@@ -68,6 +70,13 @@ def choose_twins(
         for at in range(1, forms.shape[1]):
             forms[:, at] = canonical_form(problem, forms[:, at], init)
         return _chosen(problem, forms, init)
+
+
+@np.errstate(all="ignore")
+def twins_of(problem: Problem, params: np.ndarray) -> np.ndarray:
+    """Return the (curves, twins, p) other forms of each curve's `params`, padded with NaN."""
+    curves = samples(problem.on(problem.data.uncorrelated()), np.random.default_rng(0), raw=True)
+    return choose_twins(problem, curves, params, params).others
 
 
 class _Target:

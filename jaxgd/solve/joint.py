@@ -1,11 +1,15 @@
 """Descents in which curves share some parameters, in time and memory that grow linearly with the curves.
 
-With the shared ones held, each curve's own descend as ever. What is left is a small problem in the shared ones. Its
-gradient and curvature are sums over the curves of Schur complements, and the default rule takes its steps too.
+With the s shared parameters held, each curve's own parameters descend as ever. What is left is a small problem in the
+shared ones. Its gradient and curvature are sums over the curves of Schur complements, as in bundle adjustment (Triggs,
+McLauchlan, Hartley and Fitzgibbon, Bundle Adjustment: A Modern Synthesis, 2000). The default rule takes its steps too.
+
+Several joint descents run at once. Their curves, or *members*, have arrays of shape (descents, curves, ...).
 """
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -16,135 +20,261 @@ from jaxgd.backend.devices import own_settings
 from jaxgd.core.bounds import Box
 from jaxgd.core.curvature import Gram
 from jaxgd.core.levenberg import levenberg_marquardt
-from jaxgd.core.loop import begin, step
+from jaxgd.core.loop import State, begin, step
 from jaxgd.core.objective import Point
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import standard_length
 from jaxgd.problem import Problem
-from jaxgd.runtime.lanes import Lanes
-from jaxgd.solve.descent import advance
+from jaxgd.records import Record
+from jaxgd.runtime.program import Lanes
+from jaxgd.solve.descent import take_steps
 from jaxgd.solve.solution import Solution
+from jaxgd.solve.surface import Surface
+from jaxgd.solve.tolerances import OWN_TOLERANCE, REFIT_STEPS, RIDGE, SHARED_CHI2_TOLERANCE, SHARED_TOLERANCE
 
-# The shared parameters stop within this much χ² of their minimum, or this part of it, which rounding still shows.
-CHI2_LEFT, PART_LEFT = 1e-10, 1e-12
-# The own ones stop sooner, since what they have left to gain is allowed for.
-OWN_TOLERANCE, OWN_STEPS, SHARED_STEPS = 1e-10, 200, 200
-# Added to a curvature with ones on its diagonal, so that a singular one can still be solved.
-RIDGE = 1e-14
+# The members that are held at a time while points are tried.
+_MOST_MEMBERS = 2**16
 
 
-class Reduced(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class JointProblem:
+    """Curves that share some parameters. They are numbered through the `problems`, each of one length of curve."""
+
+    problems: tuple[Problem, ...]
+    shared: np.ndarray  # a flag for each of a curve's p parameters
+
+    @property
+    def first(self) -> Problem:
+        """It stands for all in the bounds, the likelihood and the form of the model."""
+        return self.problems[0]
+
+    @functools.cached_property
+    def curve_count(self) -> int:
+        return sum(problem.curve_count for problem in self.problems)
+
+    @property
+    def fitted(self) -> int:
+        """The number of parameters in all."""
+        return int(self.shared.sum() + self.curve_count * np.sum(~self.shared))
+
+    def parts(self) -> Iterator[tuple[Problem, np.ndarray]]:
+        """Yield each problem with the numbers of its curves."""
+        start = 0
+        for problem in self.problems:
+            yield problem, np.arange(start, start + problem.curve_count)
+            start += problem.curve_count
+
+    def split(self, array: np.ndarray) -> list[np.ndarray]:
+        """Return each problem's part of an `array` with an entry for every curve."""
+        return [array[numbers] for _, numbers in self.parts()]
+
+    def of_curves(self, curves: np.ndarray) -> "JointProblem":
+        """Return the same on some of the curves, whose numbers are rising."""
+        chosen = ((problem, np.flatnonzero(np.isin(numbers, curves))) for problem, numbers in self.parts())
+        problems = tuple(problem.on(problem.data.curves(indices)) for problem, indices in chosen if len(indices))
+        return JointProblem(problems, self.shared)
+
+    def take_steps(self, lanes: Lanes, curves: np.ndarray) -> Solution:
+        """Return the ends of ordinary descents, in which lane i works on the curve numbered ``curves[i]``."""
+        if len(self.problems) == 1:
+            return take_steps(self.first, lanes, curves)
+        ends = []
+        order = []
+        for problem, numbers in self.parts():
+            if len(of_problem := np.flatnonzero((curves >= numbers[0]) & (curves <= numbers[-1]))):
+                ends.append(take_steps(problem, lanes.of(of_problem), curves[of_problem] - numbers[0]))
+                order.append(of_problem)
+        return Solution.concatenate(ends)[np.argsort(np.concatenate(order))]
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Reduced(Record):
     """Each curve's sum of squares as a function of the shared parameters alone, to second order."""
 
     rss: np.ndarray
-    gradient: np.ndarray  # (lanes, shared)
-    curvature: np.ndarray  # (lanes, shared, shared): JᵀJ less what the own parameters can make up for
-    response: np.ndarray  # (lanes, own, shared): how the best own parameters follow the shared ones
-    own: np.ndarray  # (lanes, own, own): their JᵀJ
+    gradient: np.ndarray  # (lanes, s)
+    curvature: np.ndarray  # (lanes, s, s): JᵀJ less what the curve's own parameters can make up for
+    response: np.ndarray  # (lanes, own, s): how its best own parameters follow the shared ones
+    n: np.ndarray
+    rounding: np.ndarray  # of `rss`
 
     @classmethod
-    def of(cls, ends: Solution, shared: np.ndarray, held: Any = False) -> "Reduced":
-        """Own parameters that are `held` make up for nothing."""
-        gram, gradient = ends.gram * ends.count[:, None, None], ends.gradient * ends.count[:, None]
-        own, mixed = gram[:, ~shared][:, :, ~shared], gram[:, ~shared][:, :, shared]
-        norms = np.sqrt(np.einsum("lii->li", own))
-        scale = np.where((norms > 0) & ~np.broadcast_to(held, gradient.shape)[:, ~shared], 1 / norms, 0)[:, :, None]
-        unit = np.nan_to_num(own * scale * scale.swapaxes(1, 2))
-        np.einsum("lii->li", unit)[:] = 1 + RIDGE
-        solved = scale * np.linalg.solve(unit, scale * np.concatenate([mixed, gradient[:, ~shared, None]], axis=2))
-        response, newton = -solved[:, :, :-1], solved[:, :, -1]
+    def of(cls, ends: Solution, shared: np.ndarray, is_held: Any = False) -> "Reduced":
+        """Return the Schur complement of each lane of `ends`. An own parameter that `is_held` makes up for nothing."""
+        own = ~shared
+        gram = ends.gram * ends.n[:, None, None]
+        gradient = ends.gradient * ends.n[:, None]
+        own_gram = gram[:, own][:, :, own]
+        mixed_gram = gram[:, own][:, :, shared]
+
+        norms = np.sqrt(np.einsum("lii->li", own_gram))
+        can_move = (norms > 0) & ~np.broadcast_to(is_held, gradient.shape)[:, own]
+        units = np.where(can_move, 1 / norms, 0)[:, :, None]
+        correlation = np.nan_to_num(own_gram * units * units.swapaxes(1, 2))
+        np.einsum("lii->li", correlation)[:] = 1 + RIDGE
+        right_sides = np.concatenate([mixed_gram, gradient[:, own, None]], axis=2)
+        solved = units * np.linalg.solve(correlation, units * right_sides)
+        response = -solved[:, :, :-1]
+        own_gain = np.sum(solved[:, :, -1] * gradient[:, own], axis=1) / 4
+
+        # The larger ridge keeps the difference positive where rounding would leave it below zero.
+        shared_gram = gram[:, shared][:, :, shared] * (1 + 10 * RIDGE * np.eye(shared.sum()))
         return cls(
-            ends.mse * ends.count - np.sum(newton * gradient[:, ~shared], axis=1) / 4,
-            gradient[:, shared] + np.einsum("los,lo->ls", response, gradient[:, ~shared]),
-            gram[:, shared][:, :, shared] * (1 + 10 * RIDGE * np.eye(shared.sum()))
-            + np.einsum("los,lot->lst", mixed, response),
-            response,
-            own,
+            rss=ends.mse * ends.n - own_gain,
+            gradient=gradient[:, shared] + np.einsum("los,lo->ls", response, gradient[:, own]),
+            curvature=shared_gram + np.einsum("los,lot->lst", mixed_gram, response),
+            response=response,
+            n=ends.n,
+            rounding=ends.rounding * ends.n,
         )
 
+    def summed(self) -> "Reduced":
+        """Return the sums over the curves of each descent, from arrays of shape (descents, curves, ...)."""
+        return self.changed(response=None).map(lambda array: array.sum(axis=1))
 
-class JointEnds(NamedTuple):
-    """Of several joint descents."""
 
-    ends: Solution  # a lane for each curve of each, measured with the shared parameters held
-    rss: np.ndarray
-    steps: np.ndarray
-    status: np.ndarray
+def descend_own(joint: JointProblem, members: Lanes, curves: np.ndarray) -> tuple[Solution, Reduced]:
+    """Return the members after their own parameters have descended, and what is then left for the shared ones.
+
+    `members` has a start and bounds of shape (descents, curves, p), and one scale. `curves` is (descents, curves).
+    """
+    size = len(joint.shared)
+    lanes = Lanes(members.start.reshape(-1, size), max_steps=REFIT_STEPS, tolerance=OWN_TOLERANCE, scale=members.scale)
+    lanes = lanes.holding(joint.shared, members.low.reshape(-1, size), members.high.reshape(-1, size))
+    ends = joint.take_steps(lanes, curves.ravel())
+    reduced = Reduced.of(ends, joint.shared, is_held=(ends.params <= lanes.low) | (ends.params >= lanes.high))
+
+    def by_descent(array: np.ndarray) -> np.ndarray:
+        return array.reshape(*curves.shape, *array.shape[1:])
+
+    return ends.map(by_descent), reduced.map(by_descent)
 
 
 def descend_jointly(
-    parts: Sequence[tuple[np.ndarray, Problem]],
-    shared: np.ndarray,
+    joint: JointProblem,
     starts: np.ndarray,
-    which: np.ndarray,
+    *,
+    curves: np.ndarray | None = None,
     low: Any = None,
     high: Any = None,
     scale: float | None = None,
-    limit: int = SHARED_STEPS,
-) -> JointEnds:
-    """From (descents, curves, parameters) `starts`, within bounds that broadcast to them.
+    max_steps: int = REFIT_STEPS,
+) -> tuple[Solution, Solution]:
+    """Return the ends of joint descents from (descents, curves, p) `starts`, and their members.
 
-    Each of `parts` is a problem with the numbers of its curves, and `which` gives the number for each lane, as
-    (descents or 1, curves). `shared` has a flag for each parameter.
+    An end has the shared `params`, the `mse` and the `n` of all its curves together, its `steps` and its `status`.
+    `curves` numbers the curves of each descent, which are all of them if it is left out. The bounds broadcast to
+    `starts`, and are the problem's if left out.
     """
-    first, (count, curves, size) = parts[0][1], starts.shape
-    low = np.broadcast_to(first.low if low is None else low, starts.shape)
-    high = np.broadcast_to(first.high if high is None else high, starts.shape)
-    which, kept = np.broadcast_to(which, (count, curves)), np.clip(starts, low, high)
+    shared = joint.shared
+    count = len(starts)
+    curves = np.broadcast_to(np.arange(joint.curve_count) if curves is None else curves, starts.shape[:2])
+    low = np.broadcast_to(joint.first.low if low is None else low, starts.shape)
+    high = np.broadcast_to(joint.first.high if high is None else high, starts.shape)
     box = Box(low[:, :, shared].max(axis=1), high[:, :, shared].min(axis=1))
-    trial = np.clip(kept[:, 0, shared], box.low, box.high)
-    response = np.zeros((count, curves, size - shared.sum(), shared.sum()))
-    running, rss = np.arange(count), np.full(count, np.inf)
-    state: Any = None
-    table: Any = None
-    measured = [np.zeros((count, *[shared.sum()] * rank)) for rank in (0, 1, 2, 0, 0)]
 
-    for _ in range(limit + 1):
-        points = kept[running]
-        shift = trial[running, None] - points[:, :, shared]
-        points[:, :, ~shared] += np.einsum("dcos,dcs->dco", response[running], shift)
-        points[:, :, shared] = np.asarray(trial)[running, None]
-        points = np.clip(points, low[running], high[running])
-        least, most = (np.where(shared, points, side[running]).reshape(-1, size) for side in (low, high))
-        lanes = Lanes(points.reshape(-1, size), least, most, OWN_STEPS, OWN_TOLERANCE, scale=scale)
-        ends = _own_descents(parts, lanes, which[running].ravel())
-        reduced = Reduced.of(ends, shared, (ends.params <= least) | (ends.params >= most))
-        sums = *reduced[:3], ends.count, ends.rounding * ends.count
-        for whole, part in zip(measured, sums, strict=True):
-            whole[running] = part.reshape(len(running), curves, *part.shape[1:]).sum(axis=1)
+    starts = np.clip(starts, low, high)
+    starts[:, :, shared] = np.clip(starts[:, 0, shared], box.low, box.high)[:, None]
+    members, reduced = descend_own(joint, Lanes(starts, low, high, scale=scale), curves)
+    members = members.map(np.array)
+    response = np.nan_to_num(reduced.response)
+    measured = reduced.summed()
+    rss = np.nan_to_num(measured.rss, nan=np.inf, posinf=np.inf)
+    state = _stepped(_first_state(starts[:, 0, shared]), box, measured)
 
-        state = _stepped(state, trial, box, *measured)
-        moved = np.all(state.point.params[:count] == trial, axis=1)[running] | (table is None)
-        table = np.empty((count, curves, ends.table.shape[1])) if table is None else table
-        for whole, part in ((table, ends.table), (kept, ends.params), (response, np.nan_to_num(reduced.response))):
-            whole[running[moved]] = part.reshape(len(running), *whole.shape[1:])[moved]
-        rss[running[moved]] = np.nan_to_num(measured[0][running[moved]], nan=np.inf, posinf=np.inf)
-        trial, running = state.trial[:count], running[state.status[running] == Status.OUT_OF_STEPS]
-        if not len(running):
+    for _ in range(max_steps):
+        if not len(running := np.flatnonzero(state.status[:count] == Status.OUT_OF_STEPS)):
             break
-    return JointEnds(Solution(table.reshape(count * curves, -1), size), rss, state.steps[:count], state.status[:count])
+        trial = state.trial[running]
+        # The own parameters start where their linear response to the trial step puts them.
+        starts = members.params[running]
+        starts[:, :, ~shared] += np.einsum("dcos,dcs->dco", response[running], trial[:, None] - starts[:, :, shared])
+        starts[:, :, shared] = trial[:, None]
+        tried, reduced = descend_own(joint, Lanes(starts, low[running], high[running], scale=scale), curves[running])
+        measured[running] = reduced.summed()
+        state = _stepped(state, box, measured)
+
+        is_accepted = np.all(state.point.params[running] == trial, axis=1)
+        accepted = running[is_accepted]
+        members[accepted] = tried[is_accepted]
+        response[accepted] = np.nan_to_num(reduced.response[is_accepted])
+        rss[accepted] = np.nan_to_num(measured.rss[accepted], nan=np.inf, posinf=np.inf)
+
+    ends = Solution(
+        params=members.params[:, 0, shared],
+        mse=rss / measured.n,
+        n=measured.n,
+        steps=np.array(state.steps[:count], int),
+        status=np.array(state.status[:count], int),
+    )
+    return ends, members
 
 
-def _own_descents(parts: Sequence[tuple[np.ndarray, Problem]], lanes: Lanes, which: np.ndarray) -> Solution:
-    tables, order = [], []
-    for numbers, problem in parts:
-        if len(own := np.arange(len(which)) if len(parts) == 1 else np.flatnonzero(np.isin(which, numbers))):
-            tables.append(advance(problem, None, lanes.of(own), np.searchsorted(numbers, which[own])).table)
-            order.append(own)
-    table = tables[0] if len(parts) == 1 else np.concatenate(tables)[np.argsort(np.concatenate(order))]
-    return Solution(table, lanes.start.shape[1])
+class JointSurface(Surface):
+    """The MSE of a joint fit over its shared parameters, with each curve's own at their best. There is one fit."""
+
+    def __init__(self, joint: JointProblem, near: np.ndarray) -> None:
+        """The curves' own parameters start from those in the (curves, p) `near`."""
+        super().__init__(joint.first, joint.shared)
+        self.fitted = joint.fitted
+        self.joint = joint
+        self.near = near
+
+    def _for_each_curve(self, shared_values: np.ndarray, own_values: np.ndarray) -> np.ndarray:
+        """Return (lanes, curves, p), from (lanes, s) `shared_values`. The rest comes from `own_values`."""
+        values = np.broadcast_to(own_values, (len(shared_values), *self.near.shape)).copy()
+        values[:, :, self.joint.shared] = shared_values[:, None]
+        return values
+
+    def reduced_at(self, points: np.ndarray, scale: float) -> Reduced:
+        """Return the sums over the curves at each of the (lanes, s) `points`."""
+        sums = []
+        for some in np.array_split(points, min(len(points), 1 + len(points) * len(self.near) // _MOST_MEMBERS)):
+            starts = self._for_each_curve(some, self.near)
+            low, high = (np.broadcast_to(side, starts.shape) for side in (self.problem.low, self.problem.high))
+            curves = np.broadcast_to(np.arange(len(self.near)), starts.shape[:2])
+            _, reduced = descend_own(self.joint, Lanes(starts, low, high, scale=scale), curves)
+            sums.append(reduced.summed())
+        return Reduced.concatenate(sums)
+
+    def mse_at(self, points: np.ndarray, fits: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        if not len(points):
+            return np.zeros(0)
+        reduced = self.reduced_at(points, scale[0])
+        return np.nan_to_num(reduced.rss / reduced.n, nan=np.inf, posinf=np.inf)
+
+    def take_steps(self, lanes: Lanes, fits: np.ndarray, by_qr: bool) -> Solution:
+        ends, _ = descend_jointly(
+            self.joint,
+            self._for_each_curve(lanes.start, self.near),
+            low=self._for_each_curve(lanes.low, self.problem.low),
+            high=self._for_each_curve(lanes.high, self.problem.high),
+            scale=lanes.scale[0],
+            max_steps=lanes.max_steps,
+        )
+        return ends
 
 
-def _stepped(state: Any, *arguments: Any) -> Any:
-    """The loop's state after one step of each descent. Their number is padded, so that few lengths are compiled."""
-    count = len(arguments[0])
-    lanes = np.minimum(np.arange(standard_length(count, 16, 16)), count - 1)
-    trial, *rest = jax.tree.map(lambda array: np.asarray(array)[lanes], arguments)
+def _padded(array: np.ndarray) -> np.ndarray:
+    """Return an array over the descents, with its last entry repeated so that few lengths are compiled."""
+    return array.take(np.arange(standard_length(len(array), 16, 16)), axis=0, mode="clip")
+
+
+def _first_state(shared_values: np.ndarray) -> State:
     with own_settings():
-        return jax.tree.map(np.asarray, _step(_begin(trial) if state is None else state, *rest))
+        return _begin(_padded(shared_values))
 
 
-class _Measured(NamedTuple):
+def _stepped(state: State, box: Box, measured: Reduced) -> State:
+    """Return the state after one step of each descent that is running, given what was `measured` at its trial point."""
+    with own_settings():
+        state = _step(state, jax.tree.map(_padded, box), measured.map(_padded).fields())
+    return jax.tree.map(np.asarray, state)
+
+
+class _KnownPoint(NamedTuple):
+    """An objective whose one point has been measured already."""
+
     point: Point
 
     def measure(self, params: Any, kind: Any) -> Point:
@@ -156,10 +286,13 @@ _begin = jax.jit(jax.vmap(functools.partial(begin, levenberg_marquardt(Gram, 0.0
 
 @jax.jit
 @jax.vmap
-def _step(state: Any, box: Box, rss: Any, gradient: Any, curvature: Any, rows: Any, rounding: Any) -> Any:
-    point = Point(state.trial, rss / rows, gradient / rows, Gram(curvature / rows))
-    # The size of observations whose rounding would be that of the curves' MSEs together.
-    size = rounding / (2 * np.finfo(float).eps * jnp.sqrt(rows * (rss + rounding)) + 1e-300)
-    rule = levenberg_marquardt(Gram, size, tolerance=jnp.maximum(CHI2_LEFT / rows, PART_LEFT), box=box)
-    moved = step(_Measured(point), rule, state, box=box)  # type: ignore[arg-type]
-    return jax.tree.map(lambda new, old: jnp.where(state.status == Status.OUT_OF_STEPS, new, old), moved, state)
+def _step(state: State, box: Box, fields: dict[str, Any]) -> State:
+    measured = Reduced(**fields)
+    n = measured.n
+    point = Point(state.trial, measured.rss / n, measured.gradient / n, Gram(measured.curvature / n))
+    # The size of observations whose rounding would be that of the curves' sums of squares together.
+    size = measured.rounding / (2 * np.finfo(float).eps * jnp.sqrt(n * (measured.rss + measured.rounding)) + 1e-300)
+    tolerance = jnp.maximum(SHARED_CHI2_TOLERANCE / n, SHARED_TOLERANCE)
+    rule = levenberg_marquardt(Gram, size, tolerance=tolerance, box=box)
+    stepped = step(_KnownPoint(point), rule, state, box=box)  # type: ignore[arg-type]
+    return jax.tree.map(lambda new, old: jnp.where(state.status == Status.OUT_OF_STEPS, new, old), stepped, state)

@@ -1,188 +1,139 @@
-"""What gets compiled for one lane: the core's loop, and then what the verdict and the error bars need."""
+"""The compiled programs for one lane: the core's loop under each step rule, and the MSE at a point.
 
-from typing import Any, cast
+Each returns fields of a `Solution` by name. JAX traces them, with the p parameters of one lane as a vector.
+"""
+
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxgd.core.batching import any_lane
 from jaxgd.core.bounds import Box
 from jaxgd.core.curvature import Gram, Root
-from jaxgd.core.levenberg import levenberg_marquardt, rounding
-from jaxgd.core.linalg import norm, times, total
+from jaxgd.core.levenberg import levenberg_marquardt
 from jaxgd.core.loop import State, advance, begin
-from jaxgd.core.objective import Objective, Point
+from jaxgd.core.objective import Objective
 from jaxgd.core.path import Log
 from jaxgd.core.rules import Optimizer, Rule, scale_by_learning_rate, until_still, until_told
 from jaxgd.core.status import Status
-from jaxgd.data.arrays import Data
-from jaxgd.likelihood.base import weighted
-from jaxgd.runtime.lanes import Lanes, Totals
-from jaxgd.runtime.misfit import Misfit
-from jaxgd.solve import flags as signs
-from jaxgd.solve.neighbours import FEWEST_ROWS, standardized_residuals
-from jaxgd.solve.solution import HAND_OVER, packed
-
-# Residuals within this many times their rounding error are an exact fit.
-EXACT = 256
-# The true second derivative is a difference of gradients over this part of a standard error, or at least over the
-# inverse of this many rounding errors.
-NUDGE = 1e-3
-# A direction that curves downward changes the gradient along the glance by about 1/√p. This share of that passes.
-GLANCE = 0.3
-_GOLDEN = 0.618  # spreads numbers so that no two are in a simple ratio
+from jaxgd.runtime.program import Field, Lanes, Program, Stage, Totals
+from jaxgd.solve.measurements import measured_fields, measurements
+from jaxgd.solve.solution import Flag
+from jaxgd.solve.tolerances import CHOLESKY_STEPS_UP_TO
 
 
-def _descended(objective: Objective, rule: Rule, start: State, lane: Lanes, gtol: bool, record: int) -> Any:
-    """The last state, and the path as a table of parameters and MSE."""
+@functools.lru_cache(maxsize=256)
+def default_rule_program(size: int, by_qr: bool, is_quadratic: bool, has_gtol: bool, record: int) -> Program:
+    """Return the Levenberg–Marquardt descent and its measurements. It keeps a path of up to `record` steps."""
+    fields = (*_descent_fields(size, record), Field("curvature", (size, size)), Field("state", (1 + size,)))
+    return Program(
+        stages=(Stage(_default_rule, fields), Stage(measurements, (*fields, *measured_fields(size)))),
+        options=(("by_qr", by_qr), ("is_quadratic", is_quadratic), ("has_gtol", has_gtol), ("record", record)),
+        one_lane_a_call=bool(record),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def first_state(size: int, is_quadratic: bool) -> np.ndarray:
+    """Return the default rule's state at a start: the trust radius, and the scale of each parameter in it.
+
+    A quadratic problem needs no trust region. A negative radius has the first step set it.
+    """
+    return np.array([np.inf if is_quadratic else -1.0, *[0.0] * size])
+
+
+def user_rule_program(size: int, has_gtol: bool, record: int, is_arithmetic: bool) -> Program:
+    """Return a descent that measures nothing. Its one argument is a vector of learning rates, or an `Optimizer`."""
+    fields = (*_descent_fields(size, record), Field("scale"), Field("flags", dtype=int), Field("state", (-1,)))
+    return Program(
+        stages=(Stage(_user_rule, fields),),
+        options=(("has_gtol", has_gtol), ("record", record)),
+        is_arithmetic=is_arithmetic,
+        one_lane_a_call=bool(record),
+    )
+
+
+def _mse_at_start(objective: Objective, lane: Lanes, totals: Totals) -> dict[str, Array]:
+    return {"mse": objective(lane.start)}
+
+
+MSE_PROGRAM = Program(stages=(Stage(_mse_at_start, (Field("mse"),)),))
+
+
+def _descent_fields(size: int, record: int) -> tuple[Field, ...]:
+    path = (Field("path", (record + 1, size + 1)),) if record else ()
+    vectors = Field("params", (size,)), Field("gradient", (size,))
+    return Field("mse"), Field("steps", dtype=int), Field("status", dtype=int), *vectors, *path
+
+
+def _descend(
+    objective: Objective, rule: Rule, start: State, lane: Lanes, has_gtol: bool, record: int
+) -> tuple[State, dict[str, Array]]:
+    """Run the one loop. Return its last state, and the `_descent_fields` of that."""
     log = Log.open(start.point, record) if record else None
-    box, enough = Box(lane.low, lane.high), lane.gtol if gtol else None
-    end, log = advance(lambda _: (objective, rule), start, lane.limit, gtol=enough, box=box, log=log)
-    return end, jnp.column_stack(log.close(end.point, start.steps < 0)) if log else jnp.zeros(0)
+    gtol = lane.gtol if has_gtol else None
+    end, log = advance(
+        lambda _: (objective, rule), start, lane.max_steps, gtol=gtol, box=Box(lane.low, lane.high), log=log
+    )
+    results = {
+        "mse": end.point.mse,
+        "steps": end.steps,
+        "status": end.status,
+        "params": end.point.params,
+        "gradient": end.point.grad,
+    }
+    if log:
+        results["path"] = jnp.column_stack(log.close(end.point, start.steps < 0))
+    return end, results
 
 
-def default_rule(
-    objective: Objective, lane: Lanes, totals: Totals, *, by_qr: bool, gtol: bool, record: int, **_: bool
-) -> Array:
-    """The descent, for `measurements` to finish. The lane's state is the trust radius, and the scale of that."""
-    box = Box(lane.low, lane.high)
+def _default_rule(
+    objective: Objective, lane: Lanes, totals: Totals, *, by_qr: bool, has_gtol: bool, record: int, **_: Any
+) -> dict[str, Array]:
     rule = levenberg_marquardt(
         Root if by_qr else Gram,
         objective.size,
         tolerance=lane.tolerance,
-        box=box,
+        box=Box(lane.low, lane.high),
         radius=lane.state[0],
         scale=lane.state[1:],
-        worst_condition=None if by_qr else HAND_OVER,
+        worst_condition=None if by_qr else CHOLESKY_STEPS_UP_TO,
     )
-    end, path = _descended(objective, rule, begin(rule, lane.start), lane, gtol, record)
-    parts = (
-        jnp.stack([end.point.mse, end.steps, end.status]),
-        end.point.params,
-        end.point.grad,
-        end.point.curvature.matrix,
-        path,
-    )
-    return jnp.concatenate([part.ravel() for part in (*parts, end.rule.radius, end.rule.scale)])
+    end, results = _descend(objective, rule, begin(rule, lane.start), lane, has_gtol, record)
+    state = jnp.concatenate([end.rule.radius[None], end.rule.scale])
+    return results | {"curvature": end.point.curvature.matrix, "state": state}
 
 
-def measurements(
-    objective: Objective, lane: Lanes, totals: Totals, end: Array, *, by_qr: bool, quadratic: bool, **_: int
-) -> Array:
-    """A row of a `Solution`, from the `end` of the default rule."""
-    size, box = len(lane.start), Box(lane.low, lane.high)
-    (mse, steps, status), params, grad, matrix, rest = jnp.split(end, np.cumsum([3, size, size, size**2]))
-    point = Point(params, mse, grad, (Root if by_qr else Gram)(matrix.reshape(size, size)))
-    free, held = lane.low < lane.high, box.blocks(point.params, -point.grad)
-    whitener, within = _whiteners(point.curvature, free, held)
-    of_residual, of_mse = rounding(point, objective.size)
-    bend = jnp.diag(jnp.where(jnp.any(within != 0, axis=1), 1.0, 0))
-    if not quadratic:
-        nudge = jnp.maximum(NUDGE * jnp.sqrt(point.mse / totals.rows), of_residual / NUDGE) + 1e-150
-        bend = _bend(objective, point, within, bend, nudge, glance=not by_qr)
-    bend += jnp.diag(jnp.where(held, 1.0, 0))
-
-    columns = _statistics(objective, point, totals) | {
-        "mse": point.mse,
-        "steps": steps,
-        "status": status,
-        "count": totals.rows,
-        "rounding": of_mse + (EXACT * of_residual) ** 2,
-        "remaining": total(times(within, point.grad / 2) ** 2),
-        "condition": point.curvature.condition(whitener),
-        "by_qr": by_qr,
-        "scale": lane.scale,
-    }
-    on_bound = jnp.any(free & ((point.params <= lane.low) | (point.params >= lane.high)))
-    linear = cast(Misfit, objective.model).model.is_linear
-    columns["flags"] = signs.of_end(columns, bend, jnp.sum(free), on_bound, totals.absolute, linear)
-    return packed(columns, point.params, point.grad, whitener, bend, matrix, rest)
-
-
-def own_rule(objective: Objective, lane: Lanes, totals: Totals, method: Any, *, gtol: bool, record: int) -> Array:
-    """The same, but unmeasured, by the user's `method`: a vector of learning rates, or an optimizer."""
+def _user_rule(
+    objective: Objective, lane: Lanes, totals: Totals, method: Any, *, has_gtol: bool, record: int
+) -> dict[str, Any]:
     optimizer = method.on(objective) if isinstance(method, Optimizer) else scale_by_learning_rate(method)
-    rule = until_told(optimizer) if gtol else until_still(optimizer, objective, Box(lane.low, lane.high))
+    rule = until_told(optimizer) if has_gtol else until_still(optimizer, objective, Box(lane.low, lane.high))
     start = begin(rule, lane.start)
     if len(lane.state):
-        start = _unflattened(lane.state, start)._replace(steps=jnp.int32(0), status=start.status)
-    end, path = _descended(objective, rule, start, lane, gtol, record)
-    columns = {"mse": end.point.mse, "steps": end.steps, "status": end.status, "scale": lane.scale}
-    columns["flags"] = jnp.where(end.status == Status.OUT_OF_STEPS, int(signs.Flag.LONG_DESCENT), 0)
-    state = (_as_numbers(leaf).astype(float) for leaf in jax.tree.leaves(end))
-    return packed(columns, end.point.params, end.point.grad, jnp.zeros(3 * len(lane.start) ** 2), path, *state)
-
-
-def value(objective: Objective, lane: Lanes, totals: Totals) -> Array:
-    """The MSE at the start."""
-    return objective(lane.start)[None]
+        start = _state_from_vector(lane.state, like=start)._replace(steps=jnp.int32(0), status=start.status)
+    end, results = _descend(objective, rule, start, lane, has_gtol, record)
+    flags = jnp.where(end.status == Status.OUT_OF_STEPS, int(Flag.LONG_DESCENT), 0)
+    state = jnp.concatenate([_as_numbers(leaf).astype(float).ravel() for leaf in jax.tree.leaves(end)])
+    return results | {"scale": lane.scale, "flags": flags, "state": state}
 
 
 def _as_numbers(leaf: Array) -> Array:
+    """Return a leaf of an optimizer's state as an ordinary array. A noisy optimizer holds a random key."""
     return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
 
 
-def _unflattened(vector: Array, like: State) -> State:
-    leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, like))
-    plain = [_as_numbers(leaf) for leaf in leaves]
-    parts = jnp.split(vector, np.cumsum([leaf.size for leaf in plain])[:-1])
-    parts = [part.reshape(leaf.shape).astype(leaf.dtype) for part, leaf in zip(parts, plain, strict=True)]
-    keyed = (p if p.dtype == leaf.dtype else jax.random.wrap_key_data(p) for p, leaf in zip(parts, leaves, strict=True))
-    return jax.tree.unflatten(structure, keyed)
-
-
-def _whiteners(curvature: Any, free: Array, held: Array) -> tuple[Array, Array]:
-    """Over the `free` parameters, and over those that no bound holds. The loop mostly skips the second."""
-
-    def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        found = curvature.whitener(free=jnp.where(carry[2] == 0, free, ~held))
-        return jnp.where(carry[2] == 0, found, carry[0]), found, carry[2] + 1
-
-    empty, rounds = jnp.zeros_like(curvature.matrix), 1 + any_lane(jnp.any(held & free))
-    return lax.while_loop(lambda carry: carry[2] < rounds, again, (empty, empty, jnp.array(0)))[:2]
-
-
-def _bend(objective: Objective, point: Point, whitener: Array, regular: Array, nudge: Array, glance: bool) -> Array:
-    """The MSE's true Hessian over the Gauss–Newton one, which is `regular` at a minimum with small residuals.
-
-    A `glance` first tries one direction that has a part of every other, and stops there if all is well.
-    """
-    size = len(whitener)
-    mixed = (1 + np.arange(size) * _GOLDEN % 1) * (-1.0) ** np.arange(size)
-    directions = jnp.asarray(np.vstack([np.eye(size), mixed / np.linalg.norm(mixed)]))
-
-    def measure(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        found, at, _ = carry
-        direction = directions[at]
-        moved = point.params + nudge * times(whitener.T, direction)
-        change = times(whitener, objective.measure(moved).grad - point.grad) / (2 * nudge)
-        plain = (at < 0) & (norm(change - times(regular, direction)) < GLANCE / np.sqrt(size))
-        return jnp.where((np.arange(size) == at)[:, None], change, found), at + 1, any_lane(~plain)
-
-    start = regular, jnp.int32(-1 if glance else 0), jnp.bool_(True)
-    return lax.while_loop(lambda carry: carry[2] & (carry[1] < size), measure, start)[0]
-
-
-def _statistics(objective: Objective, point: Point, totals: Totals) -> dict[str, Array]:
-    """The columns of a `Solution` that take one more pass over the rows."""
-    misfit: Any = objective.model
-
-    def sums(rows: Data) -> dict[str, Array]:
-        prediction = misfit.model.predict(point.params, misfit.known, rows.columns)
-        present = ~jnp.isnan(rows.y)
-        found = {
-            "raw_rss": jnp.sum(jnp.where(present, prediction - rows.y, 0) ** 2),
-            "tss": jnp.sum(jnp.where(present, totals.mean - rows.y, 0) ** 2),
-            "residual_hash": signs.mark(weighted(rows, prediction - rows.y), totals.rows),
-        }
-        found |= misfit.loss.sums(prediction, totals.level, rows, misfit.scale)
-        if misfit.model.is_linear or rows.correlated or len(rows.y) < FEWEST_ROWS:
-            return found
-        residuals = standardized_residuals(misfit.loss, prediction, rows, misfit.scale, jnp)
-        return found | signs.neighbour_sums(residuals, rows)
-
-    found = objective.total(sums)
-    found["inlier_rss"], found["dispersion"] = misfit.loss.summary(found, point.mse, totals.rows)
-    return found
+def _state_from_vector(vector: Array, like: State) -> State:
+    """Return the state whose leaves lie end to end in `vector`, with the shapes and types of those in `like`."""
+    templates, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, like))
+    leaves = []
+    start = 0
+    for template in templates:
+        numbers = _as_numbers(template)
+        leaf = vector[start : start + numbers.size].reshape(numbers.shape).astype(numbers.dtype)
+        leaves.append(leaf if leaf.dtype == template.dtype else jax.random.wrap_key_data(leaf))
+        start += numbers.size
+    return jax.tree.unflatten(structure, leaves)

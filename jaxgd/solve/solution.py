@@ -1,168 +1,190 @@
-"""The ends of descents, as one table: on a small fit, handing JAX an array costs as much as a step does."""
+"""`Solution`: where descents ended, and all that is known of those ends.
+
+It is the one record of a descent. The search, the verdict and the policy each fill in more of its fields, and
+`jaxgd.inference.estimate` turns the last one into an `Estimate`.
+"""
 
 import dataclasses
 import enum
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxgd.core.status import Status
+from jaxgd.records import ABSENT, Record
+from jaxgd.solve.tolerances import (
+    BARELY_REGULAR_CURVATURE,
+    CHOLESKY_STEPS_UP_TO,
+    LEAST_GAIN,
+    QR_UP_TO,
+    REGULAR_CURVATURE,
+)
 
-# Past this condition number of JᵀJ, error bars by Cholesky have under seven digits. QR lasts to its square or so.
-ILL, HOPELESS = 1e7, 1e20
-# A point is no minimum if a step lowers the MSE by this much of itself.
-GAIN = 1e-6
-# With the true curvature at least this part of the modelled one, no step gains over ten times the predicted gain.
-REGULAR = 0.1
-# Poor minima have large residuals, and are only this regular.
-BARELY_REGULAR = 1e-3
+# Stands for an entry of a Hessian that is not finite, so that the matrix still has eigenvalues.
+_HUGE_CURVATURE = 1e6
 
 
 class Flag(enum.IntFlag):
-    """What the program noticed about an end. Most ends have none, and need no further look."""
+    """What the quick tests noticed about an end. Most ends have none of these, and need no further look."""
 
     NOT_STATIONARY = enum.auto()  # a step would still gain, or the curvature is too ill-conditioned to tell
-    IRREGULAR_HESSIAN = enum.auto()  # the true curvature is unlike the modelled one
+    IRREGULAR_HESSIAN = enum.auto()  # the true curvature is unlike the Gauss–Newton one
     ON_BOUND = enum.auto()
-    EXPLAINS_NOTHING = enum.auto()
+    EXPLAINS_NOTHING = enum.auto()  # the model does no better than a constant
     CHI2_TOO_LARGE = enum.auto()
-    NO_FREEDOM = enum.auto()
+    NO_FREEDOM = enum.auto()  # there are as many parameters as rows
     PATTERN = enum.auto()  # the residuals are larger than the scatter between neighbouring rows
     UNSORTED = enum.auto()  # they may be, but the rows must be sorted and their gaps closed to tell
     LONG_DESCENT = enum.auto()  # the descent took many steps, or is not finished
     ILL_CONDITIONED = enum.auto()  # rounding in the gradient may cost digits
 
 
-class _Column:
-    names: list[str] = []
+class How(enum.IntEnum):
+    """How a minimum was found."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.index = len(self.names)
-        self.names.append(name)
-
-    def __get__(self, solution: Any, owner: type) -> np.ndarray:
-        return solution.table[:, self.index]
+    LINEAR = 0  # there is only one
+    LOCAL = 1  # by one descent from init
+    SEARCH = 2
+    RESCUE = 3  # by a search, after the descent from init was in doubt
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Solution:
-    """A row for each lane. Every attribute is a view of `table`."""
+class Minimum(NamedTuple):
+    """A distinct minimum, and how many descents ended in it."""
 
-    table: np.ndarray
-    size: int
-    path: np.ndarray | None = None  # of a lone lane: a row of parameters and MSE for each point
+    params: Any  # by name in `Fit.minima`, and as a vector inside the package
+    mse: float
+    count: int  # type: ignore[assignment]
 
-    mse = _Column()
-    steps = _Column()
-    status = _Column()
-    flags = _Column()
-    count = _Column()  # of rows
-    rounding = _Column()  # the MSE's rounding error
-    remaining = _Column()  # the gain that an undamped step predicts
-    condition = _Column()  # of JᵀJ with unit columns
-    by_qr = _Column()
-    scale = _Column()  # of a robust loss
-    tss = _Column()  # the raw sum of squares about the mean
-    raw_rss = _Column()
-    null_rss = _Column()  # what the best constant leaves, weighted
-    inlier_rss = _Column()  # what the model leaves, without the rows that a robust loss discounts
-    dispersion = _Column()  # the MSE, or what stands for it in the covariance
-    residual_hash = _Column()  # tells curves of equal MSE apart
+
+@dataclasses.dataclass(slots=True, eq=False)
+class SearchSummary(Record):
+    """What became of all the descents that were made for each fit."""
+
+    how: np.ndarray  # a `How`
+    starts: np.ndarray  # the descents that were made
+    unconverged: np.ndarray  # those that ended in no minimum
+    unlisted: np.ndarray  # those that ended in minima too poor to be listed
+
+    @classmethod
+    def of_one_descent(cls, how: How, status: np.ndarray) -> "SearchSummary":
+        """Return the summary of fits that each took one descent, which ended with this `status`."""
+        counts = np.zeros((4, len(status)), np.int32)
+        counts[0] = how
+        counts[1] = 1
+        counts[2] = status != Status.CONVERGED
+        return cls(how=counts[0], starts=counts[1], unconverged=counts[2], unlisted=counts[3])
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Solution(Record):
+    """Each array has an entry for each descent, or *lane*. With nothing but `params`, it is a set of starts.
+
+    J is the Jacobian of the residuals by the p free parameters, over the n rows of the lane's curve.
+    """
+
+    params: np.ndarray  # (lanes, p)
+
+    # From any descent
+    mse: np.ndarray = ABSENT
+    steps: np.ndarray = ABSENT
+    status: np.ndarray = ABSENT  # a `Status`
+    residual_hash: np.ndarray = ABSENT  # a random projection of the residuals, which tells curves of equal MSE apart
+    scale: np.ndarray = ABSENT  # of the likelihood
+    gradient: np.ndarray = ABSENT  # (lanes, p), of the MSE
+    state: np.ndarray = ABSENT  # (lanes, any): what the step rule needs to resume
+    path: np.ndarray = ABSENT  # (1, points, p + 1) for a lone lane that was recorded: the parameters and the MSE
+
+    # Measured at the end of the default rule
+    flags: np.ndarray = ABSENT  # a sum of `Flag`s
+    n: np.ndarray = ABSENT
+    rounding: np.ndarray = ABSENT  # the rounding error of the MSE
+    predicted_fall: np.ndarray = ABSENT  # in the MSE, by an undamped step
+    by_qr: np.ndarray = ABSENT  # whether QR was used, and not Cholesky
+    curvature: np.ndarray = ABSENT  # (lanes, p, p): JᵀJ/n, or by QR a root R of it
+    condition: np.ndarray = ABSENT  # of JᵀJ with unit columns
+    inverse_factor: np.ndarray = ABSENT  # (lanes, p, p): W, where WᵀW is the inverse of JᵀJ/n
+    hessian: np.ndarray = ABSENT  # (lanes, p, p): W·H·Wᵀ/2 for the MSE's true Hessian H, as it was differenced
+    tss: np.ndarray = ABSENT  # the raw sum of squares about the mean
+    raw_rss: np.ndarray = ABSENT  # of the residuals with no weights and no likelihood
+    null_rss: np.ndarray = ABSENT  # what the best constant leaves
+    inlier_rss: np.ndarray = ABSENT  # what the model leaves, without the rows that a robust loss discounts
+    dispersion: np.ndarray = ABSENT  # the MSE, or what stands for it in the covariance
+
+    # Of a joint descent, whose `params` are the shared ones
+    members: dict[int, "Solution"] = dataclasses.field(default_factory=dict)  # each lane's curves, with all parameters
+    direct_sensitivities: np.ndarray = ABSENT  # (lanes, p): `sensitivities` with the other parameters held
+
+    # From a search, in which a fit has several lanes
+    fit_index: np.ndarray = ABSENT  # rising. Within a fit, the best lane comes first
+    reached: np.ndarray = ABSENT  # how many descents ended in this minimum
+
+    # From the verdict, which also revises `status` and gives `inverse_factor` a row of zeros for each null direction
+    undetermined: np.ndarray = ABSENT  # (lanes, p): the parameters whose errors are infinite
+    doubts: dict[int, list[Any]] = dataclasses.field(default_factory=dict)  # the `Doubt`s of the lanes that have any
+
+    # From the policy, which leaves one lane for each fit
+    search: SearchSummary = ABSENT
+    minima: dict[int, list[Minimum]] = dataclasses.field(default_factory=dict)  # the poorer ones, best first
+    twins: np.ndarray = ABSENT  # (lanes, twins, p) padded with NaN: other parameters that give the same curve
+
+    def __len__(self) -> int:
+        return len(self.params)
 
     @property
-    def params(self) -> np.ndarray:
-        return self.table[:, _HEAD : _HEAD + self.size]
-
-    @property
-    def gradient(self) -> np.ndarray:
-        return self.table[:, _HEAD + self.size : _HEAD + 2 * self.size]
-
-    def _matrix(self, number: int) -> np.ndarray:
-        start = _HEAD + 2 * self.size + number * self.size**2
-        return self.table[:, start : start + self.size**2].reshape(-1, self.size, self.size)
-
-    @property
-    def inverse_factor(self) -> np.ndarray:
-        """W, where WᵀW is the inverse of JᵀJ/n."""
-        return self._matrix(0)
+    def size(self) -> int:
+        """p."""
+        return self.params.shape[-1]
 
     @property
     def whitened_hessian(self) -> np.ndarray:
-        """The MSE's true Hessian over the Gauss–Newton one, along the rows of the whitener."""
-        bend = np.nan_to_num(np.clip(self._matrix(1), -1e6, 1e6), nan=1e6)  # so that it has eigenvalues
-        return (bend + bend.swapaxes(1, 2)) / 2
+        """`hessian`, made finite and symmetric. It is the identity where the Gauss–Newton curvature is the true one."""
+        hessian = np.nan_to_num(np.clip(self.hessian, -_HUGE_CURVATURE, _HUGE_CURVATURE), nan=_HUGE_CURVATURE)
+        return (hessian + hessian.swapaxes(1, 2)) / 2
 
     @property
     def gram(self) -> np.ndarray:
         """JᵀJ/n."""
-        matrix = self._matrix(2)
-        return (
-            np.where(self.by_qr[:, None, None], matrix.swapaxes(1, 2) @ matrix, matrix) if self.by_qr.any() else matrix
-        )
+        if not self.by_qr.any():
+            return self.curvature
+        return np.where(self.by_qr[:, None, None], self.curvature.swapaxes(1, 2) @ self.curvature, self.curvature)
 
     @property
     def curvature_root(self) -> np.ndarray:
         """R, where RᵀR is JᵀJ/n."""
-        root, gram = self._matrix(2).copy(), self._matrix(2)[self.by_qr == 0]
-        norms = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
-        values, vectors = np.linalg.eigh(np.nan_to_num(gram / norms[:, None] / norms[:, :, None]))
-        root[self.by_qr == 0] = np.sqrt(np.maximum(values, 0))[:, :, None] * vectors.swapaxes(1, 2) * norms[:, None]
+        root = self.curvature.copy()
+        gram = self.curvature[~self.by_qr]
+        root[~self.by_qr] = root_of_gram(gram, np.sqrt(np.diagonal(gram, axis1=1, axis2=2)))
         return root
 
-    @property
-    def rest(self) -> np.ndarray:
-        """The path if one was recorded, and then the state that resumes the descent."""
-        return self.table[:, _HEAD + 2 * self.size + 3 * self.size**2 :]
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def __getitem__(self, lanes: Any) -> "Solution":
-        return Solution(self.table[lanes], self.size)
-
-    def replaced(self, lanes: Any, other: "Solution") -> "Solution":
-        table = self.table.copy()
-        table[lanes] = other.table
-        return Solution(table, self.size, self.path if other.path is None else other.path)
-
-    def changed(self, **columns: Any) -> "Solution":
-        copy = Solution(self.table.copy(), self.size, self.path)
-        for name, values in columns.items():
-            getattr(copy, name)[:] = values
-        return copy
-
-    def has(self, signs: int) -> np.ndarray:
-        return self.flags.astype(int) & int(signs) != 0
+    def has(self, flags: int) -> np.ndarray:
+        """Return for each lane whether it has any of these `Flag`s."""
+        return self.flags & int(flags) != 0
 
     @property
     def is_unflagged(self) -> bool:
         """Whether every lane is a minimum with nothing to look into."""
         return not np.count_nonzero(self.flags)
 
-    def is_sound(self) -> np.ndarray:
-        """Whether each end is plainly a minimum with usable error bars. If not, the verdict takes a closer look."""
-        return self._regular(~self.has(Flag.NOT_STATIONARY), REGULAR)
+    def is_regular_minimum(self) -> np.ndarray:
+        """Return for each lane whether it is plainly a minimum with usable error bars."""
+        return self._with_regular_hessian(~self.has(Flag.NOT_STATIONARY), REGULAR_CURVATURE)
 
     def is_minimum(self) -> np.ndarray:
-        """The same for a poorer minimum, which needs no error bars."""
-        near = (self.remaining <= GAIN * self.mse + self.rounding) & (self.status != Status.DIVERGED)
-        return self._regular(near & (self.condition < np.where(self.by_qr, HOPELESS, HAND_OVER)), BARELY_REGULAR)
+        """Return the same by the looser test for a poorer minimum, which needs no error bars."""
+        is_stationary = self.predicted_fall <= LEAST_GAIN * self.mse + self.rounding
+        is_resolved = self.condition < np.where(self.by_qr, QR_UP_TO, CHOLESKY_STEPS_UP_TO)
+        is_finite = self.status != Status.DIVERGED
+        return self._with_regular_hessian(is_stationary & is_resolved & is_finite, BARELY_REGULAR_CURVATURE)
 
-    def _regular(self, near: np.ndarray, least: float) -> np.ndarray:
-        if len(bent := np.flatnonzero(near & self.has(Flag.IRREGULAR_HESSIAN))):
-            values = np.linalg.eigvalsh(self[bent].whitened_hessian)
-            near[bent] = (values[:, 0] > least) & (values[:, -1] < 1 / least)
-        return near
-
-
-_HEAD = len(_Column.names)
-# Past this condition number Cholesky steps only crawl, and the descent is handed over to QR.
-HAND_OVER = 1e12
+    def _with_regular_hessian(self, candidates: np.ndarray, least_ratio: float) -> np.ndarray:
+        """Clear the flags of the `candidates` whose true curvature is off by more than `least_ratio` either way."""
+        if len(lanes := np.flatnonzero(candidates & self.has(Flag.IRREGULAR_HESSIAN))):
+            eigenvalues = np.linalg.eigvalsh(self[lanes].whitened_hessian)
+            candidates[lanes] = (eigenvalues[:, 0] > least_ratio) & (eigenvalues[:, -1] < 1 / least_ratio)
+        return candidates
 
 
-def packed(columns: dict[str, Any], *arrays: Array) -> Array:
-    """A row of the table. `arrays` are the parameters, the gradient, the three matrices and the rest."""
-    head = [jnp.asarray(columns.get(name, 0), float) for name in _Column.names]
-    return jnp.concatenate([jnp.stack(head), *(array.ravel() for array in arrays)])
+def root_of_gram(gram: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """Return R with RᵀR = `gram` for (lanes, p, p) matrices, which may be singular. `norms` scale their columns."""
+    eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(gram / norms[:, None] / norms[:, :, None]))
+    return np.sqrt(np.maximum(eigenvalues, 0))[:, :, None] * vectors.swapaxes(1, 2) * norms[:, None]

@@ -1,4 +1,4 @@
-"""Numbers so large or small that their squares are not finite. Such a problem is solved in other units."""
+"""A change of units for numbers so large or small that their squares are not finite."""
 
 import dataclasses
 from typing import NamedTuple
@@ -6,46 +6,59 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.problem import Problem
-from jaxgd.runtime.evaluate import evaluate
+from jaxgd.runtime.evaluate import standard_errors
 
 # Rows that are enough to tell the size of a parameter's effect.
-SAMPLED = 4096
+_SAMPLED_ROWS = 4096
 
 
 class Units(NamedTuple):
-    """Powers of two, so that a change to them and back loses nothing."""
+    """What one stands for in a rescaled problem. Each is a power of two, so that a change and back loses nothing."""
 
-    params: np.ndarray
+    params: np.ndarray  # (p,)
     y: float
     residual: float  # once it is weighted
 
 
+def rescaled(problem: Problem, typical: np.ndarray) -> tuple[Problem, Units]:
+    """Return the problem in units in which y and each parameter's effect are about one, and those units.
+
+    `typical` is a (p,) vector with a value of the right size for each nonlinear parameter.
+    """
+    model = problem.model
+    data = problem.data
+    y_unit = float(_power_of_two(np.nanmax(np.abs(data.y))))
+    start = np.where(model.linear, 0, typical)
+    param_units = _power_of_two(np.where(model.linear, y_unit / _largest_derivatives(problem, start), np.abs(start)))
+
+    residual_unit = y_unit
+    if data.weight is not None:
+        weight_unit = 1 / y_unit if problem.absolute else float(_power_of_two(np.max(np.abs(data.weight))))
+        data = data._replace(weight=data.weight / weight_unit)
+        residual_unit = y_unit * weight_unit
+    unit_of = model.parameters.split(param_units)
+    scaled = dataclasses.replace(
+        problem,
+        model=model.through(lambda named: named | {name: named[name] * unit_of[name] for name in unit_of}, 1 / y_unit),
+        data=data._replace(y=data.y / y_unit),
+        low=problem.low / param_units,
+        high=problem.high / param_units,
+        loss_scale=problem.loss_scale and problem.loss_scale / residual_unit,
+        units=param_units,
+    )
+    return scaled, Units(params=param_units, y=y_unit, residual=residual_unit)
+
+
 def _power_of_two(sizes: np.ndarray) -> np.ndarray:
+    """Return the power of two at or just below each size, or one for a size that is zero or not finite."""
     return np.where((sizes > 0) & (sizes < np.inf), np.ldexp(0.5, np.frexp(sizes)[1]), 1.0)
 
 
-def rescaled(problem: Problem, typical: np.ndarray) -> tuple[Problem, Units]:
-    """The problem in units in which y and each parameter's effect are about one. `typical` gives the nonlinear ones."""
-    model, data = problem.model, problem.data
-    y = float(_power_of_two(np.nanmax(np.abs(data.y))))
-    start = np.where(model.linear, 0, typical)
-    columns = [column[:1, :: column.shape[1] // SAMPLED + 1 if model.row_wise else 1] for column in data.columns]
-    values, one_each = np.tile(problem.with_fixed(start), (model.size, 1)), np.eye(model.size)[:, None]
-    effects = np.nanmax(evaluate(model, values, columns, problem.devices, one_each), axis=1)
-    params = _power_of_two(np.where(model.linear, y / effects, np.abs(start)))
-
-    residual = y
-    if data.weight is not None:
-        largest = 1 / y if problem.absolute else float(_power_of_two(np.max(np.abs(data.weight))))
-        data, residual = data._replace(weight=data.weight / largest), y * largest
-    by_name = model.parameters.split(params)
-    scaled = dataclasses.replace(
-        problem,
-        model=model.through(lambda named: named | {name: named[name] * by_name[name] for name in by_name}, 1 / y),
-        data=data._replace(y=data.y / y),
-        low=problem.low / params,
-        high=problem.high / params,
-        loss_scale=problem.loss_scale and problem.loss_scale / residual,
-        units=params,
-    )
-    return scaled, Units(params, y, residual)
+def _largest_derivatives(problem: Problem, params: np.ndarray) -> np.ndarray:
+    """Return the largest size that the first curve's derivative by each parameter has on a sample of the rows."""
+    model = problem.model
+    stride = problem.data.y.shape[1] // _SAMPLED_ROWS + 1 if model.row_wise else 1
+    columns = [column[:1, ::stride] for column in problem.data.columns]
+    values = np.tile(problem.with_fixed(params), (model.size, 1))
+    # An error of one in a single parameter gives the size of the derivative by it.
+    return np.nanmax(standard_errors(model, values, columns, problem.devices, np.eye(model.size)[:, None]), axis=1)

@@ -1,0 +1,86 @@
+"""Normal noise: least squares, with weights or a covariance matrix if there are any."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgd.data.arrays import Data
+from jaxgd.errors import InputError
+from jaxgd.likelihood.base import Likelihood, Limits
+from jaxgd.messages import Message, Option
+
+
+def weighted(rows: Data, values: Array) -> Array:
+    """Return residuals or derivatives, along the last axis, as those of noise of weight one. Absent rows get zero."""
+    if rows.correlated:
+        return jnp.matmul(jnp.where(jnp.isnan(rows.y), 0, values), rows.weight.T, precision="highest")
+    return jnp.where(jnp.isnan(rows.y), 0, values if rows.weight is None else values * rows.weight)
+
+
+def log_weights(data: Data) -> np.ndarray:
+    """Return for each curve the logarithm of the determinant of its weights."""
+    if data.weight is None:
+        return np.zeros(len(data.y))
+    if data.correlated:
+        return np.sum(np.log(np.diagonal(data.weight, axis1=1, axis2=2)), axis=1)
+    return np.sum(np.broadcast_to(np.log(data.weight), data.y.shape), axis=1, where=~np.isnan(data.y))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Normal(Likelihood):
+    """Noise that is added to the curve, and whose size is given by sigma or estimated from the residuals."""
+
+    def validate_options(self, data: Data, loss_scale: object) -> None:
+        super().validate_options(data, loss_scale)
+        if data.correlated and data.sigma_x:
+            raise mixed_rows_error(Option("sigma_x"))
+
+    def residuals(self, prediction: Array, rows: Data, scale: Any) -> Array:
+        return weighted(rows, prediction - rows.y)
+
+    def as_least_squares(self, data: Data) -> Data:
+        return data.uncorrelated()
+
+    def log_prob(self, data: Data, mse: np.ndarray, n: np.ndarray, absolute: bool) -> np.ndarray:
+        """An unknown variance takes its most likely value, which is the MSE."""
+        unweighted = -0.5 * (mse * n if absolute else n * np.log(mse))
+        return unweighted if data.weight is None else unweighted + log_weights(data)
+
+    def noise_weights(self, prediction: Any, rows: Data, xp: Any = np) -> Any:
+        return rows.weight
+
+    def simulate(self, mean: np.ndarray, data: Data, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if data.correlated:
+            return mean + np.linalg.solve(data.weight[0], noise.T).T
+        return np.add(mean, noise if data.weight is None else noise / data.weight, out=noise)
+
+    def predictive_interval(
+        self, mean: np.ndarray, error: np.ndarray, noise: Callable[[], Any], quantile: float, level: float
+    ) -> Limits:
+        return self.confidence_interval(mean, np.hypot(error, noise()), quantile)
+
+    def misfit_message(self, chi2: float, dof: int) -> Message:
+        return Message(
+            "χ² is far too large for the given sigma: {chi2:.4g} on {dof:count degree} of freedom. The model does not "
+            "describe the data or sigma is too small, so the standard errors are too small. If sigma is only "
+            "relative, pass weights=1/sigma**2 instead.",
+            code="chi2_too_large",
+            chi2=chi2,
+            dof=dof,
+        )
+
+
+def mixed_rows_error(other: object) -> InputError:
+    """Return the error for a covariance matrix beside something `other` that takes the rows one by one."""
+    return InputError(
+        "A covariance matrix mixes the rows, and {other} takes each by itself. Give {option.sigma} for each row.",
+        code="covariance_mixes_rows",
+        other=other,
+    )
+
+
+NORMAL = Normal(name="squared", measure="density", is_quadratic=True)
