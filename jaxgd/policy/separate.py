@@ -161,7 +161,7 @@ def with_linear_parameters_known(problem: Problem, settings: Settings) -> Proble
 
 def _together(listed: Solution, searched: Solution) -> Solution:
     """Return the user's starts and then a search's minima for each fit, with what is known of the fit on every lane."""
-    both = Solution.concatenate([listed, searched])
+    both = Solution.concatenate([listed.changed(twins=None), searched])
     both = both[np.argsort(both.fit_index, kind="stable")]
     of_fit = searched[np.searchsorted(searched.fit_index, both.fit_index)]
     summary = of_fit.search.changed(starts=of_fit.search.starts + listed.search.starts[0])
