@@ -217,7 +217,7 @@ def _undetermined(estimate: Estimate, subject: ModelAndData, slopes: np.ndarray)
     """The data can fix a*b though they fix neither. Without the data, whatever depends on either is in doubt."""
     found = np.asarray(np.any((slopes != 0) & estimate.undetermined[:, None], axis=2))
     for curve in np.flatnonzero(found.any(axis=1) & estimate.partly_undetermined & bool(subject.parts)).tolist():
-        refit = next(refits(estimate[curve], subject.of(curve), 1))
+        refit = next(refits(estimate[[curve]], subject.of(curve), 1))
         problem, units = refit.problems[0], refit.tiled("units")
         factor, gradients = estimate.factor[curve] / units, slopes[curve] * units
         found[curve] &= ~is_determined(problem, refit.params[0], refit.scale, factor, gradients)

@@ -153,7 +153,7 @@ def sought_input(estimate: Estimate, subject: ModelAndData, within: Any) -> tupl
 def _pointwise(estimate: Estimate, subject: ModelAndData, span: np.ndarray, constants: np.ndarray) -> Model:
     """The model for one row. A function that takes all its rows at once must give the same for each alone."""
     curve = int(np.argmax(estimate.mse >= 0))
-    fit, x = Fitted(estimate[curve], subject), np.linspace(span[curve, 0], span[curve, 1], 5)
+    fit, x = Fitted(estimate[[curve]], subject), np.linspace(span[curve, 0], span[curve, 1], 5)
     columns = np.where(np.isnan(constants[curve, :, None]), x, constants[curve, :, None])
     if not (model := fit.model_for(tuple(columns[:, :1]))).row_wise:
         alone = [fit.at(tuple(row[:, None]))[0] for row in columns.T]

@@ -172,7 +172,7 @@ class Fits(Questions):
     def __getitem__(self, index: int) -> Fit:
         """The fit of one curve, by position."""
         index = range(len(self))[operator.index(index)]
-        own, subject = self.estimate[index], self.subject.of(index)
+        own, subject = self.estimate[[index]], self.subject.of(index)
         subject = subject._replace(whole=own.metadata.joint and (self.estimate, self.subject, index))
         return Fit(own.changed(metadata=own.metadata._replace(warnings=())), subject)
 
