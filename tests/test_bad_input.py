@@ -81,3 +81,29 @@ def test_bad_model_or_data(arguments, words):
 def test_bad_options(options, words):
     with pytest.raises(InputError, match=words):
         jaxgd.fit("slope*x + b", X, Y, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "mentions"),
+    [
+        ({"sigma": X - 1}, "invalid_noise", ["sigma", "loss"]),
+        ({"sigma": [1, 1]}, "unequal_lengths", ["sigma"]),
+        ({"sigma_x": 1}, "sigma_x_without_sigma", ["sigma_x", "sigma"]),
+        ({"where": "x < 0"}, "where_selects_nothing", ["where"]),
+        ({"init": {"b": np.nan}}, "invalid_parameter_value", ["init"]),
+        ({"bounds": {"b": (1, 1)}}, "bounds_out_of_order", ["fixed"]),
+        ({"fixed": {"b": "2*c"}}, "unknown_parameter", ["fixed"]),
+        ({"max_steps": -1}, "not_a_whole_number", ["max_steps"]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_error_has_a_code_and_marks_the_options_that_it_mentions(options, code, mentions):
+    with pytest.raises(InputError) as caught:
+        jaxgd.fit("slope*x + b", X, Y, **options)
+    marked = caught.value.message.spelled(lambda option: f"<{option.name}>")
+    assert caught.value.code == code and all(f"<{name}>" in marked for name in mentions)
+
+
+def test_braces_in_a_name_reach_the_message_as_they_are():
+    with pytest.raises(InputError, match=r'init names "\{b\}"'):
+        jaxgd.fit("slope*x + b", X, Y, init={"{b}": 1})
