@@ -26,7 +26,6 @@ from jaxgd.model.parameters import Shape
 
 _CORRECT_THE_ROWS = "Correct or remove such rows."
 _MARK_AS_MISSING = "Remove such rows, or mark them as missing with NaN or an empty cell."
-_FIT_RAW_COUNTS = "Fit the raw counts, with any background in the model."
 _USE_POISSON = Message(
     "If y is a count and sigma its root, leave out {option.sigma} and pass {option.loss:poisson}. Otherwise correct "
     "{option.sigma}.",
@@ -137,8 +136,8 @@ def _impossible_observations(source: Source, y: np.ndarray) -> Iterator[InvalidR
     """Yield the rows whose y the likelihood rules out."""
     for reason, flags in (source.validate_y(y) if source.validate_y else {}).items():
         if flags.any():
-            cause = Message("{reason}", code="impossible_observation", reason=reason)
-            yield InvalidRows(flags, cause, _FIT_RAW_COUNTS)
+            cause = reason if isinstance(reason, Message) else Message(reason)
+            yield InvalidRows(flags, cause, cause.fields.get("remedy", _CORRECT_THE_ROWS))
 
 
 def _by_row(flags: np.ndarray, shape: Shape) -> np.ndarray:

@@ -22,7 +22,8 @@ from jaxgd.model.python.flattening import Flattening
 # number of rows, and the shape of one row of each input.
 ModelMaker = Callable[[tuple[Shape, ...], frozenset[str], int, tuple[Shape, ...]], Model]
 
-# A likelihood's test of y. It maps each reason why an observation is impossible to flags shaped as y.
+# A likelihood's test of y. It maps each reason why an observation is impossible to flags shaped as y. A reason
+# is a clause such as "a count is negative". If it is a `Message`, its field `remedy` may hold a sentence of advice.
 Validator = Callable[[np.ndarray], dict[str, np.ndarray]]
 
 # Which of the options `sigma` and `weights` was given.

@@ -31,13 +31,17 @@ from jaxgd.likelihood.tolerances import (
 )
 from jaxgd.messages import Message
 
+_NEGATIVE_COUNT = Message(
+    "a count is negative", code="negative_count", remedy="Fit the raw counts, with any background in the model."
+)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Poisson(Likelihood):
     """Counts whose mean is the model, and whose variance is their mean."""
 
     def validate(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        return {"a count is negative": y < 0}
+        return {_NEGATIVE_COUNT: y < 0}
 
     def validate_options(self, data: Data, loss_scale: object) -> None:
         super().validate_options(data, loss_scale)
