@@ -107,3 +107,11 @@ def test_an_error_has_a_code_and_marks_the_options_that_it_mentions(options, cod
 def test_braces_in_a_name_reach_the_message_as_they_are():
     with pytest.raises(InputError, match=r'init names "\{b\}"'):
         jaxgd.fit("slope*x + b", X, Y, init={"{b}": 1})
+
+
+def test_a_gap_in_the_errors_of_any_input_drops_its_row():
+    u, v = np.random.default_rng(0).random((2, 8))
+    table = {"u": u, "v": v, "y": u + 2 * v, "du": np.r_[np.nan, [0.1] * 7], "dv": np.r_[[0.1] * 7, np.nan]}
+    with pytest.warns(jaxgd.FitWarning, match="2 of 8 rows"):
+        fit = jaxgd.fit("y ~ a*u + b*v", table, init={"a": 1, "b": 1}, sigma=0.1, sigma_x={"u": "du", "v": "dv"})
+    assert fit.n == 6

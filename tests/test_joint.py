@@ -109,7 +109,7 @@ def with_dummy_columns(Y, **options):
     ["init", "no guess", "on a bound", "weights and where", "small sigma", "huber", "counts near zero", "a pattern"],
 )
 def test_sharing_some_parameters_agrees_with_one_fit_on_dummy_columns(case):
-    _, Y, options = GRID[case]
+    _, Y, options = getattr(GRID[case], "values", GRID[case])
     whole = with_dummy_columns(Y, **options)
     for number, curve in enumerate(jaxgd.fit_many(DECAY, X, Y, shared=["tau", "c"], **options)):
         assert (codes(curve), curve.status, curve.dof) == (codes(whole), whole.status, whole.dof)
@@ -150,6 +150,18 @@ def test_a_shared_factor_that_the_own_ones_make_up_for_is_undetermined():
     curve = jaxgd.fit_many("a*b*x + c", X, X + NOISE, init={"a": 1, "b": 2, "c": 0}, shared="b")[0]
     assert codes(curve) == ["collinear"] and curve.warnings[0].fields["names"] == ["a", "b"]
     assert curve.dof == 150 - 6 and np.isfinite(curve.stderr["c"])
+
+
+@pytest.mark.slow
+def test_ill_conditioned_own_parameters_keep_their_errors():
+    t = X + 2000
+    Y = np.sin(X) / 2 + 0.01 * X**2 + NOISE
+    fits = jaxgd.fit_many("s*sin(x - 2000) + a*x^2 + b*x + c", t, Y, shared="s")
+    design = np.column_stack([np.tile(np.sin(X), 3), linalg.block_diag(*[np.vander(X, 3)] * 3)])
+    values, (rss,), _, _ = np.linalg.lstsq(design, Y.ravel())
+    errors = np.sqrt(rss / 140 * np.diag(np.linalg.inv(design.T @ design)))
+    assert not fits.warnings and fits.params["s"] == pytest.approx(values[0], rel=1e-6)
+    assert [fits.stderr["s"][0], *fits.stderr["a"]] == pytest.approx(errors[[0, 1, 4, 7]], rel=1e-4)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ Each such row becomes absent: its y is set to NaN.
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,10 +81,10 @@ def screen_rows(source: Source, data: Data) -> Screening:
         data = data._replace(weight=None)
 
     arrays = named_arrays(source, data)
-    gaps = {name: flags for name, array in arrays if (flags := _by_row(np.isnan(array), shape) & selected).any()}
+    gaps = _rows_by_name(arrays, np.isnan, shape, selected)
     absent = _union([~selected, *gaps.values()], shape)
 
-    candidates = list(_infinite_values(dict(arrays), shape))
+    candidates = list(_infinite_values(arrays, shape))
     if data.weight is not None:
         weight = weight_from(source.weighting, data.weight)
         candidates.extend(_impossible_noise(source.weighting, data.weight, weight, ~absent))
@@ -104,12 +104,20 @@ def screen_rows(source: Source, data: Data) -> Screening:
     return Screening(data, gaps, invalid)
 
 
-def _infinite_values(arrays: dict[str | Option, np.ndarray], shape: Shape) -> Iterator[InvalidRows]:
-    for name, array in arrays.items():
-        flags = _by_row(np.isinf(array), shape)
-        if flags.any():
-            cause = Message('"{name}" is infinite', code="infinite_value", name=name)
-            yield InvalidRows(flags, cause, _MARK_AS_MISSING)
+def _rows_by_name(
+    arrays: Sequence[tuple[str | Option, np.ndarray]], test: np.ufunc, shape: Shape, among: np.ndarray | bool = True
+) -> dict[str | Option, np.ndarray]:
+    """Return flags for the rows in which `test` holds, under each name that has any. Arrays may share a name."""
+    rows: dict[str | Option, np.ndarray] = {}
+    for name, array in arrays:
+        if (flags := _by_row(test(array), shape) & among).any():
+            rows[name] = flags | rows.get(name, False)
+    return rows
+
+
+def _infinite_values(arrays: Sequence[tuple[str | Option, np.ndarray]], shape: Shape) -> Iterator[InvalidRows]:
+    for name, flags in _rows_by_name(arrays, np.isinf, shape).items():
+        yield InvalidRows(flags, Message('"{name}" is infinite', code="infinite_value", name=name), _MARK_AS_MISSING)
 
 
 def _impossible_noise(

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxgd.core.linalg import flat_below
 from jaxgd.diagnostics import tolerances
 from jaxgd.numerics import Axes, last_where, principal_axes
 from jaxgd.runtime.program import Lanes
 from jaxgd.solve.solution import Solution
 from jaxgd.solve.surface import Surface
-from jaxgd.solve.tolerances import LEAST_GAIN, REGULAR_CURVATURE
+from jaxgd.solve.tolerances import LEAST_GAIN, RANK_TOLERANCE, REGULAR_CURVATURE
 
 # Multiples of the undamped step that are tried.
 _STEP_MULTIPLES = np.concatenate([4.0 ** -np.arange(1, 10), [3, 10]])
@@ -110,7 +109,7 @@ class Probes:
     def determined_part(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the inverse factor with zeros for the directions that the data leave open, and their parameters."""
         ends = self.ends
-        is_null = self._axes.singular_values < 16 * flat_below(np.float64)
+        is_null = self._axes.singular_values < RANK_TOLERANCE
         if not self.surface.problem.model.is_linear:
             predicted_rise = np.maximum(tolerances.PROBE_LENGTH**2 * ends.mse / ends.n, ends.rounding / 100)[:, None]
             steps = self._axes.inverse_factor(is_null) * np.sqrt(predicted_rise)[:, :, None]

@@ -76,7 +76,7 @@ def joint_estimates(
     likelihood = joint.first.likelihood
     members = _members_as_fits(end)
     uncertainty = _joint_uncertainty(joint, end, members)
-    metadata = metadata._replace(joint=_joint_totals(joint, members, shared_names))
+    metadata = metadata._replace(joint=_joint_totals(joint, end, shared_names))
     for (problem, numbers), rows in zip(joint.parts(), source_rows, strict=True):
         solution = members[numbers]
         discounted = {}
@@ -121,9 +121,10 @@ def _joint_uncertainty(joint: JointProblem, end: Solution, members: Solution) ->
     return uncertainty
 
 
-def _joint_totals(joint: JointProblem, members: Solution, shared_names: tuple[str, ...]) -> Joint:
-    n = int(members.n.sum())
-    rss = float(members.mse @ members.n)
+def _joint_totals(joint: JointProblem, end: Solution, shared_names: tuple[str, ...]) -> Joint:
+    members = end.members[0]
+    n = int(end.n[0])
+    rss = float(end.mse[0] * n)
     # Noise of unknown size has one variance for all the curves.
     mse = members.mse if joint.first.absolute else np.full(len(members), rss / n)
     deviance = sum(_deviance(problem, mse[numbers], members.n[numbers]).sum() for problem, numbers in joint.parts())

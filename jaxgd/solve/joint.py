@@ -24,13 +24,21 @@ from jaxgd.core.loop import State, begin, step
 from jaxgd.core.objective import Point
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import standard_length
+from jaxgd.numerics import principal_axes
 from jaxgd.problem import Problem
 from jaxgd.records import Record
 from jaxgd.runtime.program import Lanes
-from jaxgd.solve.descent import take_steps
+from jaxgd.solve.descent import needs_qr, take_steps
 from jaxgd.solve.solution import Solution
 from jaxgd.solve.surface import Surface
-from jaxgd.solve.tolerances import OWN_TOLERANCE, REFIT_STEPS, RIDGE, SHARED_CHI2_TOLERANCE, SHARED_TOLERANCE
+from jaxgd.solve.tolerances import (
+    OWN_TOLERANCE,
+    RANK_TOLERANCE,
+    REFIT_STEPS,
+    RIDGE,
+    SHARED_CHI2_TOLERANCE,
+    SHARED_TOLERANCE,
+)
 
 # The members that are held at a time while points are tried.
 _MOST_MEMBERS = 2**16
@@ -74,15 +82,15 @@ class JointProblem:
         problems = tuple(problem.on(problem.data.curves(indices)) for problem, indices in chosen if len(indices))
         return JointProblem(problems, self.shared)
 
-    def take_steps(self, lanes: Lanes, curves: np.ndarray) -> Solution:
+    def take_steps(self, lanes: Lanes, curves: np.ndarray, by_qr: bool = False) -> Solution:
         """Return the ends of ordinary descents, in which lane i works on the curve numbered ``curves[i]``."""
         if len(self.problems) == 1:
-            return take_steps(self.first, lanes, curves)
+            return take_steps(self.first, lanes, curves, by_qr=by_qr)
         ends = []
         order = []
         for problem, numbers in self.parts():
             if len(of_problem := np.flatnonzero((curves >= numbers[0]) & (curves <= numbers[-1]))):
-                ends.append(take_steps(problem, lanes.of(of_problem), curves[of_problem] - numbers[0]))
+                ends.append(take_steps(problem, lanes.of(of_problem), curves[of_problem] - numbers[0], by_qr=by_qr))
                 order.append(of_problem)
         return Solution.concatenate(ends)[np.argsort(np.concatenate(order))]
 
@@ -104,25 +112,19 @@ class Reduced(Record):
         own = ~shared
         gram = ends.gram * ends.n[:, None, None]
         gradient = ends.gradient * ends.n[:, None]
-        own_gram = gram[:, own][:, :, own]
-        mixed_gram = gram[:, own][:, :, shared]
+        norms = np.sqrt(np.einsum("lii->li", gram))[:, own]
+        units = np.where((norms > 0) & ~np.broadcast_to(is_held, gradient.shape)[:, own], 1 / norms, 0)
 
-        norms = np.sqrt(np.einsum("lii->li", own_gram))
-        can_move = (norms > 0) & ~np.broadcast_to(is_held, gradient.shape)[:, own]
-        units = np.where(can_move, 1 / norms, 0)[:, :, None]
-        correlation = np.nan_to_num(own_gram * units * units.swapaxes(1, 2))
-        np.einsum("lii->li", correlation)[:] = 1 + RIDGE
-        right_sides = np.concatenate([mixed_gram, gradient[:, own, None]], axis=2)
-        solved = units * np.linalg.solve(correlation, units * right_sides)
-        response = -solved[:, :, :-1]
-        own_gain = np.sum(solved[:, :, -1] * gradient[:, own], axis=1) / 4
-
-        # The larger ridge keeps the difference positive where rounding would leave it below zero.
-        shared_gram = gram[:, shared][:, :, shared] * (1 + 10 * RIDGE * np.eye(shared.sum()))
+        response, own_gain, curvature = _eliminated_by_cholesky(gram, gradient, shared, units)
+        if len(lanes := np.flatnonzero(ends.by_qr)):
+            root = ends.curvature[lanes] * np.sqrt(ends.n[lanes])[:, None, None]
+            response[lanes], own_gain[lanes], curvature[lanes] = _eliminated_by_qr(
+                root, gradient[lanes], shared, units[lanes]
+            )
         return cls(
             rss=ends.mse * ends.n - own_gain,
             gradient=gradient[:, shared] + np.einsum("los,lo->ls", response, gradient[:, own]),
-            curvature=shared_gram + np.einsum("los,lot->lst", mixed_gram, response),
+            curvature=curvature,
             response=response,
             n=ends.n,
             rounding=ends.rounding * ends.n,
@@ -131,6 +133,40 @@ class Reduced(Record):
     def summed(self) -> "Reduced":
         """Return the sums over the curves of each descent, from arrays of shape (descents, curves, ...)."""
         return self.changed(response=None).map(lambda array: array.sum(axis=1))
+
+
+def _eliminated_by_cholesky(
+    gram: np.ndarray, gradient: np.ndarray, shared: np.ndarray, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the own parameters' response, what they have left to gain, and the Schur complement of JᵀJ.
+
+    `units` give the own parameters columns of length one, and are zero for one that cannot move.
+    """
+    own = ~shared
+    mixed_gram = gram[:, own][:, :, shared]
+    correlation = np.nan_to_num(gram[:, own][:, :, own] * units[:, :, None] * units[:, None])
+    np.einsum("lii->li", correlation)[:] = 1 + RIDGE
+    right_sides = np.concatenate([mixed_gram, gradient[:, own, None]], axis=2)
+    solved = units[:, :, None] * np.linalg.solve(correlation, units[:, :, None] * right_sides)
+    response = -solved[:, :, :-1]
+    own_gain = np.sum(solved[:, :, -1] * gradient[:, own], axis=1) / 4
+    # The larger ridge keeps the difference positive where rounding would leave it below zero.
+    shared_gram = gram[:, shared][:, :, shared] * (1 + 10 * RIDGE * np.eye(shared.sum()))
+    return response, own_gain, shared_gram + np.einsum("los,lot->lst", mixed_gram, response)
+
+
+def _eliminated_by_qr(
+    root: np.ndarray, gradient: np.ndarray, shared: np.ndarray, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the same from a `root` of JᵀJ, which keeps twice the digits for ill-conditioned own parameters."""
+    of_own = root[:, :, ~shared]
+    axes = principal_axes(of_own, units)
+    inverse_factor = axes.inverse_factor(axes.singular_values < RANK_TOLERANCE)
+    basis = of_own @ inverse_factor.swapaxes(1, 2)  # orthonormal columns that span those of the own parameters
+    coordinates = basis.swapaxes(1, 2) @ root[:, :, shared]
+    left_over = root[:, :, shared] - basis @ coordinates
+    own_gain = np.sum(np.einsum("lij,lj->li", inverse_factor, gradient[:, ~shared]) ** 2, axis=1) / 4
+    return -inverse_factor.swapaxes(1, 2) @ coordinates, own_gain, left_over.swapaxes(1, 2) @ left_over
 
 
 def descend_own(joint: JointProblem, members: Lanes, curves: np.ndarray) -> tuple[Solution, Reduced]:
@@ -142,6 +178,9 @@ def descend_own(joint: JointProblem, members: Lanes, curves: np.ndarray) -> tupl
     lanes = Lanes(members.start.reshape(-1, size), max_steps=REFIT_STEPS, tolerance=OWN_TOLERANCE, scale=members.scale)
     lanes = lanes.holding(joint.shared, members.low.reshape(-1, size), members.high.reshape(-1, size))
     ends = joint.take_steps(lanes, curves.ravel())
+    if len(ill := np.flatnonzero(needs_qr(ends))):
+        resumed = lanes.of(ill)._replace(start=ends.params[ill])
+        ends = ends.replaced(ill, joint.take_steps(resumed, curves.ravel()[ill], by_qr=True))
     reduced = Reduced.of(ends, joint.shared, is_held=(ends.params <= lanes.low) | (ends.params >= lanes.high))
 
     def by_descent(array: np.ndarray) -> np.ndarray:

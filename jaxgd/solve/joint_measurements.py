@@ -15,7 +15,7 @@ from jaxgd.solve.flags import flags_of, residual_hash
 from jaxgd.solve.joint import JointProblem, JointSurface, Reduced
 from jaxgd.solve.measurements import hessian_step
 from jaxgd.solve.solution import Solution, root_of_gram
-from jaxgd.solve.tolerances import SCHUR_RANK_TOLERANCE
+from jaxgd.solve.tolerances import RANK_TOLERANCE, SCHUR_RANK_TOLERANCE
 
 
 def measure_jointly(joint: JointProblem, end: Solution, members: Solution) -> Solution:
@@ -30,11 +30,12 @@ def measure_jointly(joint: JointProblem, end: Solution, members: Solution) -> So
     gradient = reduced.gradient.sum(axis=0) / n
     curvature = reduced.curvature.sum(axis=0, keepdims=True) / n
     sensitivities = np.sqrt(np.einsum("l,lii->i", members.n, members.gram)[None, shared] / n)
-    root, inverse_factor, _ = _factorised(curvature, sensitivities)
+    tolerance = _shared_rank_tolerance(members)
+    root, inverse_factor = _factorised(curvature, sensitivities, tolerance)
 
     # As for one curve, a parameter that a bound blocks has nothing left to gain, and no curvature to test.
     is_blocked = np.where(gradient > 0, end.params[0] <= surface.low, end.params[0] >= surface.high)
-    _, (within_bounds,), _ = _factorised(curvature * np.outer(~is_blocked, ~is_blocked), sensitivities)
+    _, (within_bounds,) = _factorised(curvature * np.outer(~is_blocked, ~is_blocked), sensitivities, tolerance)
     within_bounds = within_bounds * ~is_blocked
     hessian = np.eye(end.size)
     rounding = reduced.rounding.sum() / n
@@ -93,30 +94,42 @@ def inverse_factors_of_members(joint: JointProblem, end: Solution) -> tuple[np.n
     gram = members.gram
     sensitivities = np.sqrt(np.einsum("lii->li", gram))
     response = np.nan_to_num(Reduced.of(members, shared).response)
-    _, of_own, is_own_undetermined = _factorised(gram[:, own][:, :, own], sensitivities[:, own])
     of_shared = end.inverse_factor * np.sqrt(members.n / end.n)[:, None, None]
 
     inverse_factors = np.zeros(gram.shape)
     inverse_factors[:, :count, shared] = of_shared
     inverse_factors[:, :count, own] = of_shared @ response.swapaxes(1, 2)
-    inverse_factors[:, count:, own] = of_own
 
     follows = np.abs(response) * sensitivities[:, own, None] > INVOLVEMENT_TOLERANCE * sensitivities[:, None, shared]
     undetermined = np.zeros(members.params.shape, bool)
     undetermined[:, shared] = end.undetermined
-    undetermined[:, own] = is_own_undetermined | np.any(follows & end.undetermined[0], axis=2)
+    if own.any():
+        axes = principal_axes(members.curvature_root[:, :, own], _units(sensitivities[:, own]))
+        is_null = axes.singular_values < RANK_TOLERANCE
+        inverse_factors[:, count:, own] = axes.inverse_factor(is_null)
+        undetermined[:, own] = axes.involved(is_null) | np.any(follows & end.undetermined[0], axis=2)
     return np.nan_to_num(inverse_factors), undetermined
 
 
-def _factorised(gram: np.ndarray, sensitivities: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return a root and an inverse factor of each matrix, both without its null space, and the parameters in that."""
-    if not gram.shape[-1]:
-        return gram, gram, np.zeros(sensitivities.shape, bool)
-    units = np.where(sensitivities > 0, 1 / sensitivities, 0)
-    axes = principal_axes(root_of_gram(gram, sensitivities), units)
-    is_null = axes.singular_values < SCHUR_RANK_TOLERANCE
+def _units(sensitivities: np.ndarray) -> np.ndarray:
+    return np.where(sensitivities > 0, 1 / sensitivities, 0)
+
+
+def _shared_rank_tolerance(members: Solution) -> float:
+    """Return the singular value of the shared parameters that is lost in eliminating the own ones.
+
+    That loses more, the worse the own ones are conditioned. A direction of theirs that is null is left out altogether.
+    """
+    conditions = np.where(members.condition < RANK_TOLERANCE**-2, members.condition, 0)
+    return max(SCHUR_RANK_TOLERANCE, 10 * float(np.finfo(float).eps * np.sqrt(conditions.mean())))
+
+
+def _factorised(gram: np.ndarray, sensitivities: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return a root and an inverse factor of a (1, s, s) matrix, both without its null space."""
+    axes = principal_axes(root_of_gram(gram, sensitivities), _units(sensitivities))
+    is_null = axes.singular_values < tolerance
     root = np.where(is_null, 0, axes.singular_values)[:, :, None] * axes.directions * sensitivities[:, None]
-    return root, axes.inverse_factor(is_null), axes.involved(is_null)
+    return root, axes.inverse_factor(is_null)
 
 
 def _whitened_hessian(

@@ -52,6 +52,8 @@ CHOLESKY_ERRORS_UP_TO = 1e7
 CHOLESKY_STEPS_UP_TO = 1e12
 # Past this, QR fails too.
 QR_UP_TO = 1e20
+# With unit columns, a singular value of J below this is zero. It is about a thousand rounding errors.
+RANK_TOLERANCE = 2.0**-42
 
 # Patterns in the residuals
 
