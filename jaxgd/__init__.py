@@ -10,7 +10,7 @@ __version__ = "0.2.0"
 # Names load on first use, so that `jaxgd --help` does not wait for JAX.
 _HOMES = {
     "Fit": "results.fit",
-    "Fits": "results.fit",
+    "Fits": "results.fits",
     "Run": "core.descend",
     "Status": "core.status",
     "check_gradient": "core.gradient_check",
@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from jaxgd.core.objective import mse
     from jaxgd.core.status import Status
     from jaxgd.data.tables import read_table
-    from jaxgd.results.fit import Fit, Fits
+    from jaxgd.results.fit import Fit
+    from jaxgd.results.fits import Fits
     from jaxgd.scipy_compat import curve_fit
 
 __all__ = [

@@ -9,7 +9,8 @@ from jaxgd.errors import InputError, warn
 from jaxgd.inference.compare import comparison
 from jaxgd.options import Options
 from jaxgd.pipeline import run
-from jaxgd.results.fit import Fit, Fits
+from jaxgd.results.fit import Fit, internals, restored_fit
+from jaxgd.results.fits import Fits
 
 if TYPE_CHECKING:
     import pandas
@@ -88,7 +89,7 @@ def fit(
         device=device,
     )
     outcome = run(model, Given(data=data, y=y, sigma=sigma, weights=weights, sigma_x=sigma_x, where=where), options)
-    return _warned(Fit(outcome.estimate, outcome.subject))
+    return _warned(Fit(outcome.fitted))
 
 
 def fit_many(
@@ -154,7 +155,7 @@ def fit_many(
         Given(data=x, y=Y, sigma=sigma, weights=weights, sigma_x=sigma_x, where=where, by=by, many=by is None),
         options,
     )
-    return _warned(Fits(outcome.estimate, outcome.subject, outcome.groups, by if isinstance(by, str) else "group"))
+    return _warned(Fits(outcome.fitted, outcome.groups, by if isinstance(by, str) else "group"))
 
 
 def _warned(result: Any) -> Any:
@@ -177,7 +178,9 @@ def compare(*fits: Fit | Fits) -> "pandas.DataFrame":
 
     if not fits or not all(isinstance(each, Fit | Fits) for each in fits):
         raise InputError("compare takes results of fit or fit_many, each as an argument: compare(first, second).")
-    return pandas.DataFrame(comparison([(each.estimate, each.subject) for each in fits])).astype({"against": "Int64"})
+    return pandas.DataFrame(
+        comparison([(internals(each).estimate, internals(each).model_and_data) for each in fits])
+    ).astype({"against": "Int64"})
 
 
 def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, *, group: Any = None) -> Fit:
@@ -189,4 +192,4 @@ def load(path: str | os.PathLike[str], model: Callable[..., Any] | None = None, 
     """
     from jaxgd.results import saved
 
-    return Fit.restored(saved.read(path, group), model)
+    return restored_fit(saved.read(path, group), model)

@@ -18,7 +18,7 @@ from jaxgd.data.source import Source
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate, Metadata
 from jaxgd.inference.estimation import estimate_of, gathered, in_users_units, joint_estimates
-from jaxgd.inference.fitted import ModelAndData, Part
+from jaxgd.inference.fitted import Fitted
 from jaxgd.inference.function_checks import (
     fails_on_rows_left_out,
     gives_the_same,
@@ -27,6 +27,7 @@ from jaxgd.inference.function_checks import (
     refuse_ambiguous_rows,
     seeded,
 )
+from jaxgd.inference.model_and_data import ModelAndData, Part
 from jaxgd.messages import counted, listed
 from jaxgd.model.formula import Binding, coefficient, names_in
 from jaxgd.model.model import formula_model, tied
@@ -57,8 +58,7 @@ ONLY_FITTED_ROWS = "The function fails on the rows that are left out, so it is g
 
 
 class Outcome(NamedTuple):
-    estimate: Estimate
-    subject: ModelAndData
+    fitted: Fitted
     groups: np.ndarray | None
 
 
@@ -77,8 +77,8 @@ def run(model: Any, given: Given, options: Options) -> Outcome:
         if source.table is not None and source.binding is not None and len(source.columns) > 1:
             more = [text for part in parts[:1] for text in _captured_parameters(source.binding, found, part)]
             found = found.changed(metadata=found.metadata._replace(warnings=(*found.metadata.warnings, *more)))
-    subject = ModelAndData(maker, parts, source.table.path if source.table else None)
-    return Outcome(found, subject, groups)
+    model_and_data = ModelAndData(maker, parts, source.table.path if source.table else None)
+    return Outcome(Fitted(found, model_and_data), groups)
 
 
 def _fit_all(
@@ -224,7 +224,7 @@ def _refuse_impossible_rows(source: Source, problem: Problem, piece: Piece) -> N
 def _captured_parameters(binding: Binding, found: Estimate, part: Part) -> Iterator[str]:
     """A column that holds one value may have taken the place of a parameter of its name. Only a fit can tell."""
     problem, parameters = part.problem, found.metadata.parameters
-    tried = np.flatnonzero(np.isfinite(found.mse[part.numbers]))[:TRIED]
+    tried = np.flatnonzero(np.isfinite(found.mse[part.curve_indices]))[:TRIED]
     for at, (name, column) in enumerate(zip(binding.inputs, problem.data.columns, strict=True)):
         if (
             not len(tried)
@@ -244,7 +244,7 @@ def _captured_parameters(binding: Binding, found: Estimate, part: Part) -> Itera
         )
         low, high = np.append(problem.low, -np.inf), np.append(problem.high, np.inf)
         freed = problem.on(data, model=tied(model, parameters.ties) if parameters.ties else model, low=low, high=high)
-        own = found[part.numbers[tried]]
+        own = found[part.curve_indices[tried]]
         starts = np.column_stack([own.values[:, : parameters.size], np.full(len(tried), value)])
         lanes = Lanes(starts, max_steps=FREED_STEPS, tolerance=LEAST_GAIN, scale=np.nan_to_num(own.loss_scale, nan=1))
         ends = take_steps(freed, lanes, np.arange(len(tried)))

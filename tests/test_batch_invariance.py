@@ -5,6 +5,7 @@ import pytest
 from conftest import DECAY, decay
 
 import jaxgd
+from jaxgd.results.fit import internals
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 
@@ -33,7 +34,7 @@ def with_gaps(Y):
 
 
 def kinds_of_doubt(fit):
-    return sorted(doubt.kind for doubt in fit.estimate.doubts.get(0, ()))
+    return sorted(doubt.kind for doubt in internals(fit).estimate.doubts.get(0, ()))
 
 
 def assert_same_answer(fit, alone):

@@ -7,6 +7,7 @@ from conftest import decay
 from scipy import optimize
 
 import jaxgd
+from jaxgd.results.fit import internals
 
 X = np.linspace(0.2, 10, 50)
 Y = decay(X, 3, 2, 1) + np.random.default_rng(0).normal(0, 0.05, 50)
@@ -73,7 +74,7 @@ def test_any_function_and_any_xdata(function, xdata):
     [(decay, pandas.Series(X)), (lambda x, a, tau, c: decay(x[0], a, tau, c * x[1]), (X, np.ones(50)))],
 )
 def test_a_series_and_stacked_columns_are_compiled_row_by_row(function, xdata):
-    assert jaxgd.curve_fit(function, xdata, Y, P0, full_output=True)[2]["fit"].problem.model.row_wise
+    assert internals(jaxgd.curve_fit(function, xdata, Y, P0, full_output=True)[2]["fit"]).problem.model.row_wise
 
 
 def test_nan_is_refused_unless_omitted():

@@ -18,6 +18,7 @@ import jaxgd
 from jaxgd.backend.tracing import trace
 from jaxgd.model.python.fingerprint import fingerprint
 from jaxgd.model.python.function import Function
+from jaxgd.results.fit import internals
 
 X = np.linspace(0.2, 10, 50)
 NOISE = np.random.default_rng(0).normal(0, 0.02, 50)
@@ -111,7 +112,7 @@ def test_any_other_function_runs_on_the_host(function, true, searched):
     init = None if searched else dict(zip(Function.of(function, ()).names, 1.2 * np.array(true), strict=True))
     fit = jaxgd.fit(function, X, y, init=init)
     assert_as_scipy(fit, whole, X, y, true)
-    assert "numerical" in fit.estimate.metadata.rule and fit.predict(X[:7]) == pytest.approx(
+    assert "numerical" in internals(fit).estimate.metadata.rule and fit.predict(X[:7]) == pytest.approx(
         whole(X[:7], *fit.params.values())
     )
 
@@ -296,7 +297,7 @@ def test_complex_y_comes_back_complex_and_is_saved(random, tmp_path):
     fit = jaxgd.fit(impedance, X, z, sigma=0.02 * X)
     stacked, sigma = (lambda x, *p: parts(impedance(x, *p))), np.tile(0.02 * X, 2)
     assert_as_scipy(fit, stacked, X, parts(z), [3, 2, 1], sigma=sigma, absolute_sigma=True)
-    assert fit.problem.model.row_wise and fit.residuals == pytest.approx(z - impedance(X, **fit.params))
+    assert internals(fit).problem.model.row_wise and fit.residuals == pytest.approx(z - impedance(X, **fit.params))
     low, high = fit.interval([1.0, 2.0])
     assert (low + high) / 2 == pytest.approx(impedance(np.array([1.0, 2.0]), **fit.params)) and all(
         parts(high - low) > 0
@@ -320,7 +321,7 @@ def test_an_image_is_fitted_with_no_guess_from_a_tuple_of_grids(random):
     fit = jaxgd.fit(spot, grid, image)
     assert_as_scipy(fit, lambda _, *p: spot(grid, *p).ravel(), None, image.ravel(), [3, 6, 2, 0.8])
     assert fit.predict() == pytest.approx(spot(grid, **fit.params))
-    assert fit.predict(np.meshgrid(X[:3], X[:2])).shape == (2, 3) and fit.problem.model.row_wise
+    assert fit.predict(np.meshgrid(X[:3], X[:2])).shape == (2, 3) and internals(fit).problem.model.row_wise
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -12,6 +12,7 @@ from scipy import optimize, stats
 import jaxgd
 from jaxgd import FitWarning, InputError
 from jaxgd.inference.profile import joint_region, profile_curves
+from jaxgd.results.fit import internals
 
 TRUE = {"a": 3.0, "tau": 2.0, "c": 1.0}
 SATURATION = "rate ~ Vm*conc/(K + conc)"
@@ -105,9 +106,9 @@ def test_a_bootstrap_follows_its_seed(fit):
 
 def test_the_profiles_and_the_joint_region_of_a_line_are_its_quadratic_form(decaying):
     line = jaxgd.fit(LINE, *decaying)
-    values, tau = profile_curves(line)["a"]
+    values, tau = profile_curves(internals(line))["a"]
     assert tau == pytest.approx((values - line.params["a"]) / line.stderr["a"], abs=1e-6)
-    region = joint_region(line, "a", "b", side=5, levels=[0.9])
+    region = joint_region(internals(line), "a", "b", side=5, levels=[0.9])
     away = np.stack(np.meshgrid(region.a - line.params["a"], region.b - line.params["b"]), -1)
     assert region.statistic == pytest.approx(np.sum(away @ np.linalg.inv(line.covariance) * away, -1), abs=1e-6)
     assert region.thresholds == pytest.approx(2 * stats.f.ppf(0.9, 2, line.dof))

@@ -11,8 +11,8 @@ from conftest import ROOT
 
 PACKAGE = ROOT / "jaxgd"
 LAYERS = (
-    "messages names errors option_types numerics records backend core model data likelihood problem runtime solve "
-    "search diagnostics policy inference options results pipeline plot api scipy_compat cli __main__"
+    "docstrings messages names errors option_types numerics records backend core model data likelihood problem runtime "
+    "solve search diagnostics policy inference options results pipeline plot api scipy_compat cli __main__"
 ).split()
 UNSTABLE = "jax._src", "jax.experimental", "jax.lib", "jaxlib"
 SCRIPT = """

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from jaxgd import Status
+from jaxgd import Fit, Status
 from jaxgd.data.description import Description
 from jaxgd.diagnostics.doubts import Doubt, Kind
 from jaxgd.inference.estimate import Estimate, Metadata
-from jaxgd.inference.fitted import Fitted, ModelAndData
+from jaxgd.inference.fitted import Fitted
+from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.messages import Message
 from jaxgd.model.parameters import Parameters
 from jaxgd.results import report
@@ -35,7 +36,7 @@ def record_with(names=("a", "b"), shapes=None, fixed=(), description=LINE, weigh
     sparse = {name: {0: changes.pop(name, [])} for name in ("doubts", "minima", "discounted")}
     method = Metadata(description, parameters, weighting, loss, "Levenberg-Marquardt", "CPU")
     arrays = {name: np.array([value]) for name, value in (own | changes).items()}
-    return Fitted(Estimate(metadata=method, search=search, **arrays, **sparse), ModelAndData(None, []))
+    return Fit(Fitted(Estimate(metadata=method, search=search, **arrays, **sparse), ModelAndData(None, [])))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from jaxgd.results.output import atomic
 LINE = "users ~ a*views + b"
 SAMPLE = Path(__file__).parent / "saved" / "format-1.json"
 FIELDS = [name for name in dir(jaxgd.Fit) if name[0] != "_" and not callable(getattr(jaxgd.Fit, name))]
-FIELDS = sorted(set(FIELDS) - {"problem", "residuals"})  # which need the data
+FIELDS = sorted(set(FIELDS) - {"residuals"})  # which needs the data
 X = np.linspace(1, 5, 20)
 Y = 3 + 2 * X + np.sin(7 * X) / 10
 TABLE = {"time (s)": X, "x2": 2 + np.cos(X), "y": Y}

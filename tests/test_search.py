@@ -7,6 +7,7 @@ from conftest import DECAY, PEAK, WAVE, peak
 
 import jaxgd
 from jaxgd import FitWarning
+from jaxgd.results.fit import internals
 
 X = np.linspace(0, 10, 60)
 TWO_PEAKS = "a1*exp(-((x - m1)/s1)**2) + a2*exp(-((x - m2)/s2)**2)"
@@ -51,7 +52,8 @@ def test_minima_are_distinct_and_best_first(bumps):
     for minimum in fit.minima:
         assert minimum.params["s"] > 0
         assert minimum.mse == pytest.approx(np.mean((peak(X, **minimum.params) - bumps) ** 2))
-    assert sum(minimum.count for minimum in fit.minima) + fit.estimate.tally[0, 2:].sum() == 200
+    search = internals(fit).estimate.search
+    assert sum(minimum.count for minimum in fit.minima) + search.unconverged + search.unlisted == 200
 
 
 @ONE_OF_TWO

@@ -6,6 +6,7 @@ from conftest import DECAY, PEAK, WAVE, decay, peak
 
 import jaxgd
 from jaxgd.diagnostics.doubts import Kind
+from jaxgd.results.fit import internals
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 
@@ -41,7 +42,7 @@ OPTIONS = {
 
 
 def verdict(fit):
-    return fit.status, {doubt.kind for doubt in fit.estimate.doubts.get(0, ())}
+    return fit.status, {doubt.kind for doubt in internals(fit).estimate.doubts.get(0, ())}
 
 
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)

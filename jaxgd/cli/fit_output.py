@@ -13,10 +13,11 @@ from jaxgd.cli.process import emit, tell
 from jaxgd.cli.spelling import for_command
 from jaxgd.diagnostics.doubts import Kind
 from jaxgd.errors import InputError
-from jaxgd.inference.fitted import with_twins
 from jaxgd.messages import Message, sentences
 from jaxgd.results import output, report, saved
-from jaxgd.results.fit import Fit, Fits
+from jaxgd.results.batch_report import table_columns
+from jaxgd.results.fit import Fit, internals
+from jaxgd.results.fits import Fits
 from jaxgd.results.terminal import aligned
 
 # The columns of `jaxgd.compare`, each of shape (formulas,). With only one formula there are none.
@@ -70,7 +71,7 @@ class Outputs(NamedTuple):
 def print_result(result: Fit | Fits, comparison: Comparison, as_json: bool) -> None:
     """Write `result` to standard output: as JSON, or else as a report for one fit and as CSV for groups."""
     if isinstance(result, Fits):  # CSV has no place for the notes that a report shows
-        for note in result.estimate.metadata.description.notes:
+        for note in internals(result).estimate.metadata.description.notes:
             tell("Note", note)
         if twins := _twins_note(result):
             tell("Note", twins)
@@ -82,7 +83,7 @@ def print_result(result: Fit | Fits, comparison: Comparison, as_json: bool) -> N
     if isinstance(result, Fit):
         print(report.text(result, for_command), flush=True)
     else:
-        emit(output.blocks(result.columns()))
+        emit(output.blocks(table_columns(result)))
 
 
 def save_result(result: Fit | Fits, comparison: Comparison, path: str) -> None:
@@ -105,7 +106,7 @@ def save_plot(results: Sequence[Fit | Fits], path: str) -> None:
 
 def formula_of(result: Fit | Fits) -> str:
     """Return the text of the formula that was fitted."""
-    return result.estimate.metadata.description.text
+    return internals(result).estimate.metadata.description.text
 
 
 def _extension(path: str) -> str:
@@ -134,9 +135,9 @@ def _comparison_cell(column_name: str, value: object) -> str:
 
 def _twins_note(fits: Fits) -> Message | None:
     """Return a note on the groups in which other parameter values give the same curve, unless a warning says so."""
-    if any(doubt.kind == Kind.TWIN for doubts in fits.estimate.doubts.values() for doubt in doubts):
+    if any(doubt.kind == Kind.TWIN for doubts in internals(fits).estimate.doubts.values() for doubt in doubts):
         return None
-    twins: Any = with_twins(fits.estimate, fits.subject).twins  # (groups, twins, parameters), padded with NaN
+    twins = internals(fits).twins  # (groups, twins, parameters), padded with NaN
     group_indices = np.flatnonzero(np.isfinite(twins).all(axis=2).any(axis=1))
     if fits.groups is None or not group_indices.size:
         return None

@@ -21,7 +21,8 @@ from jaxgd.data.tables import Table, open_table
 from jaxgd.errors import InputError
 from jaxgd.inference.compare import comparison as compare_estimates
 from jaxgd.messages import Message
-from jaxgd.results.fit import Fit, Fits
+from jaxgd.results.fit import Fit, internals
+from jaxgd.results.fits import Fits
 
 
 class Inference(NamedTuple):
@@ -103,7 +104,9 @@ def _choose_best(results: Sequence[Fit | Fits]) -> tuple[Fit | Fits, Comparison]
     """Return the result with the largest Akaike weight, and the comparison of all of them."""
     if len(results) == 1:
         return results[0], {}
-    comparison = compare_estimates([(result.estimate, result.subject) for result in results])
+    comparison = compare_estimates(
+        [(internals(result).estimate, internals(result).model_and_data) for result in results]
+    )
     return results[int(np.argmax(np.nan_to_num(comparison["weight"])))], comparison
 
 

@@ -23,7 +23,7 @@ from jaxgd.inference.invert import sought_input
 from jaxgd.messages import Message
 from jaxgd.model.formula import CONSTANTS, evaluate, match_column, names_in
 from jaxgd.results import output, saved
-from jaxgd.results.fit import Fit
+from jaxgd.results.fit import Fit, internals, restored_fit
 
 # Arrays of shape (rows,), by name.
 Columns = dict[str, np.ndarray]
@@ -68,7 +68,7 @@ class Request(NamedTuple):
         target = description.formula.target  # an expression such as log(y), or empty if the formula has no left side
         y = evaluate(target, known, np) if target else known[description.target]
         inverse = fit.invert(y, **self.options, **noise)
-        input_name = sought_input(fit.estimate, fit.subject, self.options.get("within"))[0]
+        input_name = sought_input(internals(fit).estimate, internals(fit).model_and_data, self.options.get("within"))[0]
         return {input_name: inverse.value, "low": inverse.low, "high": inverse.high}
 
 
@@ -133,14 +133,14 @@ def predict_file(
 
 
 def _description(fit: Fit) -> Description:
-    return fit.estimate.metadata.description
+    return internals(fit).estimate.metadata.description
 
 
 def _load_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
     """Return the name of the column of groups, or None, and the saved fit of each group by its label."""
     contents = saved.read_any(path)
     by, estimates = contents if isinstance(contents, saved.Groups) else (None, {_NO_GROUP: contents})
-    fits = {label: Fit.restored(estimate) for label, estimate in estimates.items()}
+    fits = {label: restored_fit(estimate) for label, estimate in estimates.items()}
     description = _description(next(iter(fits.values())))
     if description.kind != "formula":
         raise InputError(

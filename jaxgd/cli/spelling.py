@@ -29,7 +29,10 @@ _TEMPLATES = {
         "describe the data or sigma is too small, so the standard errors are too small. If sigma is only relative, "
         "give --weights a column of 1/sigma² instead."
     ),
-    "doubtful_curves": "{message} Add --json to see each group's message.",
+    "doubtful_curves": (
+        "{count:,} of {total:count {noun}} cannot be trusted, and {unconverged:,} did not converge: {causes}. "
+        "With --json, each {noun}'s message gives its cause."
+    ),
 }
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import ModelAndData
+from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.refit import Refit, joined, refits
 from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import evaluate

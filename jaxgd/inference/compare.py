@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError, warn
+from jaxgd.inference.data_summary import data_summary
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import ModelAndData, data_summary
+from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.nesting import Result, is_nested
 from jaxgd.messages import listed
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,11 @@ from jaxgd.backend.devices import own_settings
 from jaxgd.data.description import Description
 from jaxgd.data.restore import binding_of
 from jaxgd.errors import InputError
+from jaxgd.inference.bands import quantile
+from jaxgd.inference.data_summary import data_summary
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import ModelAndData, data_summary, quantile
 from jaxgd.inference.identifiability import is_determined
+from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.refit import refits
 from jaxgd.messages import listed
 from jaxgd.model.formula import CONSTANTS, evaluate, parse
@@ -33,20 +35,6 @@ STEPS, SETTLED = 10.0 ** -np.arange(3, 10), 1e-6
 LEAST_STEP = 1e-11
 # A function's translation serves for its derivatives if it gives the function's own values to this part.
 SAME_VALUE = 1e-9
-
-
-class Quantity(NamedTuple):
-    """A value, its standard error, and its interval."""
-
-    value: Any
-    stderr: Any
-    low: Any
-    high: Any
-
-
-class Peak(NamedTuple):
-    height: Quantity
-    fwhm: Quantity
 
 
 def derived(estimate: Estimate, subject: ModelAndData, what: str | Callable[..., Any], level: float) -> np.ndarray:

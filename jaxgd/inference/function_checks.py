@@ -12,7 +12,7 @@ from jaxgd.data.curves import Curves
 from jaxgd.data.series import Overlap
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Part
+from jaxgd.inference.model_and_data import Part
 from jaxgd.model.parameters import Shape
 from jaxgd.model.python.flattening import copied
 from jaxgd.model.python.function import Function

@@ -9,19 +9,14 @@ import numpy as np
 from jaxgd.backend import devices
 from jaxgd.data.tables import as_column_values, to_numbers
 from jaxgd.errors import InputError, warn
-from jaxgd.inference.delta import Quantity
+from jaxgd.inference.bands import quantile, unstated_noise
+from jaxgd.inference.data_summary import data_summary, slack
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import (
-    Fitted,
-    ModelAndData,
-    data_summary,
-    quantile,
-    require_unchanged,
-    slack,
-    unstated_noise,
-)
+from jaxgd.inference.fitted import Fitted
 from jaxgd.inference.identifiability import Slack
+from jaxgd.inference.model_and_data import ModelAndData, require_unchanged
 from jaxgd.inference.new_noise import given_noise, require_kind
+from jaxgd.inference.quantities import Quantity
 from jaxgd.likelihood import Likelihood
 from jaxgd.messages import listed
 from jaxgd.model.model import Model
@@ -156,8 +151,8 @@ def _pointwise(estimate: Estimate, subject: ModelAndData, span: np.ndarray, cons
     fit, x = Fitted(estimate[[curve]], subject), np.linspace(span[curve, 0], span[curve, 1], 5)
     columns = np.where(np.isnan(constants[curve, :, None]), x, constants[curve, :, None])
     if not (model := fit.model_for(tuple(columns[:, :1]))).row_wise:
-        alone = [fit.at(tuple(row[:, None]))[0] for row in columns.T]
-        if not np.allclose(alone, fit.at(tuple(columns)), rtol=1e-5, atol=0):
+        alone = [fit.model_at(tuple(row[:, None]))[0] for row in columns.T]
+        if not np.allclose(alone, fit.model_at(tuple(columns)), rtol=1e-5, atol=0):
             raise InputError("invert needs a model whose value in each row depends on that row's x alone.")
     return model
 

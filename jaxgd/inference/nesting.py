@@ -11,8 +11,10 @@ import numpy as np
 from jaxgd.backend import devices
 from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
+from jaxgd.inference.data_summary import data_summary
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, ModelAndData, Part, data_summary
+from jaxgd.inference.fitted import Fitted
+from jaxgd.inference.model_and_data import ModelAndData, Part
 from jaxgd.problem import Problem, Settings
 from jaxgd.runtime.evaluate import evaluate
 from jaxgd.runtime.program import Lanes
@@ -61,7 +63,7 @@ def _on_fitted_rows(smaller: Result, larger: Result) -> list[_Target]:
     common = [name for name in small_inputs if name in large_inputs]
     (estimate, subject), parts = smaller, larger.subject.parts
     values = [evaluate(own.model, estimate.values[at], own.data.columns, own.devices) for at, own, _ in subject.parts]
-    curves = [part.numbers[:, None] for part in subject.parts]
+    curves = [part.curve_indices[:, None] for part in subject.parts]
     # For each row of the larger fit, the row of the smaller that has the same rank.
     partners = _row_order(smaller, common)[np.argsort(_row_order(larger, common))]
     y_by_part = _per_part(parts, _per_row(subject.parts, values)[partners])
@@ -92,7 +94,7 @@ def _per_part(parts: list[Part], values: np.ndarray) -> list[np.ndarray]:
 def _row_order(fit: Result, inputs: list[str]) -> np.ndarray:
     """That sorts the fitted rows by y, then by these inputs, and then by curve."""
     parts, names = fit.subject.parts, list(fit.estimate.metadata.description.inputs.values())
-    keys = [[part.numbers[:, None] for part in parts]]
+    keys = [[part.curve_indices[:, None] for part in parts]]
     if fit.estimate.metadata.description.form != "matrix":
         columns = ([part.problem.data.columns[names.index(name)] for part in parts] for name in inputs)
         keys += [own for own in columns if own[0].ndim == 2]

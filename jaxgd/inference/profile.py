@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.errors import InputError, warn
+from jaxgd.inference.bands import quantile
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, ModelAndData, quantile
+from jaxgd.inference.fitted import Fitted
+from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.refit import Refit, joined, refits
 from jaxgd.inference.walk import Walk
 from jaxgd.messages import listed
@@ -136,11 +138,14 @@ def profile_limits(estimate: Estimate, subject: ModelAndData, level: float) -> n
 
 def _traced(fit: Fitted, names: Iterable[str] | None, goal: np.ndarray) -> tuple[Profile, dict[int, np.ndarray]]:
     """For the place of each name, its values and their signed τ."""
-    estimate, subject, curve = fit.subject.whole or (fit.estimate, fit.subject, 0)
+    estimate, subject, curve = fit.model_and_data.whole or (fit.estimate, fit.model_and_data, 0)
     parameters = estimate.metadata.parameters
     free = parameters.labels[: parameters.size]
     names = free if names is None else [names] if isinstance(names, str) else list(names)
-    if not set(names) <= {*free, *parameters.names} - parameters.fixed or not np.isfinite(goal * fit.mse).all():
+    if (
+        not set(names) <= {*free, *parameters.names} - parameters.fixed
+        or not np.isfinite(goal * fit.estimate.mse).all()
+    ):
         raise InputError(f"A profile needs a fit with more rows than parameters, and names from among {listed(free)}.")
     profile = Profile(estimate, refit := next(joined(estimate, subject)))
     places = np.array([at for name in names for at, label in enumerate(free) if name in (label, label.split("[")[0])])
@@ -173,7 +178,11 @@ class Region(NamedTuple):
 def joint_region(fit: Fitted, a: str, b: str, side: int = 41, levels: Iterable[float] = (0.68, 0.95)) -> Region:
     """τ² on a grid of two parameters that holds their joint regions, by the F distribution or by χ²."""
     tails = np.log1p(-np.array([level for level in levels if quantile(fit.estimate, level).size]))
-    thresholds = -2 * tails if fit.estimate.metadata.absolute else fit.dof * np.expm1(-2 * tails / fit.dof)
+    thresholds = (
+        -2 * tails
+        if fit.estimate.metadata.absolute
+        else fit.estimate.dof[0] * np.expm1(-2 * tails / fit.estimate.dof[0])
+    )
     profile, curves = _traced(fit, [a, b], MARGIN * np.sqrt(thresholds.max(keepdims=True)))
     if len(places := list(curves)) != 2:
         raise InputError(f'A joint region needs two different numbers, such as "a" and "w[0]", not "{a}" and "{b}".')

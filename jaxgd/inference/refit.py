@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import ModelAndData, require_unchanged
+from jaxgd.inference.model_and_data import ModelAndData, require_unchanged
 from jaxgd.problem import Problem, Settings
 from jaxgd.runtime.program import Lanes
 from jaxgd.solve.descent import descend

@@ -9,26 +9,27 @@ from matplotlib.axes import Axes
 from jaxgd.core.status import Status
 from jaxgd.data.restore import binding_of
 from jaxgd.errors import InputError
-from jaxgd.inference.fitted import Fitted
+from jaxgd.inference.quantities import IntervalKind
 from jaxgd.messages import counted
 from jaxgd.model.formula import names_in
 from jaxgd.plot import canvas
 from jaxgd.plot.canvas import FEW, GREY, INK, MOST_PANELS, Entries, axes_or_new, colour
 from jaxgd.plot.scene import Scene, mark_break, one_fit, rows_of, visible
 from jaxgd.plot.shaped import Shaped
+from jaxgd.results.fit import Fit, internals
 
 LONGEST_LABEL = 48  # characters of a term in a legend, which would otherwise cover the data
 _CURVE = "jaxgd curve"
 
 
 def fit(
-    fit: Fitted,
+    fit: Fit,
     ax: Axes | None = None,
     *,
     data: Any = None,
     y: Any = None,
     level: float | None = 0.95,
-    kind: str = "confidence",
+    kind: IntervalKind = "confidence",
     residuals: bool = True,
     components: bool | None = None,
     label: str | None = None,
@@ -46,7 +47,7 @@ def fit(
         label: the curve's name in the legend.
         log_x: whether x is logarithmic. By default it is for doses, and when the rows would crowd into one edge.
     """
-    if one_fit(fit).estimate.metadata.description.shape:
+    if internals(one_fit(fit)).estimate.metadata.description.shape:
         return Shaped(fit, data, y).draw(ax, residuals, log_x, level=level, kind=kind)
     rows = rows_of(fit, data, y)
     ready: Axes = axes_or_new(ax, canvas.TALL if residuals else canvas.USUAL)
@@ -59,7 +60,7 @@ def fit(
 
     name = label or ("observed = predicted" if scene.place is None else "fit")
     name += "" if fit.converged else " (diverged)" if fit.status == Status.DIVERGED else " (not converged)"
-    curve = scene.dense if scene.place is None else fit.at(scene.columns)
+    curve = scene.dense if scene.place is None else internals(fit).model_at(scene.columns)
     entries.append((scene.line(curve, color=shade, linewidth=1.8, zorder=3, gid=_CURVE), name))
     if scene.place is not None and fit.status != Status.DIVERGED:
         if level is not None and np.isfinite(band := fit.interval(scene.inputs, level, kind)).any():
@@ -85,7 +86,7 @@ def _same_points(ax: Axes, scene: Scene) -> Any:
 
 def _draw_components(scene: Scene, asked: bool) -> Entries:
     """Terms with a shape of their own, which takes two parameters, each stand on the sum of the others."""
-    fit, description = scene.fit, scene.fit.estimate.metadata.description
+    fit, description = scene.fit, internals(scene.fit).estimate.metadata.description
     if description.kind != "formula":
         return []
     names = {label: set(names_in(term)) for label, term in binding_of(description, tuple(fit.params)).terms.items()}
@@ -133,20 +134,20 @@ def fits(
     which = range(len(fits)) if which is None else which
     if not 0 < len(which) <= MOST_PANELS:
         raise InputError(f"Up to {MOST_PANELS} curves are drawn, not {len(which):,}. Choose, as with which=range(12).")
-    if not fits.subject.parts:
+    if not internals(fits).model_and_data.parts:
         raise InputError("These fits hold no data: none could be fitted, or they are a copy. Fit again to draw them.")
     names = [f"curve {at}" if fits.groups is None else f"{fits.by} {fits.groups[at]}" for at in which]
-    if not (len(which) > FEW or fits.estimate.metadata.description.shape if panels is None else panels):
+    if not (len(which) > FEW or internals(fits).estimate.metadata.description.shape if panels is None else panels):
         ready: Axes = axes_or_new(ax, canvas.TALL)
         for at, name in zip(which, names, strict=True):
-            if fits[at].problem is None:
+            if internals(fits[at]).problem is None:
                 canvas.add_to_legend(ready, [(ready.plot([], [], " ")[0], f"{name} (not fitted)")])
             else:
                 fit(fits[at], ready, label=name, **options)
         return ready
     axes, options = canvas.panels_in(ax, len(which)), {"residuals": False} | options
     for at, name, own in zip(which, names, axes, strict=True):
-        if (one := fits[at]).problem is None:
+        if internals(one := fits[at]).problem is None:
             own.set_axis_off()
             own.text(0.5, 0.5, "not fitted", horizontalalignment="center")
         else:
@@ -158,7 +159,7 @@ def fits(
 
 
 def minima(
-    fit: Fitted, ax: Axes | None = None, *, most: int = 5, data: Any = None, y: Any = None, log_x: bool | None = None
+    fit: Fit, ax: Axes | None = None, *, most: int = 5, data: Any = None, y: Any = None, log_x: bool | None = None
 ) -> Axes:
     """The best `most` of `Fit.minima` as curves over the data. `data`, `y` and `log_x` are as in `fit`.
 
@@ -170,14 +171,16 @@ def minima(
     ready: Axes = axes_or_new(ax)
     scene = Scene(fit, rows, ready, log_x, data is None)
     entries = scene.points.draw(ready)
-    vectors = [fit.estimate.values[0]] * fit.converged + [each.params for each in fit.estimate.minima.get(0, ())]
+    vectors = [internals(fit).estimate.values[0]] * fit.converged + [
+        each.params for each in internals(fit).estimate.minima.get(0, ())
+    ]
     for rank, (minimum, values) in enumerate(zip(found[:most], vectors, strict=False)):
         style: dict[str, Any] = {"color": colour(_curves_on(ready)), "gid": _CURVE, "zorder": 2.5 if rank else 3}
         if rank and scene.place is None:
-            shown = visible(ready, scene.x, predicted := fit.at(rows.columns, values))
+            shown = visible(ready, scene.x, predicted := internals(fit).model_at(rows.columns, values))
             line = ready.plot(scene.x[shown], predicted[shown], "+", markersize=4, **style)[0]
         else:
-            curve = scene.dense if scene.place is None else fit.at(scene.columns, values)
+            curve = scene.dense if scene.place is None else internals(fit).model_at(scene.columns, values)
             line = scene.line(curve, linewidth=1.2 if rank else 2.2, linestyle="--" if rank else "-", **style)
         entries.append((line, f"{rank + 1}: MSE {minimum.mse:.4g}, {counted(minimum.count, 'start')}"))
     _finish(ready, entries)

@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from jaxgd.core.descend import Run
 from jaxgd.core.path import Path
 from jaxgd.errors import InputError
-from jaxgd.inference.fitted import Fitted
 from jaxgd.plot.canvas import add_to_legend, axes_or_new, colour, drawable, name_axes
+from jaxgd.results.fit import Fit
 
 # Up to this many steps, each gets a dot.
 FEW_STEPS = 60
@@ -58,7 +58,7 @@ def paths_of(given: Any, label: str = "") -> list[tuple[str, Path]]:
     """A label and a path in NumPy arrays, for each descent in what `history` takes."""
     if isinstance(given, Mapping):
         return [trail for key, each in given.items() for trail in paths_of(each, str(key))]
-    if not isinstance(given, Fitted | Run | Path):
+    if not isinstance(given, Fit | Run | Path):
         if isinstance(given, list | tuple):
             return [trail for each in given for trail in paths_of(each, label)]
         raise InputError(f"A descent is a Fit, a Run or a path, or a list or dict of them, not {type(given).__name__}.")

@@ -18,12 +18,12 @@ from jaxgd.core.descend import Run, as_floats
 from jaxgd.core.objective import mse
 from jaxgd.core.status import Status
 from jaxgd.errors import InputError
-from jaxgd.inference.fitted import Fitted
 from jaxgd.messages import listed
 from jaxgd.names import suggestion
 from jaxgd.plot.canvas import INK, Entries, drawable, name_axes
 from jaxgd.plot.descents import before_blowing_up, paths_of
 from jaxgd.problem import Problem
+from jaxgd.results.fit import Fit, internals
 from jaxgd.runtime.program import Lanes
 from jaxgd.search.subsample import samples
 from jaxgd.solve.descent import measure_at, mse_at, take_steps
@@ -62,7 +62,7 @@ class Landscape(NamedTuple):
 
     @classmethod
     def of(cls, source: Any) -> "Landscape":
-        if isinstance(source, Fitted):
+        if isinstance(source, Fit):
             return _of_fit(source)
         if isinstance(source, tuple | list) and len(source) == 4 and callable(source[0]):
             return _of_model(*source)
@@ -82,11 +82,11 @@ class Landscape(NamedTuple):
         return np.where(np.isnan(found), np.inf, found)
 
 
-def _of_fit(fit: Fitted) -> Landscape:
+def _of_fit(fit: Fit) -> Landscape:
     """One that diverged ended nowhere, so its centre is the minimum that it missed."""
-    if fit.problem is None:
+    if (solved := internals(fit).problem) is None:
         raise InputError("This picture needs the data, which a loaded fit does not hold. Fit again to draw it.")
-    problem, estimate = dataclasses.replace(fit.problem, loss_scale=fit.loss_scale), fit.estimate
+    problem, estimate = dataclasses.replace(solved, loss_scale=fit.loss_scale), internals(fit).estimate
     size, first = problem.model.size, np.zeros(1, int)
     centre = estimate.values[0, :size]
     found = [centre] * fit.converged + [each.params[:size] for each in estimate.minima.get(0, ())]
@@ -194,8 +194,8 @@ class Cut:
         self.chosen = choose(self.land.labels, names, count, self.land.ranking)
         self.names, self.centre = [self.land.labels[place] for place in self.chosen], self.land.centre[self.chosen]
         if paths is None:
-            own = source if isinstance(source, Fitted) else source[1]
-            paths = {"descent": own} if isinstance(own, Fitted | Run) and own.path is not None else []
+            own = source if isinstance(source, Fit) else source[1]
+            paths = {"descent": own} if isinstance(own, Fit | Run) and own.path is not None else []
         self.paths = [
             (label, coordinates(path.params, self.names), before_blowing_up(path.mse))
             for label, path in paths_of(paths)

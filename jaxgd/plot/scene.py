@@ -12,8 +12,9 @@ from matplotlib.axes import Axes
 from jaxgd.data.arrays import Data
 from jaxgd.data.new_data import read_new_rows
 from jaxgd.errors import InputError
-from jaxgd.inference.fitted import Columns, Fitted
+from jaxgd.inference.model_and_data import Columns
 from jaxgd.plot.canvas import COLOURS, GREY, INK, Entries, drawable, name_axes, panel_below
+from jaxgd.results.fit import Fit, internals
 
 # Past this many points, those that would hide behind another are left out. Error bars merge into a block sooner.
 MANY_POINTS, MANY_BARS = 5000, 500
@@ -80,9 +81,9 @@ def visible(ax: Axes, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 class Scene:
     """The rows lie along the one input that varies, or else along their predictions."""
 
-    def __init__(self, fit: Fitted, rows: Data, ax: Axes, log_x: bool | None, fitted: bool) -> None:
-        self.fit, self.rows, self.ax, description = fit, rows, ax, fit.estimate.metadata.description
-        self.predicted = drawable(fit.at(rows.columns))
+    def __init__(self, fit: Fit, rows: Data, ax: Axes, log_x: bool | None, fitted: bool) -> None:
+        self.fit, self.rows, self.ax, description = fit, rows, ax, internals(fit).estimate.metadata.description
+        self.predicted = drawable(internals(fit).model_at(rows.columns))
         varying = [at for at, column in enumerate(rows.columns) if np.ptp(column, axis=0).any()] or [0]
         along = len(varying) == 1 and rows.columns[varying[0]].size == len(rows.y) and not description.shape
         self.place = varying[0] if along else None
@@ -116,7 +117,7 @@ class Scene:
         return distance >= np.sort(np.nan_to_num(distance))[-len(self.fit.discounted)]
 
     def _bars(self) -> np.ndarray:
-        (_, y, weight, sigma_x), method = self.rows, self.fit.estimate.metadata
+        (_, y, weight, sigma_x), method = self.rows, internals(self.fit).estimate.metadata
         bars = np.full((4, len(y)), np.nan)
         if sigma_x and self.place is not None:
             bars[:2] = sigma_x[self.place].ravel()
@@ -134,9 +135,9 @@ class Scene:
             return usable
         low, high = scale.transform(np.quantile(usable, (0, 1)))
         between = scale.inverted().transform(np.linspace(low, high, SMOOTH)[1:-1])
-        if self.place is None or self.fit.model_for(self.rows.columns).row_wise:
+        if self.place is None or internals(self.fit).model_for(self.rows.columns).row_wise:
             return np.union1d(between, x[visible(self.ax, x, self.predicted)])
-        return refined(x, between, lambda at: self.fit.at(self._columns_at(at)), self.predicted)
+        return refined(x, between, lambda at: internals(self.fit).model_at(self._columns_at(at)), self.predicted)
 
     def _columns_at(self, x: np.ndarray) -> Columns:
         return tuple(
@@ -152,7 +153,7 @@ class Scene:
     @property
     def inputs(self) -> Any:
         """The same, as `Fit.predict` takes them."""
-        names = self.fit.estimate.metadata.description.inputs.values()
+        names = internals(self.fit).estimate.metadata.description.inputs.values()
         return self.columns[0] if len(self.columns) == 1 else dict(zip(names, self.columns, strict=True))
 
     def line(self, y: np.ndarray, **style: Any) -> Any:
@@ -211,23 +212,23 @@ def mark_break(ax: Any) -> None:
         mark.set(x=ax.xaxis.get_transform().linthresh / 2, transform=ax.get_xaxis_transform())
 
 
-def one_fit(fit: Any) -> Fitted:
-    if not isinstance(fit, Fitted):
+def one_fit(fit: Any) -> Fit:
+    if not isinstance(fit, Fit):
         raise InputError(f"This picture takes a Fit, not a {type(fit).__name__}. For one of many fits, pass fits[i].")
     return fit
 
 
-def rows_of(fit: Fitted, data: Any, y: Any) -> Data:
+def rows_of(fit: Fit, data: Any, y: Any) -> Data:
     """The fitted rows, or others that the user passes, less those with a gap that the model can do without."""
     if data is None:
-        rows = fit.rows("Pass data=table, or data=x, y=y.")
-        rows = rows._replace(sigma_x=tuple(each[0] for each in fit.problem.data.sigma_x))  # type: ignore[union-attr]
+        rows = internals(fit).rows("Pass data=table, or data=x, y=y.")
+        rows = rows._replace(sigma_x=tuple(each[0] for each in internals(fit).problem.data.sigma_x))  # type: ignore[union-attr]
     else:
-        rows = read_new_rows(fit.estimate.metadata.description, fit.params, data, y)
+        rows = read_new_rows(internals(fit).estimate.metadata.description, fit.params, data, y)
     whole = rows.has_inputs & np.isfinite(rows.y)
     if not whole.any():
         raise InputError("There is no row to draw: the data is empty, or every row has a gap.")
     if whole.all():
         return rows
-    kept = whole if fit.model_for(rows.columns).row_wise else rows.has_inputs
+    kept = whole if internals(fit).model_for(rows.columns).row_wise else rows.has_inputs
     return rows._replace(y=np.where(whole, rows.y, np.nan)).map(lambda array: array[kept])

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 
 from jaxgd.data.new_data import flattened_for
 from jaxgd.errors import InputError
-from jaxgd.inference.fitted import Fitted
 from jaxgd.plot import canvas
 from jaxgd.plot.canvas import FEW, GREY, INK, add_to_legend, axes_or_new, colour, drawable, name_axes
 from jaxgd.plot.scene import SMOOTH, Points, logarithmic, mark_break, refined, suits_logarithm
+from jaxgd.results.fit import Fit, internals
 
 # Outputs whose sizes differ by more than this factor would flatten each other, and get a panel each.
 UNEVEN = 20
@@ -19,12 +19,16 @@ UNEVEN = 20
 class Shaped:
     """The observations and the predictions in the shape of y, and the inputs that lie along it."""
 
-    def __init__(self, fit: Fitted, data: Any, y: Any) -> None:
-        self.fit, description, function = fit, fit.estimate.metadata.description, fit.subject.model
+    def __init__(self, fit: Fit, data: Any, y: Any) -> None:
+        self.fit, description, function = (
+            fit,
+            internals(fit).estimate.metadata.description,
+            internals(fit).model_and_data.model,
+        )
         self.predicted, self.names = fit.predict(data), [*description.inputs.values()]
         if data is None:
-            own: Any = fit.flattening
-            rows = fit.rows()
+            own: Any = internals(fit).flattening
+            rows = internals(fit).rows()
             self.observed = own.restored(rows.y, rows.columns[-1])
         else:
             own = flattened_for(description, function, data, fit.params.values()).flattening  # type: ignore[arg-type]

@@ -13,8 +13,9 @@ from jaxgd.diagnostics.tolerances import SAME_WHEN_PRINTED
 from jaxgd.errors import visible
 from jaxgd.inference.delta import peaks
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.fitted import Fitted, ModelAndData
+from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.messages import counted, listed
+from jaxgd.results.fit import Fit, internals
 from jaxgd.results.terminal import aligned, printable
 from jaxgd.solve.solution import How
 
@@ -47,7 +48,7 @@ class _Report(NamedTuple):
     doubts: list[str]
 
 
-def text(fit: Fitted, reword: Callable[[str], str] = str) -> str:
+def text(fit: Fit, reword: Callable[[str], str] = str) -> str:
     report = _compose(fit)
     blocks = [
         [printable(line) for line in (report.title, *report.above)],
@@ -58,7 +59,7 @@ def text(fit: Fitted, reword: Callable[[str], str] = str) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def html(fit: Fitted) -> str:
+def html(fit: Fit) -> str:
     def tag(name: str, content: str, style: str = "margin:0.2em 0") -> str:
         return f'<{name} style="{style}">{escape(visible(content))}</{name}>'
 
@@ -82,40 +83,47 @@ def html(fit: Fitted) -> str:
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
 
-def _compose(fit: Fitted) -> _Report:
-    title = " ".join(fit.estimate.metadata.description.text.split())
+def _compose(fit: Fit) -> _Report:
+    title = " ".join(internals(fit).estimate.metadata.description.text.split())
     return _Report(
         title if len(title) <= LONGEST_TITLE else f"{title[:LONGEST_TITLE]}…",
-        [_names(fit), *fit.estimate.metadata.description.notes, *_ending(fit)],
+        [_names(fit), *internals(fit).estimate.metadata.description.notes, *_ending(fit)],
         [table for table in (_parameters(fit), _peaks(fit), _derived(fit)) if len(table) > 1],
         [_quality(fit), *_correlations(fit), *_loss(fit), *twin_lines(fit)],
         [f"Warning: {doubt}" for doubt in fit.warnings],
     )
 
 
-def _names(fit: Fitted) -> str:
-    description, shapes = fit.estimate.metadata.description, fit.estimate.metadata.parameters.shape_of
+def _names(fit: Fit) -> str:
+    description, shapes = (
+        internals(fit).estimate.metadata.description,
+        internals(fit).estimate.metadata.parameters.shape_of,
+    )
     inputs = [column if name == column else f"{column} (as {name})" for name, column in description.inputs.items()]
     parameters = [f"{name} ({'×'.join(map(str, shape))} entries)" if shape else name for name, shape in shapes.items()]
     return f"Columns: {description.target} against {listed(inputs, 8)}. Parameters: {listed(parameters, 8)}."
 
 
-def _ending(fit: Fitted) -> list[str]:
+def _ending(fit: Fit) -> list[str]:
     if fit.status == Status.UNUSABLE:
         return ["Not fitted."]
-    ending, rule = _ENDINGS[fit.status].format(counted(fit.steps, "step")), fit.estimate.metadata.rule
+    ending, rule = _ENDINGS[fit.status].format(counted(fit.steps, "step")), internals(fit).estimate.metadata.rule
     return [f"{ending} of {_RULES.get(rule, rule)}, on {fit.device}.", *_origin(fit)]
 
 
-def _origin(fit: Fitted) -> list[str]:
+def _origin(fit: Fit) -> list[str]:
     """How the minimum was found, and so how far to trust that it is the best."""
-    search, poorer = fit.estimate.search[0], fit.minima[fit.converged :]
+    search, poorer = internals(fit).estimate.search[0], fit.minima[fit.converged :]
     how, starts, unconverged, unlisted = map(int, (search.how, search.starts, search.unconverged, search.unlisted))
-    if joint := fit.estimate.metadata.joint:
+    if joint := internals(fit).estimate.metadata.joint:
         whole = f"The errors, AIC and BIC are those of the joint fit, of {counted(joint.n, 'row')}."
         return [f"One curve of several that share {listed(joint.shared)}. {whole}"]
     if how == How.LINEAR:
-        one = fit.converged and fit.estimate.metadata.likelihood.is_convex and not fit.estimate.undetermined.any()
+        one = (
+            fit.converged
+            and internals(fit).estimate.metadata.likelihood.is_convex
+            and not internals(fit).estimate.undetermined.any()
+        )
         return ["The model is linear in its parameters, so there is no other minimum."] if one else []
     if how == How.LOCAL:
         nearest = "This is a local minimum, the one nearest init. A search from many starts may find a better one."
@@ -137,7 +145,7 @@ def _origin(fit: Fitted) -> list[str]:
     return [f"{opening}: {'; '.join(parts)}."]
 
 
-def twin_lines(fit: Fitted) -> list[str]:
+def twin_lines(fit: Fit) -> list[str]:
     lines = []
     for twin in fit.twins[:MOST_TWINS]:
         changed = {
@@ -154,18 +162,18 @@ def twin_lines(fit: Fitted) -> list[str]:
     return lines and [*lines, f"{more}To get a twin instead, choose it with bounds or init."]
 
 
-def _parameters(fit: Fitted) -> list[tuple[str, ...]]:
-    layout, shown = fit.estimate.metadata.parameters, list[int]()
+def _parameters(fit: Fit) -> list[tuple[str, ...]]:
+    layout, shown = internals(fit).estimate.metadata.parameters, list[int]()
     for name in layout.names:
         places = layout.indices[name]
         long = layout.total > TABLE_ROWS and len(places) > 2 * ARRAY_ENDS + 1
         shown += [*places[:ARRAY_ENDS], *places[-ARRAY_ENDS:]] if long else places
     if len(shown) > 2 * TABLE_ROWS:
         shown = shown[: TABLE_ROWS - ARRAY_ENDS] + shown[-ARRAY_ENDS:]
-    asked = [(question, limits[0]) for question, limits in fit.estimate.asked if not question.name][-1:]
+    asked = [(question, limits[0]) for question, limits in internals(fit).estimate.asked if not question.name][-1:]
     titles = (f"{100 * question.level:g}% {question.kind} interval" for question, _ in asked)
     rows = [("parameter", "value", "± std. error", f"to {MOST_DIGITS} digits", *titles)]
-    last, errors = -1, fit.estimate.errors[0]
+    last, errors = -1, internals(fit).estimate.errors[0]
     for position in np.flatnonzero(np.isin(layout.order, shown)).tolist():
         if position > last + 1:
             rows.append((f"… {position - last - 1:,} more", *[""] * (len(rows[0]) - 1)))
@@ -197,23 +205,25 @@ def _between(low: float, high: float, error: float) -> str:
     return " to ".join(ends)
 
 
-def _peaks(fit: Fitted) -> list[tuple[str, ...]]:
-    found = peaks(fit.estimate, fit.subject).items()
+def _peaks(fit: Fit) -> list[tuple[str, ...]]:
+    found = peaks(internals(fit).estimate, internals(fit).model_and_data).items()
     rows = ((label, *(" ".join(_measured(*each[:2])) for each in both[0].T)) for label, both in found)
     return [("peak", "height", "FWHM"), *rows]
 
 
-def _derived(fit: Fitted) -> list[tuple[str, ...]]:
+def _derived(fit: Fit) -> list[tuple[str, ...]]:
     rows = [
         (label, *_measured(value, error), f"{100 * level:g}%", _between(low, high, error))
-        for label, ((value, error, low, high),), level in derived(fit.estimate, fit.subject)
+        for label, ((value, error, low, high),), level in derived(
+            internals(fit).estimate, internals(fit).model_and_data
+        )
         if level
     ]
     return [("derived", "value", "± std. error", "level", "interval"), *rows[: 2 * TABLE_ROWS]]
 
 
-def _parameter(fit: Fitted, place: int, error: float) -> tuple[str, str, str, str]:
-    parameters, value = fit.estimate.metadata.parameters, float(fit.estimate.values[0, place])
+def _parameter(fit: Fit, place: int, error: float) -> tuple[str, str, str, str]:
+    parameters, value = internals(fit).estimate.metadata.parameters, float(internals(fit).estimate.values[0, place])
     label = parameters.labels[place]
     tie = dict(parameters.ties).get(label.partition("[")[0])
     if place >= parameters.size and tie is None:
@@ -221,12 +231,12 @@ def _parameter(fit: Fitted, place: int, error: float) -> tuple[str, str, str, st
     return label if tie is None else f"{label} = {tie}", *_measured(value, error), full(value)
 
 
-def _quality(fit: Fitted) -> str:
+def _quality(fit: Fit) -> str:
     # Two digits of what is left unexplained, so that 0.99999 does not read as 1.
     decimals = min(max(4, 1 - math.floor(math.log10(1 - fit.r2))), 12) if 0 < fit.r2 < 1 else 4
     figures = {"n": f"{fit.n:,}", "R²": f"{fit.r2:.{decimals}g}", "RMSE": f"{fit.rmse:.4g}"}
-    weighting = fit.estimate.metadata.weighting
-    if fit.estimate.metadata.likelihood.is_quadratic:
+    weighting = internals(fit).estimate.metadata.weighting
+    if internals(fit).estimate.metadata.likelihood.is_quadratic:
         figures[_SUMS[weighting]] = f"{fit.rss:.7g}"
     if weighting == "sigma":
         figures["reduced χ²"] = f"{fit.reduced_chi2:.4g}"
@@ -234,8 +244,8 @@ def _quality(fit: Fitted) -> str:
     return "   ".join(f"{name} = {figure.replace('nan', 'undefined')}" for name, figure in figures.items())
 
 
-def _correlations(fit: Fitted) -> list[str]:
-    matrix, parameters = fit.correlation, fit.estimate.metadata.parameters
+def _correlations(fit: Fit) -> list[str]:
+    matrix, parameters = fit.correlation, internals(fit).estimate.metadata.parameters
     labels, free = [parameters.labels[place] for place in parameters.order], parameters.order < parameters.size
     strength = np.triu(np.abs(np.nan_to_num(matrix)) * np.outer(free, free), 1)
     strong = np.argwhere(strength >= STRONG)
@@ -245,13 +255,13 @@ def _correlations(fit: Fitted) -> list[str]:
     return [f"Strong correlations: {listed(pairs + rest)}."] if pairs else []
 
 
-def _loss(fit: Fitted) -> list[str]:
+def _loss(fit: Fit) -> list[str]:
     lines = {
         "sigma": ["Rows are weighted by sigma, which is taken as absolute."],
         "weights": ["Rows are weighted by the given relative weights."],
-    }.get(fit.estimate.metadata.weighting, [])
+    }.get(internals(fit).estimate.metadata.weighting, [])
     outliers = [] if fit.discounted is None else fit.discounted.tolist()
-    return [*lines, *fit.estimate.metadata.likelihood.describe(fit.rss, fit.dof, fit.loss_scale, outliers)]
+    return [*lines, *internals(fit).estimate.metadata.likelihood.describe(fit.rss, fit.dof, fit.loss_scale, outliers)]
 
 
 def full(value: float) -> str:

@@ -14,15 +14,18 @@ from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.diagnostics.doubts import Doubt, Kind
 from jaxgd.errors import InputError
-from jaxgd.inference.delta import Peak, Quantity, peaks
+from jaxgd.inference.data_summary import data_summary, noise_levels, slack
+from jaxgd.inference.delta import peaks
 from jaxgd.inference.estimate import DataSummary, Estimate, Joint, Metadata, Question
-from jaxgd.inference.fitted import Fitted, data_summary, noise_levels, slack
 from jaxgd.inference.identifiability import Slack
 from jaxgd.inference.new_noise import NoiseLevels
+from jaxgd.inference.prediction import signature_of
+from jaxgd.inference.quantities import Peak, Quantity
 from jaxgd.inference.signature import Signature
 from jaxgd.likelihood import LIKELIHOODS
 from jaxgd.messages import Message, listed
 from jaxgd.model.parameters import Parameters
+from jaxgd.results.fit import Fit, internals
 from jaxgd.results.output import FilePath
 from jaxgd.solve.solution import How, Minimum, SearchSummary
 
@@ -173,12 +176,12 @@ class Groups(NamedTuple):
     estimates: dict[str, Estimate]
 
 
-def dumps(fit: Fitted) -> str:
+def dumps(fit: Fit) -> str:
     """ASCII, with a line for each field."""
     return _object(_fields(fit), ",\n  ", "{\n  ", "\n}\n")
 
 
-def dumps_groups(by: str, groups: Iterable[tuple[Any, Fitted]]) -> str:
+def dumps_groups(by: str, groups: Iterable[tuple[Any, Fit]]) -> str:
     """One object, with a line for each group's saved fit."""
     labelled = ({"group": label if type(label) is int else str(label), **_fields(fit)} for label, fit in groups)
     opening = _object({"format_version": FORMAT_VERSION, "by": by}, ",\n  ", "{\n  ", ',\n  "groups": [\n    ')
@@ -202,10 +205,10 @@ def plain(value: Any) -> Any:
     return [plain(entry) for entry in value] if isinstance(value, list | tuple) else value
 
 
-def _fields(fit: Fitted) -> dict[str, Any]:
-    estimate, method = fit.estimate, fit.estimate.metadata
+def _fields(fit: Fit) -> dict[str, Any]:
+    estimate, method = internals(fit).estimate, internals(fit).estimate.metadata
     parameters, search = method.parameters, {name: counts.item() for name, counts in estimate.search.fields().items()}
-    levels = noise_levels(estimate, fit.subject)
+    levels = noise_levels(estimate, internals(fit).model_and_data)
     public = "params stderr converged status message warnings n dof rss mse rmse r2 reduced_chi2 aic bic covariance"
     public += " correlation steps gradient minima twins loss_scale discounted"
     return {
@@ -224,22 +227,25 @@ def _fields(fit: Fitted) -> dict[str, Any]:
         "raw_rss": fit.rmse * fit.rmse * fit.n,
         "variance": estimate.noise.item() * estimate.noise.item(),
         "undetermined": estimate.undetermined[0] if estimate.undetermined.any() else None,
-        "slack": slack(estimate, fit.subject).get(0),
+        "slack": slack(estimate, internals(fit).model_and_data).get(0),
         **({} if levels is None else {"noise_levels": levels.get(0)}),
-        "signature": fit.signature(),
+        "signature": signature_of(internals(fit)),
         **_answers(fit),
         "path": fit.path,
     }
 
 
-def _answers(fit: Fitted) -> dict[str, Any]:
-    named, intervals, derived = fit.estimate.metadata.parameters.named, [], []
-    for (kind, name, level), (found,) in fit.estimate.asked:
+def _answers(fit: Fit) -> dict[str, Any]:
+    named, intervals, derived = internals(fit).estimate.metadata.parameters.named, [], []
+    for (kind, name, level), (found,) in internals(fit).estimate.asked:
         if name:
             derived.append({"name": name, "level": level, **Quantity(*found)._asdict()})
         else:
             intervals.append({"method": kind, "level": level, "low": named(found[0]), "high": named(found[1])})
-    shapes, rows = peaks(fit.estimate, fit.subject).items(), data_summary(fit.estimate, fit.subject)
+    shapes, rows = (
+        peaks(internals(fit).estimate, internals(fit).model_and_data).items(),
+        data_summary(internals(fit).estimate, internals(fit).model_and_data),
+    )
     return {
         "intervals": intervals,
         "derived": derived,

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxgd.likelihood import NORMAL
 from jaxgd.numerics import principal_axes
-from jaxgd.results.fit import Fit
+from jaxgd.results.fit import Fit, internals
 from jaxgd.runtime.evaluate import jacobian_at
 
 # A singular value below this fraction of the largest is rounding error. It is the default of `np.linalg.pinv`.
@@ -29,11 +29,11 @@ def scipy_covariance(fit: Fit, row_factors: np.ndarray | None, absolute_sigma: b
     `row_factors` are the (points,) factors on the rows of J under a robust loss, or None for plain least squares.
     """
     size = len(fit.params)
-    estimate = fit.estimate
+    estimate = internals(fit).estimate
     variance = NORMAL.noise_variance(fit.rss, fit.n - size, absolute_sigma)
     if estimate.undetermined.any() or variance == np.inf:
         return np.full((size, size), np.inf)
-    problem: Any = fit.problem
+    problem: Any = internals(fit).problem
     is_on_a_bound = np.any((estimate.values <= problem.low) | (estimate.values >= problem.high))
     if row_factors is None and problem.absolute == absolute_sigma and not is_on_a_bound:
         return fit.covariance

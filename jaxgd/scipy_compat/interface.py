@@ -13,7 +13,7 @@ from jaxgd.data.tables import as_numbers
 from jaxgd.errors import warn
 from jaxgd.options import Options
 from jaxgd.pipeline import run
-from jaxgd.results.fit import Fit
+from jaxgd.results.fit import Fit, internals
 from jaxgd.scipy_compat import arguments
 from jaxgd.scipy_compat.covariance import scipy_covariance
 from jaxgd.scipy_compat.losses import Objective, Rho, ScipyLossName, objective_for, rho_of
@@ -148,8 +148,8 @@ def _fit_or_raise(objective: Objective, x: Any, y: np.ndarray, options: Options)
     """
     has_rows = isinstance(x, np.ndarray) and y.ndim == 1 and x.shape[:1] == y.shape
     outcome = run(objective.function, Given(data=x if has_rows else AsGiven(x), y=y, sigma=objective.sigma), options)
-    fit = Fit(outcome.estimate, outcome.subject)
-    if not fit.converged and not (fit.status == Status.STUCK and fit.estimate.undetermined.any()):
+    fit = Fit(outcome.fitted)
+    if not fit.converged and not (fit.status == Status.STUCK and internals(fit).estimate.undetermined.any()):
         raise RuntimeError(f"Optimal parameters not found: {fit.message}")
     for message in fit.warnings:
         warn(message)
@@ -158,5 +158,5 @@ def _fit_or_raise(objective: Objective, x: Any, y: np.ndarray, options: Options)
 
 def _count_evaluations(fit: Fit) -> int:
     """Return the calls of a function that runs in Python. A compiled one is evaluated at the start and at each step."""
-    host = fit.model_for(fit.rows().columns).host
+    host = internals(fit).model_for(internals(fit).rows().columns).host
     return host.calls if host else fit.steps + 1

@@ -23,7 +23,7 @@ from jaxgd.errors import InputError
 from jaxgd.likelihood import LIKELIHOODS
 from jaxgd.model.python.flattening import copied
 from jaxgd.option_types import LossName
-from jaxgd.results.fit import Fit
+from jaxgd.results.fit import Fit, internals
 from jaxgd.scipy_compat.arguments import is_covariance
 
 ScipyLossName = Literal["linear", "huber", "soft_l1", "cauchy", "arctan"]
@@ -128,7 +128,7 @@ class Objective(NamedTuple):
         """Return the (points,) residuals at the minimum as SciPy has them: the model less y, in units of sigma."""
         if self.folded is not None:
             return self.folded.residuals(copied(x), *popt).ravel()
-        problem: Any = fit.problem
+        problem: Any = internals(fit).problem
         return problem.data.weighted(-fit.residuals.reshape(1, -1))[0]
 
     def jacobian_factors(self, residuals: np.ndarray) -> np.ndarray | None:

@@ -1,0 +1,117 @@
+"""What was fitted: the model, and the data as the problems that were solved.
+
+An `Estimate` holds only numbers. Whatever must evaluate the model again, or fit again, also needs a `ModelAndData`.
+The curves of a batch are solved in parts, such as one part for each length of curve, and are kept in those parts.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgd.data.source import ModelMaker
+from jaxgd.errors import InputError
+from jaxgd.inference.estimate import Estimate
+from jaxgd.model.python.function import Function
+from jaxgd.model.python.host import calling
+from jaxgd.problem import Problem
+
+# The inputs of a model for one curve: an array of shape (rows, ...) for each.
+Columns = tuple[np.ndarray, ...]
+
+# A function counts as unchanged if the RMSE of its residuals agrees to this fraction, which rounding never exceeds.
+UNCHANGED_TOLERANCE = 1e-3
+# The RMSE of an exact fit is all rounding, so this fraction of the largest y is added to it for that comparison.
+EXACT_FIT_RMSE = 1e-6
+# A curve with more rows is not checked, since the check would add noticeably to the time of each prediction.
+MOST_RECHECKED_ROWS = 2**16
+
+
+class Part(NamedTuple):
+    """Curves that were solved together."""
+
+    curve_indices: np.ndarray  # (curves of this part,), rising: the index of each among all the curves
+    problem: Problem
+    extreme: bool  # whether its numbers are so large or small that it was solved in other units
+
+
+class JointCurve(NamedTuple):
+    """One curve of a joint fit, as a reference to the whole. Its intervals need all the curves to be refitted."""
+
+    estimate: Estimate
+    model_and_data: "ModelAndData"
+    curve_index: int
+
+
+class ModelAndData(NamedTuple):
+    """The model and the data of a fit. A loaded or unpickled fit has only the model, and no `parts`."""
+
+    model: ModelMaker
+    parts: list[Part]
+    file: str | None = None  # that the data were read from, so that no output overwrites it
+    whole: JointCurve | None = None  # set if this is one curve of a joint fit
+
+    def of(self, curve: int) -> "ModelAndData":
+        """Return the model with the data of one curve, or with no data if that curve could not be fitted.
+
+        The curve's absent rows are dropped, unless the model or the noise mixes rows.
+        """
+        for part in self.parts:
+            position = int(np.searchsorted(part.curve_indices, curve))
+            if position < len(part.curve_indices) and part.curve_indices[position] == curve:
+                problem = part.problem
+                data = problem.data.rows(position).stacked() if problem.row_wise else problem.data.curves([position])
+                return self._replace(parts=[Part(np.zeros(1, int), problem.on(data), part.extreme)])
+        return self._replace(parts=[])
+
+
+def call_function(function: Function, params: dict[str, Any], columns: Columns) -> np.ndarray:
+    """Return the (rows,) values of the user's function itself, and not of its translation to JAX.
+
+    Copies go in and come out, since the function may change its arguments or reuse its result.
+    """
+    arguments = [np.array(argument)[()] for argument in (*params.values(), *columns)]
+    with calling():
+        return np.array(function.values(*arguments))
+
+
+def require_unchanged(estimate: Estimate, model_and_data: ModelAndData) -> None:
+    """Raise `InputError` if a NumPy function no longer gives the residuals that the first curve had.
+
+    Call it before that function is used again. A fit keeps a copy of the function, but the copy shares classes, other
+    libraries' objects and large arrays with the user's program, which may have changed them.
+    """
+    function = model_and_data.model
+    if not (isinstance(function, Function) and model_and_data.parts):
+        return
+    part = model_and_data.parts[0]
+    curve = part.curve_indices[0]
+    fitted_rmse = estimate.rmse[curve]
+    if not (np.isfinite(fitted_rmse) and _can_recheck(part)):
+        return
+    rows = part.problem.data.curve(0)
+    params = estimate.metadata.parameters.named(estimate.values[curve])
+
+    def measure_rmse() -> float:
+        residuals = rows.y - call_function(function, params, rows.columns)
+        return np.sqrt(np.mean(residuals**2, where=~np.isnan(rows.y)))
+
+    rmse = measure_rmse()
+    tolerance = UNCHANGED_TOLERANCE * (fitted_rmse + EXACT_FIT_RMSE * np.nanmax(np.abs(rows.y)))
+    if abs(rmse - fitted_rmse) <= tolerance:
+        return
+    draws_random_numbers = not np.array_equal(rmse, measure_rmse(), equal_nan=True)
+    if not draws_random_numbers:
+        raise InputError(
+            "{function} no longer gives the values that were fitted, so a class, an object or a large array that it "
+            "reads has been changed. Put that back as it was, or fit again.",
+            code="function_changed",
+            function=estimate.metadata.description.text,
+        )
+
+
+def _can_recheck(part: Part) -> bool:
+    """Return whether the model is a NumPy function whose RMSE can be measured again, cheaply and in this process."""
+    problem = part.problem
+    is_numpy_function = problem.model.translated or problem.model.numerical
+    is_small = problem.data.y.shape[1] <= MOST_RECHECKED_ROWS
+    return bool(is_numpy_function and is_small and not part.extreme and not problem.distributed)
