@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgd.data.arrays import Data
 from jaxgd.data.source import ModelMaker
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
 from jaxgd.model.python.function import Function
 from jaxgd.model.python.host import calling
 from jaxgd.problem import Problem
+from jaxgd.runtime.sizes import CPU_BLOCK
+from jaxgd.search.host_trials import arguments_for
 
 # The inputs of a model for one curve: an array of shape (rows, ...) for each.
 Columns = tuple[np.ndarray, ...]
@@ -74,6 +77,26 @@ def call_function(function: Function, params: dict[str, Any], columns: Columns) 
         return np.array(function.values(*arguments))
 
 
+def function_rmse(function: Function, estimate: Estimate, part: Part, position: int) -> float:
+    """Return the RMS of the raw residuals that the function itself leaves on the curve at `position` in `part`.
+
+    It is `Estimate.rmse` if the function agrees with the model that was fitted. A long curve is taken in blocks where
+    the function allows it, which keeps the arrays in the processor's cache.
+    """
+    curve = part.curve_indices[position]
+    rows = part.problem.data.curve(position)
+    block_length = CPU_BLOCK if part.problem.row_wise and not function.flattening else len(rows.y) or 1
+    sum_of_squares = 0.0
+    for first in range(0, len(rows.y), block_length):
+        span = slice(first, first + block_length)
+        block = Data(tuple([column[span] for column in rows.columns]), rows.y[span])
+        arguments = arguments_for(estimate.metadata.parameters, estimate.values[curve], block)
+        residuals = block.y - function.values(*arguments)
+        residuals[np.isnan(block.y)] = 0
+        sum_of_squares += np.einsum("i,i", residuals, residuals)
+    return np.sqrt(np.divide(sum_of_squares, estimate.n[curve]))
+
+
 def require_unchanged(estimate: Estimate, model_and_data: ModelAndData) -> None:
     """Raise `InputError` if a NumPy function no longer gives the residuals that the first curve had.
 
@@ -84,19 +107,16 @@ def require_unchanged(estimate: Estimate, model_and_data: ModelAndData) -> None:
     if not (isinstance(function, Function) and model_and_data.parts):
         return
     part = model_and_data.parts[0]
-    curve = part.curve_indices[0]
-    fitted_rmse = estimate.rmse[curve]
+    fitted_rmse = estimate.rmse[part.curve_indices[0]]
     if not (np.isfinite(fitted_rmse) and _can_recheck(part)):
         return
-    rows = part.problem.data.curve(0)
-    params = estimate.metadata.parameters.named(estimate.values[curve])
 
     def measure_rmse() -> float:
-        residuals = rows.y - call_function(function, params, rows.columns)
-        return np.sqrt(np.mean(residuals**2, where=~np.isnan(rows.y)))
+        with calling():
+            return function_rmse(function, estimate, part, 0)
 
     rmse = measure_rmse()
-    tolerance = UNCHANGED_TOLERANCE * (fitted_rmse + EXACT_FIT_RMSE * np.nanmax(np.abs(rows.y)))
+    tolerance = UNCHANGED_TOLERANCE * (fitted_rmse + EXACT_FIT_RMSE * np.nanmax(np.abs(part.problem.data.y[0])))
     if abs(rmse - fitted_rmse) <= tolerance:
         return
     draws_random_numbers = not np.array_equal(rmse, measure_rmse(), equal_nan=True)
