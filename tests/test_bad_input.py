@@ -112,6 +112,6 @@ def test_braces_in_a_name_reach_the_message_as_they_are():
 def test_a_gap_in_the_errors_of_any_input_drops_its_row():
     u, v = np.random.default_rng(0).random((2, 8))
     table = {"u": u, "v": v, "y": u + 2 * v, "du": np.r_[np.nan, [0.1] * 7], "dv": np.r_[[0.1] * 7, np.nan]}
-    with pytest.warns(jaxgd.FitWarning, match="2 of 8 rows"):
+    with pytest.warns(jaxgd.FitWarning, match="2 rows of 8"):
         fit = jaxgd.fit("y ~ a*u + b*v", table, init={"a": 1, "b": 1}, sigma=0.1, sigma_x={"u": "du", "v": "dv"})
     assert fit.n == 6
