@@ -15,11 +15,14 @@ BLOG = ROOT / "experiments" / "data" / "blog.csv"
 
 
 def pytest_configure(config):
-    """One cache of compiled code for the whole run, and never the user's. Workers and subprocesses inherit it."""
+    """One cache of compiled code for the whole run, and never the user's. Workers and subprocesses inherit it.
+
+    It begins empty, unless JAXGD_TEST_CACHE names a folder that several runs share.
+    """
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job is started deaf to Ctrl-C
     if not hasattr(config, "workerinput"):
         folder, environment = tempfile.TemporaryDirectory(ignore_cleanup_errors=True), pytest.MonkeyPatch()
-        environment.setenv("XDG_CACHE_HOME", folder.name)
+        environment.setenv("XDG_CACHE_HOME", os.environ.get("JAXGD_TEST_CACHE", folder.name))
         environment.delenv("JAXGD_CACHE", raising=False)
         environment.setenv("OPENBLAS_NUM_THREADS", "1")  # the workers have the cores
         config.add_cleanup(folder.cleanup)
