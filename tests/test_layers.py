@@ -12,9 +12,12 @@ from conftest import ROOT
 PACKAGE = ROOT / "jaxgd"
 LAYERS = (
     "docstrings messages names errors option_types numerics records backend core model data likelihood problem runtime "
-    "solve search diagnostics policy inference options results pipeline plot api scipy_compat cli __main__"
+    "solve search diagnostics policy inference options results pipeline landscape plot api scipy_compat cli __main__"
 ).split()
 UNSTABLE = "jax._src", "jax.experimental", "jax.lib", "jaxlib"
+# The modules that run descents or serve only for that, and the few within them that hold nothing but records.
+SOLVER = "core.descend core.loop runtime solve search policy pipeline api".split()
+SOLVER_RECORDS = "solve.solution", "solve.tolerances"
 SCRIPT = """
 import json, numpy as np, jaxgd
 from jaxgd.backend import unstable
@@ -58,6 +61,30 @@ def test_imports_point_down():
         if layer(name.removeprefix("jaxgd.")) > layer(module)
     ]
     assert not upward
+
+
+@pytest.mark.parametrize("part", ["plot", "diagnostics.wording", "results.report"])
+def test_pictures_and_messages_do_not_run_the_solver(part):
+    # Messages read the names and the bounds of a `Surface`. Its two methods that compute are checked below.
+    allowed = [*SOLVER_RECORDS, "solve.surface"] if part == "diagnostics.wording" else SOLVER_RECORDS
+    nodes = [node for module, nodes in modules() if within(module, part) for node in nodes]
+    assert nodes
+    assert not [
+        name
+        for name in imported(nodes)
+        if any(within(name, f"jaxgd.{module}") for module in SOLVER)
+        if not any(within(name, f"jaxgd.{module}") for module in allowed)
+    ]
+    assert not {"take_steps", "mse_at"} & {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+
+
+def test_pictures_handle_no_problem_and_their_numbers_need_no_matplotlib():
+    for module, nodes in modules():
+        if within(module, "plot"):
+            assert not any(within(name, "jaxgd.problem") for name in imported(nodes)), module
+            assert not any(isinstance(node, ast.Attribute) and node.attr == "problem" for node in nodes), module
+        elif within(module, "landscape"):
+            assert not any(within(name, "matplotlib") for name in imported(nodes)), module
 
 
 def test_unstable_interfaces_are_in_one_file():

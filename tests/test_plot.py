@@ -1,5 +1,6 @@
 """What the pictures hold, read back from their artists and compared with NumPy."""
 
+import inspect
 import io
 import os
 import subprocess
@@ -21,7 +22,7 @@ from scipy import stats
 
 import jaxgd
 from jaxgd import plot
-from jaxgd.plot.canvas import _families_with
+from jaxgd.plot.fonts import families_with
 
 LINE = "a*x + b"
 X = np.linspace(0, 4, 24)
@@ -48,8 +49,8 @@ def artists(ax, kind):
     return [each for each in ax.collections if isinstance(each, kind)]
 
 
-def dots(ax, which=0):
-    return np.asarray(artists(ax, PathCollection)[which].get_offsets())
+def dots(ax, index=0):
+    return np.asarray(artists(ax, PathCollection)[index].get_offsets())
 
 
 def legend(ax):
@@ -232,7 +233,7 @@ def test_names_are_shown_as_typed(blog):
 
 
 def test_japanese_names_find_their_glyphs_when_saved_later(blog):
-    if not _families_with(frozenset(map(ord, "閲覧"))):
+    if not families_with(frozenset(map(ord, "閲覧"))):
         pytest.skip("no Japanese font is installed")
     fit = jaxgd.fit("利用者 ~ 傾き*閲覧 + b", {"閲覧": blog[0], "利用者": blog[1]})
     before = matplotlib.rcParams["font.family"].copy()
@@ -342,8 +343,16 @@ def test_basins_of_the_core_count_starts_that_diverged_apart(float64):
     ],
 )
 def test_a_request_that_cannot_be_drawn_gets_a_reason(line, call, message):
-    with pytest.raises(jaxgd.InputError, match=message):
+    with pytest.raises(jaxgd.InputError, match=message) as raised:
         call(line)
+    assert raised.value.code
+
+
+@pytest.mark.parametrize("name", sorted(set(plot.__all__) - {"COLOURS"}))
+def test_help_describes_each_argument_and_the_result(name):
+    function = getattr(plot, name)
+    described = [line.strip().lstrip("*").split(":")[0] for line in function.__doc__.splitlines() if ":" in line]
+    assert {*inspect.signature(function).parameters, "Returns"} <= set(described)
 
 
 def test_complex_data_lie_on_the_semicircle_of_a_nyquist_plot(random):

@@ -86,7 +86,7 @@ def fit_file(
 
 def _require_few_groups(table: Table, by: str) -> None:
     """Raise `InputError` if the column `by` has more groups than a plot has panels."""
-    from jaxgd.plot.canvas import MOST_PANELS
+    from jaxgd.plot.tolerances import MOST_PANELS
 
     labels = table.labels(column_named(table, by))
     group_count = len(set(labels.tolist()) - {None})
@@ -94,7 +94,7 @@ def _require_few_groups(table: Table, by: str) -> None:
         raise InputError(
             '--plot draws up to {limit} groups, and "{by}" has {count:,}. Leave out --plot.',
             code="too_many_groups_to_plot",
-            max_steps=MOST_PANELS,
+            limit=MOST_PANELS,
             by=by,
             count=group_count,
         )

@@ -1,121 +1,204 @@
-"""Fits whose y is complex, has several outputs, or is an image."""
+"""Pictures of fits whose y is complex, has several outputs, or is an image.
 
+| y                                  | picture                               |
+|------------------------------------|---------------------------------------|
+| complex, along one input           | a Nyquist plot                        |
+| a few real outputs along one input | a curve and a band for each           |
+| real, in two dimensions            | the data, the fit and the residuals   |
+| any other                          | observed against predicted            |
+"""
+
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxgd.data.new_data import flattened_for
-from jaxgd.errors import InputError
-from jaxgd.plot import canvas
-from jaxgd.plot.canvas import FEW, GREY, INK, add_to_legend, axes_or_new, colour, drawable, name_axes
-from jaxgd.plot.scene import SMOOTH, Points, logarithmic, mark_break, refined, suits_logarithm
+from jaxgd.data.description import Description
+from jaxgd.inference.quantities import IntervalKind
+from jaxgd.landscape.ranges import drawable
+from jaxgd.landscape.rows import ShapedRows
+from jaxgd.plot.canvas import axes_or_new, panels_in
+from jaxgd.plot.lettering import LegendEntry, add_to_legend, name_axes
+from jaxgd.plot.log_axis import mark_break, set_log_axis, suits_log_axis
+from jaxgd.plot.points import Points
+from jaxgd.plot.scene import refined_x
+from jaxgd.plot.style import BAND_OPACITY, GREY, INK, LARGE_PANEL_SIZE, TALL_FIGURE_SIZE, colour
+from jaxgd.plot.tolerances import CURVE_POINTS, MOST_SHARED_CURVES, UNEVEN_OUTPUTS_RATIO
 from jaxgd.results.fit import Fit, internals
 
-# Outputs whose sizes differ by more than this factor would flatten each other, and get a panel each.
-UNEVEN = 20
 
+@dataclasses.dataclass(frozen=True)
+class ShapedPicture:
+    """A fit, its rows, and the options of `jaxgd.plot.fit` that apply to it."""
 
-class Shaped:
-    """The observations and the predictions in the shape of y, and the inputs that lie along it."""
+    fit: Fit
+    rows: ShapedRows
+    residuals: bool
+    level: float | None
+    kind: IntervalKind
 
-    def __init__(self, fit: Fit, data: Any, y: Any) -> None:
-        self.fit, description, function = (
-            fit,
-            internals(fit).estimate.metadata.description,
-            internals(fit).model_and_data.model,
-        )
-        self.predicted, self.names = fit.predict(data), [*description.inputs.values()]
-        if data is None:
-            own: Any = internals(fit).flattening
-            rows = internals(fit).rows()
-            self.observed = own.restored(rows.y, rows.columns[-1])
-        else:
-            own = flattened_for(description, function, data, fit.params.values()).flattening  # type: ignore[arg-type]
-            self.observed = np.asarray(y)
-        if self.observed.shape != self.predicted.shape:
-            raise InputError(f"Pass the observations as y=, in the shape of the predictions: {self.predicted.shape}.")
-        self.inputs, self.target = [np.asarray(each) for each in own.inputs], description.target
+    def draw(self, ax: Axes | None, log_x: bool | None) -> Axes:
+        """Draw the picture that suits the shape of y, and return its first axes."""
+        observed = self.rows.observed
+        is_complex = np.iscomplexobj(observed)
+        if self._is_along_one_input():
+            log_x = suits_log_axis(self._x) if log_x is None else log_x
+            return self._draw_nyquist(ax, log_x) if is_complex else self._draw_outputs(ax, log_x)
+        if not is_complex and self._is_on_a_grid():
+            return self._draw_images(ax, np.broadcast_arrays(*self.rows.inputs), self._input_names)
+        if not is_complex and observed.ndim == 2:
+            row_numbers, column_numbers = map(np.asarray, np.indices(observed.shape))
+            return self._draw_images(ax, [column_numbers, row_numbers], ["column", "row"])
+        return self._draw_against_predicted(ax)
 
-    def draw(self, ax: Any, residuals: bool, log_x: bool | None, **band: Any) -> Axes:
-        shape, x, is_complex = self.observed.shape, self.inputs[0], np.iscomplexobj(self.observed)
-        if len(self.inputs) == x.ndim == 1 and len(x) in (shape[0], shape[-1]) and self.observed.size <= FEW * len(x):
-            log_x = suits_logarithm(x) if log_x is None else log_x
-            return self._nyquist(ax, residuals, log_x) if is_complex else self._outputs(ax, residuals, log_x, band)
-        grids = [each for each in self.inputs if each.ndim == 2]
-        if not is_complex and len(grids) == len(self.inputs) == 2 and np.broadcast(*grids).size == self.observed.size:
-            return self._images(ax, np.broadcast_arrays(*grids), self.names)
-        if not is_complex and len(shape) == 2:
-            return self._images(ax, np.indices(shape)[::-1], ["column", "row"])
-        flat = (np.ravel([each.real, each.imag] if is_complex else each) for each in (self.predicted, self.observed))
-        Points.plain(*flat).draw(ax := axes_or_new(ax))
-        ax.axline(ax.dataLim.min[[0, 0]], slope=1, color=colour(0))
-        name_axes(ax, x=f"predicted {self.target}", y=f"observed {self.target}")
-        return ax
+    @property
+    def _description(self) -> Description:
+        return internals(self.fit).estimate.metadata.description
 
-    def _each(self, values: np.ndarray, count: int) -> np.ndarray:
-        """A row for each output, whether y has them along its last axis or its first."""
-        return values.reshape(count, -1).T if len(self.observed) == len(self.inputs[0]) else values.reshape(-1, count)
+    @property
+    def _input_names(self) -> list[str]:
+        return list(self._description.inputs.values())
 
-    def _dense(self, log_x: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Where the curves are drawn, and the order of those places."""
-        x, known = self.inputs[0], self._each(self.predicted, len(self.inputs[0]))
-        between = (np.geomspace if log_x and x.min() > 0 else np.linspace)(x.min(), x.max(), SMOOTH)[1:-1]
-        x = refined(x, between, lambda at: self._each(self.fit.predict(at), len(at)), known)
-        return x, np.argsort(x)
+    @property
+    def _x(self) -> np.ndarray:
+        return self.rows.inputs[0]
 
-    def _outputs(self, ax: Any, residuals: bool, log_x: bool, band: dict[str, Any]) -> Axes:
-        x, (dense, order) = self.inputs[0], self._dense(log_x)
-        observed, predicted = (self._each(each, len(x)) for each in (self.observed, self.predicted))
-        edges = self.fit.interval(dense, **band) if band["level"] else ()
-        curves = drawable([self._each(each, len(dense))[:, order] for each in (self.fit.predict(dense), *edges)])
+    def _is_along_one_input(self) -> bool:
+        """Return whether the one input is a vector along the first or the last axis of y, with few outputs for each."""
+        if len(self.rows.inputs) != 1 or self._x.ndim != 1:
+            return False
+        shape = self.rows.observed.shape
+        has_few_outputs = self.rows.observed.size <= MOST_SHARED_CURVES * len(self._x)
+        return len(self._x) in (shape[0], shape[-1]) and has_few_outputs
+
+    def _is_on_a_grid(self) -> bool:
+        """Return whether the inputs are two matrices, as from `np.meshgrid`, with an entry for each observation."""
+        inputs = self.rows.inputs
+        are_two_matrices = [array.ndim for array in inputs] == [2, 2]
+        return are_two_matrices and np.broadcast(*inputs).size == self.rows.observed.size
+
+    # Along one input
+
+    def _by_output(self, values: np.ndarray, point_count: int) -> np.ndarray:
+        """Return `values`, which are laid out as y is, as (outputs, points)."""
+        are_points_first = len(self.rows.observed) == len(self._x)
+        return values.reshape(point_count, -1).T if are_points_first else values.reshape(-1, point_count)
+
+    def _curves_at(self, x: np.ndarray) -> np.ndarray:
+        """Return the (outputs, points) predictions at `x`."""
+        return self._by_output(self.fit.predict(x), len(x))
+
+    def _curve_x(self, log_x: bool) -> np.ndarray:
+        """Return the x at which curves are drawn. If it is that of the rows alone, it is in their order."""
+        x = self._x
+        spaced = np.geomspace if log_x and x.min() > 0 else np.linspace
+        between = spaced(x.min(), x.max(), CURVE_POINTS)[1:-1]
+        return refined_x(x, between, self._curves_at, self._by_output(self.rows.predicted, len(x)))
+
+    def _draw_outputs(self, ax: Axes | None, log_x: bool) -> Axes:
+        """Draw each real output with its curve and its band. They get a panel each if their sizes differ greatly."""
+        x = self._x
+        observed = self._by_output(self.rows.observed, len(x))
+        predicted = self._by_output(self.rows.predicted, len(x))
+        curve_x = self._curve_x(log_x)
+        order = np.argsort(curve_x)
+        curves = drawable(self._curves_at(curve_x)[:, order])
+        band = self.fit.interval(curve_x, self.level, self.kind) if self.level else ()
+        edges = [drawable(self._by_output(edge, len(curve_x))[:, order]) for edge in band]
+
         sizes = np.nanmax(np.abs(observed), axis=1)
-        apart = sizes.max() > UNEVEN * sizes.min()
-        axes = canvas.panels_in(ax, len(sizes)) if apart else [axes_or_new(ax, canvas.TALL)] * len(sizes)
-        for at, own in enumerate(axes):
-            name_axes(own, x=self.names[0], y=self.target)
+        are_uneven = sizes.max() > UNEVEN_OUTPUTS_RATIO * sizes.min()
+        panels = panels_in(ax, len(sizes)) if are_uneven else [axes_or_new(ax, TALL_FIGURE_SIZE)] * len(sizes)
+        for output, panel in enumerate(panels):
+            output_colour = colour(output)
+            name_axes(panel, x=self._input_names[0], y=self._description.target)
             if log_x:
-                logarithmic(own, x)
-            Points.plain(x, observed[at]).draw(own, colour(at))
-            add_to_legend(own, [(own.plot(dense[order], curves[0, at], color=colour(at))[0], f"output {at}")])
+                set_log_axis(panel, x)
+            Points(x, observed[output]).draw(panel, output_colour)
+            (line,) = panel.plot(curve_x[order], curves[output], color=output_colour)
+            add_to_legend(panel, [LegendEntry(line, f"output {output}")])
             if edges:
-                own.fill_between(dense[order], *curves[1:, at], color=colour(at), alpha=canvas.BAND, linewidth=0)
-            mark_break(own)
-            if residuals:
-                Points.plain(x, observed[at] - predicted[at]).draw_below(own, colour(at))
-        return axes[0]
+                low, high = (edge[output] for edge in edges)
+                panel.fill_between(curve_x[order], low, high, color=output_colour, alpha=BAND_OPACITY, linewidth=0)
+            mark_break(panel)
+            if self.residuals:
+                Points(x, observed[output] - predicted[output]).draw_as_residuals(panel, output_colour)
+        return panels[0]
 
-    def _nyquist(self, ax: Any, residuals: bool, log_x: bool) -> Axes:
-        """As is usual for an impedance, the imaginary axis is turned over if the data lie below the real one."""
-        axes = canvas.panels_in(ax, 2, size=canvas.HALF) if residuals else [axes_or_new(ax)]
-        x, (dense, order), sign = self.inputs[0], self._dense(log_x), -1 if np.nanmean(self.observed.imag) < 0 else 1
-        points, curves = self._each(self.observed, len(x)), self._each(self.fit.predict(dense), len(dense))[:, order]
-        for at, (own, curve) in enumerate(zip(points, curves, strict=True)):
-            entries = Points.plain(own.real, sign * own.imag).draw(axes[0], colour(at) if len(points) > 1 else INK)
-            line = axes[0].plot(drawable(curve.real), drawable(sign * curve.imag), color=colour(at))[0]
-            add_to_legend(axes[0], [(line, f"output {at}")] if len(points) > 1 else [*entries, (line, "fit")])
-        axes[0].set_aspect("equal", adjustable="datalim")
-        name_axes(axes[0], x=f"Re {self.target}", y=f"{'−' * (sign < 0)}Im {self.target}")
-        for panel in axes[1:]:
-            left = self._each(self.observed - self.predicted, len(x)).ravel()
-            if log_x:
-                logarithmic(panel, x)
-            panel.axhline(0, color=GREY, linewidth=0.8)
-            for at, (part, name) in enumerate([(left.real, "real"), (left.imag, "imaginary")]):
-                ((dots, _),) = Points.plain(np.tile(x, len(points)), part).draw(panel, colour(at))
-                add_to_legend(panel, [(dots, name)])
-            name_axes(panel, x=self.names[0], y="residual")
-        return axes[0]
+    def _draw_nyquist(self, ax: Axes | None, log_x: bool) -> Axes:
+        """Draw a complex y in its plane. As is usual for an impedance, data below the real axis are drawn above it."""
+        if self.residuals:
+            plane, residual_panel = panels_in(ax, 2, size=LARGE_PANEL_SIZE)
+            self._draw_complex_residuals(residual_panel, log_x)
+        else:
+            plane = axes_or_new(ax)
+        is_flipped = np.nanmean(self.rows.observed.imag) < 0
+        sign = -1 if is_flipped else 1
+        observed = self._by_output(self.rows.observed, len(self._x))
+        curve_x = self._curve_x(log_x)
+        curves = self._curves_at(curve_x)[:, np.argsort(curve_x)]
 
-    def _images(self, ax: Any, grids: Any, names: list[str]) -> Axes:
-        """The data and the fit share one scale of colours, and the residuals have one that is centred on zero."""
-        observed, predicted = (drawable(each).reshape(grids[0].shape) for each in (self.observed, self.predicted))
-        reach, axes = np.nanmax(np.abs(np.nan_to_num(observed - predicted))), canvas.panels_in(ax, 3)
-        shared = {"cmap": "viridis", "vmin": np.nanmin(observed), "vmax": np.nanmax(observed)}
-        centred = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
-        images = ("data", observed, shared), ("fit", predicted, shared), ("residual", observed - predicted, centred)
-        for own, (title, image, style) in zip(axes, images, strict=True):
-            own.figure.colorbar(own.pcolormesh(*grids, image, rasterized=True, **style), ax=own)
-            own.set_title(title)
-            name_axes(own, x=names[0], y=names[1])
-        return axes[0]
+        is_alone = len(observed) == 1
+        for output, (values, curve) in enumerate(zip(observed, curves, strict=True)):
+            point_entries = Points(values.real, sign * values.imag).draw(plane, INK if is_alone else colour(output))
+            (line,) = plane.plot(drawable(curve.real), drawable(sign * curve.imag), color=colour(output))
+            entries = (
+                [*point_entries, LegendEntry(line, "fit")] if is_alone else [LegendEntry(line, f"output {output}")]
+            )
+            add_to_legend(plane, entries)
+        plane.set_aspect("equal", adjustable="datalim")
+        target = self._description.target
+        name_axes(plane, x=f"Re {target}", y=f"−Im {target}" if is_flipped else f"Im {target}")
+        return plane
+
+    def _draw_complex_residuals(self, ax: Axes, log_x: bool) -> None:
+        """Draw the real and the imaginary residuals of all the outputs against x."""
+        residuals = self._by_output(self.rows.observed - self.rows.predicted, len(self._x))
+        x = np.tile(self._x, len(residuals))
+        if log_x:
+            set_log_axis(ax, self._x)
+        ax.axhline(0, color=GREY, linewidth=0.8)
+        for index, (label, part) in enumerate({"real": residuals.real, "imaginary": residuals.imag}.items()):
+            (entry,) = Points(x, part.ravel()).draw(ax, colour(index))
+            add_to_legend(ax, [entry._replace(label=label)])
+        name_axes(ax, x=self._input_names[0], y="residual")
+
+    # Other shapes
+
+    def _draw_images(self, ax: Axes | None, grids: Sequence[np.ndarray], names: Sequence[str]) -> Axes:
+        """Draw the data, the fit and the residuals over two matrices of coordinates, which have these `names`.
+
+        The data and the fit share one scale of colours, and the residuals have one that is centred on zero.
+        """
+        observed = drawable(self.rows.observed).reshape(grids[0].shape)
+        predicted = drawable(self.rows.predicted).reshape(grids[0].shape)
+        residuals = observed - predicted
+        largest_residual = np.max(np.abs(np.nan_to_num(residuals)))
+        shared: dict[str, Any] = {"cmap": "viridis", "vmin": np.nanmin(observed), "vmax": np.nanmax(observed)}
+        centred: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -largest_residual, "vmax": largest_residual}
+        images = [("data", observed, shared), ("fit", predicted, shared), ("residual", residuals, centred)]
+
+        panels = panels_in(ax, len(images))
+        for panel, (title, image, colour_scale) in zip(panels, images, strict=True):
+            mesh = panel.pcolormesh(*grids, image, rasterized=True, **colour_scale)
+            panel.figure.colorbar(mesh, ax=panel)
+            panel.set_title(title)
+            name_axes(panel, x=names[0], y=names[1])
+        return panels[0]
+
+    def _draw_against_predicted(self, ax: Axes | None) -> Axes:
+        """Draw each real number in y against its prediction, with the diagonal."""
+        is_complex = np.iscomplexobj(self.rows.observed)
+
+        def real_numbers(values: np.ndarray) -> np.ndarray:
+            return np.ravel([values.real, values.imag] if is_complex else values)
+
+        ax = axes_or_new(ax)
+        Points(real_numbers(self.rows.predicted), real_numbers(self.rows.observed)).draw(ax)
+        lowest = ax.dataLim.xmin  # the diagonal is given by a point in view, since that point widens the view
+        ax.axline((lowest, lowest), slope=1, color=colour(0))
+        target = self._description.target
+        name_axes(ax, x=f"predicted {target}", y=f"observed {target}")
+        return ax

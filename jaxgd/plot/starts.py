@@ -1,165 +1,121 @@
-"""Starting points, coloured by the minimum that each reaches."""
+"""Starting points, coloured by the minimum that each reaches. `jaxgd.landscape.basins` makes the descents."""
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
-from jaxgd.core.descend import Run, as_floats, descend
-from jaxgd.core.objective import residuals
-from jaxgd.core.status import Status
-from jaxgd.errors import InputError
+from jaxgd.core.objective import Params
+from jaxgd.landscape.basins import NO_MINIMUM, Basins, BasinsSource, basins_of_attraction
+from jaxgd.landscape.ranges import Ranges
 from jaxgd.messages import counted
-from jaxgd.plot import landscape
-from jaxgd.plot.canvas import COLOURS, GREY, PALE, Entries, add_to_legend, axes_or_new, distinct_words
-from jaxgd.problem import Problem
-from jaxgd.runtime.program import Lanes
-from jaxgd.solve import minima
-from jaxgd.solve.descent import measure_at, take_steps
-from jaxgd.solve.flags import residual_hash
+from jaxgd.plot.canvas import axes_or_new
+from jaxgd.plot.lettering import LegendEntry, add_to_legend, distinct_numbers
+from jaxgd.plot.parameter_axes import frame, mark_minima
+from jaxgd.plot.style import COLOURS, GREY, PALE
 
-# The view is this many times the valley, since inside it every start agrees.
-ZOOM = 3
-# The gain at which a descent stops: near enough to its minimum to tell that from any other.
-TOLERANCE = 1e-12
-# An exact fit ends anywhere within this many roundings of the observations.
-ROUNDINGS = 100
+# The area in square points that scattered starts share, which is most of the axes.
+_TOTAL_MARKER_AREA = 6e4
+# The area of one start, from just visible to that of an ordinary marker.
+_MARKER_AREAS = (2, 40)
 
 
-class Ends(NamedTuple):
-    """Where many descents ended."""
+class _Categories(NamedTuple):
+    """The groups of starts that have a colour each."""
 
-    params: np.ndarray
-    mse: np.ndarray
-    settled: np.ndarray
-    marks: np.ndarray  # as `Solution.mark`
-    floor: float  # MSEs closer than this are the same
+    labels: list[str]
+    colours: list[str]
+    of_starts: np.ndarray  # (starts,): the index of each start's category
 
 
 def basins(
-    source: Any,
+    source: BasinsSource,
     *names: str,
     ax: Axes | None = None,
-    starts: Any = None,
-    ranges: landscape.Ranges = None,
+    starts: Params | None = None,
+    ranges: Ranges | None = None,
     side: int = 64,
 ) -> Axes:
-    """The default rule descends from a grid of `side` × `side` starts, moving all the parameters.
+    """Draw the basins of attraction: starting points, coloured by the minimum that a descent reaches from each.
 
-    Or `source` is a `Run` from `vmap`, and `starts` is what it was mapped over.
+    The starts are a grid over two parameters, with the others at their values in the `source`. From each, the default
+    rule takes up to 300 steps and moves all the parameters. Ends that give the same curve are one minimum.
+
+    Args:
+        source: a `Fit`, or the arguments of `jaxgd.mse` as a tuple ``(model, params, x, y)``. It may also be a `Run`
+            from `vmap`, to draw descents that you have made. Their minima are told apart by the MSE alone.
+        *names: the parameters on the x and y axes, as in `contours`.
+        ax: the axes to draw on. By default they are those of a new figure.
+        starts: the pytree of parameters that a `Run` was mapped over. It goes with a `Run` only.
+        ranges: the limits of the axes, as ``{name: (low, high)}``. One that is left out is three times the valley
+            around the source's parameters, or the span of `starts`.
+        side: the grid has `side` × `side` starts.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: if a name is not that of a free parameter, a `Run` comes without its `starts`, or the fit was loaded
+            and so has no data.
     """
-    if isinstance(source, Run) != (starts is not None):
-        raise InputError("Pass a Run from vmap together with its starts=, or else a Fit or (model, params, x, y).")
-    if not isinstance(side, int) or side < 2:
-        raise InputError(f"side must be a whole number of at least 2, not {side!r}.")
-    if isinstance(source, Run):
-        labels = list(landscape.entries(source.params, source.mse.ndim))
-        chosen, ends = landscape.choose(labels, names, 2), _of_runs(source)
-        shown = [labels[place] for place in chosen]
-        points = landscape.coordinates(starts, shown, source.mse.ndim)
-        if len(points) != len(ends.mse):
-            raise InputError(f"There are {len(points):,} starts, but the Run holds {len(ends.mse):,} descents.")
-        limits = landscape.limits_of(ranges, shown, lambda: np.quantile(points, (0, 1), axis=0).T)
-        centre = limits.mean(axis=1)
-    else:
-        cut = landscape.Cut(source, names, 2, [], ranges, ZOOM)
-        chosen, shown, limits, centre, points = cut.chosen, cut.names, cut.limits, cut.centre, cut.mesh(side)
-        land, whole = cut.land, cut.land.moved(chosen, points)
-        with np.errstate(all="ignore"):
-            ends = _of_problem(land.problem, land.centre, whole) if land.problem else _of_model(whole, *source)
-
-    (ranks, leaders), ready = _ranked(ends), axes_or_new(ax)
-    drawn = _draw(ready, points, ranks, ends.mse[leaders])
-    landscape.framed(ready, [f"starting {name}" for name in shown], limits)
-    best = ends.params[(ranks == 0) & landscape.within(limits, ends.params[:, chosen])][:, chosen]
-    # The best curve may have several forms, such as with a phase plus 2π. The most central one is marked.
-    central = np.argsort(np.sum(np.abs(best - centre) * np.ptp(limits, axis=1)[::-1], axis=1))[:1]
-    drawn += landscape.mark_minima(ready, best[central], "best minimum")
-    add_to_legend(ready, drawn, loc="upper left", bbox_to_anchor=(1.01, 1), borderaxespad=0, frameon=False)
-    return ready
+    result = basins_of_attraction(source, names, starts=starts, ranges=ranges, side=side)
+    categories = _categories(result)
+    ax = axes_or_new(ax)
+    _draw_starts(ax, result.starts, categories)
+    frame(ax, [f"starting {name}" for name in result.names], result.limits)
+    entries = _legend_entries(categories) + mark_minima(ax, result.best, "best minimum")
+    add_to_legend(ax, entries, loc="upper left", bbox_to_anchor=(1.01, 1), borderaxespad=0, frameon=False)
+    return ax
 
 
-def _of_problem(problem: Problem, centre: np.ndarray, starts: np.ndarray) -> Ends:
-    by_qr = bool(measure_at(problem, Lanes(centre[None]), np.zeros(1, int)).by_qr[0])
-    few, scale, shift = landscape.condensed(problem, centre)
-    lanes = Lanes(np.vstack([centre, starts]), max_steps=landscape.STEPS, tolerance=TOLERANCE)
-    end = take_steps(few, lanes, np.zeros(len(lanes.start), int), by_qr=by_qr, patient=True)
-    floor = float(np.nan_to_num(4 * end.rounding[0]))
-    # With a parameter that the data leave open no end is sound, but those as low as the fit have arrived.
-    as_low = (end.status == Status.CONVERGED) & minima.is_as_low(end.mse, end.mse[0], floor)
-    settled = (end.is_regular_minimum() | as_low)[1:]
-    return Ends(
-        end.params[1:], shift + scale * end.mse[1:], settled, end.residual_hash[1:] * np.sqrt(scale), floor * scale
+def _categories(result: Basins) -> _Categories:
+    """Return a category for the best minimum and each of the widest basins, one for the rest, and one for none."""
+    minimum_count = len(result.mse)
+    has_arrived = result.ranks != NO_MINIMUM
+    basin_sizes = np.bincount(result.ranks[has_arrived], minlength=minimum_count)
+    poorer_by_size = 1 + np.argsort(-basin_sizes[1:], kind="stable")
+    coloured_count = min(minimum_count, len(COLOURS))
+    coloured_ranks = sorted([0, *poorer_by_size][:coloured_count])
+
+    other_minima = coloured_count
+    not_converged = coloured_count + 1
+    category_by_rank = np.full(minimum_count, other_minima)
+    category_by_rank[coloured_ranks] = np.arange(coloured_count)
+    of_starts = np.full(len(result.ranks), not_converged)
+    of_starts[has_arrived] = category_by_rank[result.ranks[has_arrived]]
+
+    labels = [f"MSE {text}" for text in distinct_numbers(result.mse[coloured_ranks])]
+    return _Categories(
+        labels=[*labels, f"{minimum_count - coloured_count:,} other minima", "not converged"],
+        colours=[*COLOURS[:coloured_count], GREY, PALE],
+        of_starts=of_starts,
     )
 
 
-def _of_model(starts: np.ndarray, model: Any, params: Any, x: Any, y: Any) -> Ends:
-    params, x, y = as_floats(params.params if isinstance(params, Run) else params, x, y)
-    vector, unravel = ravel_pytree(params)
-
-    def one_descent(start: Any) -> tuple[Run, Any]:
-        run = descend(model, unravel(start), x, y, max_steps=landscape.STEPS)
-        return run, residual_hash(residuals(model, run.params, x, y).ravel(), y.size)
-
-    runs, marks = jax.jit(jax.vmap(one_descent))(starts.astype(vector.dtype))
-    return _of_runs(runs, marks, float(np.mean(y**2)))
-
-
-def _of_runs(run: Run, marks: Any = 0.0, squares: float | None = None) -> Ends:
-    """Without `marks`, minima are told apart by their MSE alone.
-
-    `squares` is the mean square of the observations. If that is not known, the poorest minimum stands in for it,
-    unless it is itself no more than the rounding of numbers near 1.
-    """
-    values, settled, eps = np.asarray(run.mse, float).ravel(), np.ravel(run.converged), np.finfo(run.mse.dtype).eps
-    rounding, worst = float(ROUNDINGS * eps) ** 2, values[settled].max(initial=0)
-    floor = rounding * squares if squares is not None else worst if worst < rounding else rounding * worst
-    params = np.column_stack([entry.ravel() for entry in landscape.entries(run.params, run.mse.ndim).values()])
-    return Ends(params, values, settled, np.broadcast_to(np.asarray(marks, float), values.shape), floor)
-
-
-def _ranked(ends: Ends) -> tuple[np.ndarray, list[int]]:
-    """The rank of the minimum that each descent reached, or −1, and the best descent of each minimum."""
-    index = np.flatnonzero(ends.settled & np.isfinite(ends.mse))
-    reached = index[minima.lowest_of_same_minimum(0 * index, ends.mse[index], ends.marks[index], ends.floor)]
-    leaders = sorted(set(reached.tolist()), key=ends.mse.__getitem__)
-    ranks = np.full(len(ends.mse), -1)
-    ranks[leaders] = range(len(leaders))
-    ranks[index] = ranks[reached]
-    return ranks, leaders
-
-
-def _draw(ax: Axes, starts: np.ndarray, ranks: np.ndarray, mse: np.ndarray) -> Entries:
-    """Colour each start by its rank, where −1 is no minimum and `mse` has an entry for each of the others.
-
-    The best minimum and the widest basins get a colour each, and the rest share one.
-    """
-    counts = np.bincount(ranks[ranks >= 0], minlength=len(mse))
-    named = sorted([0, *(1 + np.argsort(-counts[1:], kind="stable"))][: min(len(mse), len(COLOURS))])
-    labels = [f"MSE {word}" for word in distinct_words(mse[named])]
-    labels += [f"{len(mse) - len(named):,} other minima", "not converged"]
-    shades = [*COLOURS[: len(named)], GREY, PALE]
-    code_of = np.full(len(mse) + 1, len(named))
-    code_of[named], code_of[-1] = np.arange(len(named)), len(named) + 1
-    codes = code_of[ranks]
-
-    (xs, column), (ys, row) = (np.unique(values, return_inverse=True) for values in starts.T)
-    style: dict[str, Any] = {"cmap": ListedColormap(shades), "vmin": -0.5, "vmax": len(shades) - 0.5}
-    if min(len(xs), len(ys)) > 1 and len(xs) * len(ys) == len(starts):
-        cells = np.full((len(ys), len(xs)), np.nan)
-        cells[row, column] = codes
-        ax.pcolormesh(xs, ys, cells, rasterized=True, **style)
+def _draw_starts(ax: Axes, starts: np.ndarray, categories: _Categories) -> None:
+    """Draw the (starts, 2) `starts` as cells if they form a grid, and otherwise as dots."""
+    colours = categories.colours
+    style: dict[str, Any] = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(colours) - 0.5}
+    x, y = starts.T
+    grid_x, columns = np.unique(x, return_inverse=True)
+    grid_y, rows = np.unique(y, return_inverse=True)
+    is_grid = min(len(grid_x), len(grid_y)) > 1 and len(grid_x) * len(grid_y) == len(starts)
+    if is_grid:
+        cells = np.full((len(grid_y), len(grid_x)), np.nan)
+        cells[rows, columns] = categories.of_starts
+        ax.pcolormesh(grid_x, grid_y, cells, rasterized=True, **style)
     else:
-        ax.scatter(
-            starts[:, 0], starts[:, 1], c=codes, s=float(np.clip(6e4 / len(starts), 2, 40)), linewidths=0, **style
-        )
-    totals = np.bincount(codes, minlength=len(shades))
+        area = float(np.clip(_TOTAL_MARKER_AREA / len(starts), *_MARKER_AREAS))
+        ax.scatter(x, y, c=categories.of_starts, s=area, linewidths=0, **style)
+
+
+def _legend_entries(categories: _Categories) -> list[LegendEntry]:
+    """Return an entry for each category that has any starts, with their number."""
+    counts = np.bincount(categories.of_starts, minlength=len(categories.labels))
     return [
-        (Patch(color=shade), f"{label}: {counted(total, 'start')}")
-        for shade, label, total in zip(shades, labels, totals, strict=True)
-        if total
+        LegendEntry(Patch(color=colour), f"{label}: {counted(count, 'start')}")
+        for label, colour, count in zip(categories.labels, categories.colours, counts, strict=True)
+        if count
     ]
