@@ -14,6 +14,8 @@ LAYERS = (
     "docstrings messages names errors option_types numerics records backend core model data likelihood problem runtime "
     "solve search diagnostics policy inference options results pipeline landscape plot api scipy_compat cli __main__"
 ).split()
+# `Fit.plot` and `Fits.plot` hand their result to the pictures, which they import only when they are called.
+UPWARD = {("results.fit", "jaxgd.plot"), ("results.fits", "jaxgd.plot")}
 UNSTABLE = "jax._src", "jax.experimental", "jax.lib", "jaxlib"
 # The modules that run descents or serve only for that, and the few within them that hold nothing but records.
 SOLVER = "core.descend core.loop runtime solve search policy pipeline api".split()
@@ -60,7 +62,7 @@ def test_imports_point_down():
         if name.startswith("jaxgd.") and name != "jaxgd.__version__"
         if layer(name.removeprefix("jaxgd.")) > layer(module)
     ]
-    assert not upward
+    assert not set(upward) - UPWARD
 
 
 @pytest.mark.parametrize("part", ["plot", "diagnostics.wording", "results.report"])
