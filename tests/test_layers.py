@@ -19,7 +19,7 @@ UPWARD = {("results.fit", "jaxgd.plot"), ("results.fits", "jaxgd.plot")}
 UNSTABLE = "jax._src", "jax.experimental", "jax.lib", "jaxlib"
 # The modules that run descents or serve only for that, and the few within them that hold nothing but records.
 SOLVER = "core.descend core.loop runtime solve search policy pipeline api".split()
-SOLVER_RECORDS = "solve.solution", "solve.tolerances"
+SOLVER_RECORDS = "solve.free_parameters", "solve.solution", "solve.tolerances"
 SCRIPT = """
 import json, numpy as np, jaxgd
 from jaxgd.backend import unstable
@@ -67,15 +67,13 @@ def test_imports_point_down():
 
 @pytest.mark.parametrize("part", ["plot", "diagnostics.wording", "results.report"])
 def test_pictures_and_messages_do_not_run_the_solver(part):
-    # Messages read the names and the bounds of a `Surface`. Its two methods that compute are checked below.
-    allowed = [*SOLVER_RECORDS, "solve.surface"] if part == "diagnostics.wording" else SOLVER_RECORDS
     nodes = [node for module, nodes in modules() if within(module, part) for node in nodes]
     assert nodes
     assert not [
         name
         for name in imported(nodes)
         if any(within(name, f"jaxgd.{module}") for module in SOLVER)
-        if not any(within(name, f"jaxgd.{module}") for module in allowed)
+        if not any(within(name, f"jaxgd.{module}") for module in SOLVER_RECORDS)
     ]
     assert not {"take_steps", "mse_at"} & {node.attr for node in nodes if isinstance(node, ast.Attribute)}
 

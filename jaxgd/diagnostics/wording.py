@@ -1,7 +1,7 @@
 """Each reason to doubt a fit, in plain words: the cause, the figure and the way out.
 
 These functions only format what has been measured. `end` is a `Solution` of one lane, and `flags` marks some of the
-parameters of the `surface`. Values are shown in the user's own units.
+`parameters`. Values are shown in the user's own units.
 """
 
 import math
@@ -12,21 +12,21 @@ from jaxgd.core.status import Status
 from jaxgd.diagnostics.tolerances import SAME_WHEN_PRINTED, SINGULAR_CURVATURE_RATIO, STEEP_CURVATURE_RATIO
 from jaxgd.messages import Message
 from jaxgd.problem import Problem
+from jaxgd.solve.free_parameters import FreeParameters
 from jaxgd.solve.solution import Solution
-from jaxgd.solve.surface import Surface
 
 
-def _names(surface: Surface, flags: np.ndarray) -> list[str]:
-    return [label for label, is_flagged in zip(surface.labels, flags, strict=True) if is_flagged]
+def _names(parameters: FreeParameters, flags: np.ndarray) -> list[str]:
+    return [label for label, is_flagged in zip(parameters.labels, flags, strict=True) if is_flagged]
 
 
-def _values(surface: Surface, params: np.ndarray, flags: np.ndarray) -> list[str]:
-    values = (params * surface.units)[flags]
-    return [f"{name} = {value:.4g}" for name, value in zip(_names(surface, flags), values, strict=True)]
+def _values(parameters: FreeParameters, params: np.ndarray, flags: np.ndarray) -> list[str]:
+    values = (params * parameters.units)[flags]
+    return [f"{name} = {value:.4g}" for name, value in zip(_names(parameters, flags), values, strict=True)]
 
 
-def _only(surface: Surface, index: int | np.intp) -> np.ndarray:
-    return np.arange(len(surface.low)) == index
+def _only(parameters: FreeParameters, index: int | np.intp) -> np.ndarray:
+    return np.arange(len(parameters.low)) == index
 
 
 def _input_name(problem: Problem, column: int) -> str:
@@ -40,35 +40,35 @@ def _r2(end: Solution) -> float:
 # What the quick tests found
 
 
-def on_bound(surface: Surface, end: Solution) -> Message:
+def on_bound(parameters: FreeParameters, end: Solution) -> Message:
     params = end.params[0]
-    flags = (params <= surface.low) | (params >= surface.high)
-    sides = np.where(params <= surface.low, "lower", "upper")[flags]
-    triples = zip(_names(surface, flags), sides, (params * surface.units)[flags], strict=True)
+    flags = (params <= parameters.low) | (params >= parameters.high)
+    sides = np.where(params <= parameters.low, "lower", "upper")[flags]
+    triples = zip(_names(parameters, flags), sides, (params * parameters.units)[flags], strict=True)
     return Message(
         "{bounds:list}, so the best fit may lie beyond, and the standard errors hold only roughly. Widen the bound, "
         "or fix the parameter there.",
         code="on_bound",
         bounds=[f"{name} is on its {side} bound ({value:.6g})" for name, side, value in triples],
-        names=_names(surface, flags),
+        names=_names(parameters, flags),
     )
 
 
-def explains_nothing(surface: Surface, end: Solution) -> Message:
+def explains_nothing(parameters: FreeParameters, end: Solution) -> Message:
     return Message(
         "The model explains no more than the mean does (R² = {r2:.3g}), so the values of {names:list} mean little. "
         "Check the formula against a plot of the data.",
         code="explains_nothing",
         r2=_r2(end),
-        names=Surface(surface.problem).labels,
+        names=FreeParameters(parameters.problem).labels,
     )
 
 
-def chi2_too_large(surface: Surface, end: Solution) -> Message:
-    return surface.problem.likelihood.misfit_message(float(end.inlier_rss[0]), int(end.n[0]) - surface.fitted)
+def chi2_too_large(parameters: FreeParameters, end: Solution) -> Message:
+    return parameters.problem.likelihood.misfit_message(float(end.inlier_rss[0]), int(end.n[0]) - parameters.fitted)
 
 
-def no_freedom(surface: Surface, end: Solution) -> Message:
+def no_freedom(parameters: FreeParameters, end: Solution) -> Message:
     return Message(
         "There are as many parameters as rows, so the noise and the standard errors are unknown. Add rows or "
         "{option.sigma}.",
@@ -131,7 +131,7 @@ def not_the_best(mse: float, best_mse: float) -> Message:
     )
 
 
-def competing_minimum(surface: Surface, end: Solution, params: np.ndarray, mse: float) -> Message:
+def competing_minimum(parameters: FreeParameters, end: Solution, params: np.ndarray, mse: float) -> Message:
     """It names the parameter that differs by the most standard errors."""
     errors = np.linalg.norm(end.inverse_factor[0], axis=0) + 1e-300
     index = np.argmax(np.abs(params - end.params[0]) / errors)
@@ -141,8 +141,8 @@ def competing_minimum(surface: Surface, end: Solution, params: np.ndarray, mse: 
         code="competing_minimum",
         mse=mse,
         best_mse=end.mse[0],
-        other=_values(surface, params, _only(surface, index))[0],
-        value=(end.params[0] * surface.units)[index],
+        other=_values(parameters, params, _only(parameters, index))[0],
+        value=(end.params[0] * parameters.units)[index],
     )
 
 
@@ -155,7 +155,7 @@ def seldom_reached(end: Solution) -> Message:
     )
 
 
-def tied_twin(surface: Surface, end: Solution) -> Message:
+def tied_twin(parameters: FreeParameters, end: Solution) -> Message:
     params = end.params[0]
     twin = end.twins[0, 0]
     differs = ~np.isclose(params, twin, rtol=SAME_WHEN_PRINTED, atol=0)
@@ -163,40 +163,40 @@ def tied_twin(surface: Surface, end: Solution) -> Message:
         "The data cannot choose between {values:list} and its twin, {twin:list}: both give the same curve. Choose "
         "with {option.bounds} or {option.init}.",
         code="tied_twin",
-        values=_values(surface, params, differs),
-        twin=_values(surface, twin, differs),
+        values=_values(parameters, params, differs),
+        twin=_values(parameters, twin, differs),
     )
 
 
 # What the probes found
 
 
-def plateau(surface: Surface, end: Solution, flags: np.ndarray, start: np.ndarray) -> Message:
-    unmoved = _names(surface, flags & (end.params[0] == start))
+def plateau(parameters: FreeParameters, end: Solution, flags: np.ndarray, start: np.ndarray) -> Message:
+    unmoved = _names(parameters, flags & (end.params[0] == start))
     return Message(
         "Stuck on a plateau: around {values:list}, changing {names:list} has no effect on the fit"
         + (", and {unmoved:list} never moved from the start" if unmoved else "")
         + ". Start nearer the answer, or leave out {option.init} and {option.starts} to have jaxgd search.",
         code="plateau",
-        values=_values(surface, end.params[0], flags),
-        names=_names(surface, flags),
+        values=_values(parameters, end.params[0], flags),
+        names=_names(parameters, flags),
         unmoved=unmoved,
     )
 
 
-def running_off(surface: Surface, end: Solution, flags: np.ndarray) -> Message:
+def running_off(parameters: FreeParameters, end: Solution, flags: np.ndarray) -> Message:
     return Message(
         "{names:list} {verb} running off to infinity ({values:list}): the fit is as good or better still further "
         "out, so the data do not determine the parameters involved. Set a bound, or use a simpler model.",
         code="running_off",
-        names=_names(surface, flags),
+        names=_names(parameters, flags),
         verb="is" if flags.sum() == 1 else "are",
-        values=_values(surface, end.params[0], flags),
+        values=_values(parameters, end.params[0], flags),
     )
 
 
-def no_effect(surface: Surface, index: int, flat_range: np.ndarray) -> Message:
-    low, high = flat_range * surface.units[index]
+def no_effect(parameters: FreeParameters, index: int, flat_range: np.ndarray) -> Message:
+    low, high = flat_range * parameters.units[index]
     if (low, high) == (-math.inf, math.inf):
         finding = "no value fits better than another"
     elif high > low:
@@ -204,11 +204,11 @@ def no_effect(surface: Surface, index: int, flat_range: np.ndarray) -> Message:
     else:
         finding = "the fit has no slope in it there"
     template = "{name} is not determined by the data: " + finding + ". Fix it, or add data."
-    return Message(template, code="no_effect", name=surface.labels[index], low=low, high=high)
+    return Message(template, code="no_effect", name=parameters.labels[index], low=low, high=high)
 
 
-def collinear(surface: Surface, flags: np.ndarray) -> Message:
-    names = _names(surface, flags)
+def collinear(parameters: FreeParameters, flags: np.ndarray) -> Message:
+    names = _names(parameters, flags)
     if len(names) == 1:
         template = "{names:list} is not determined by the data, so its standard error is infinite. Fix it, or add data."
         return Message(template, code="undetermined", names=names)
@@ -221,7 +221,9 @@ def collinear(surface: Surface, flags: np.ndarray) -> Message:
     )
 
 
-def not_converged(surface: Surface, end: Solution, lower_mse: float, flags: np.ndarray, is_saddle: bool) -> Message:
+def not_converged(
+    parameters: FreeParameters, end: Solution, lower_mse: float, flags: np.ndarray, is_saddle: bool
+) -> Message:
     """`flags` marks the parameters of a step that leads to `lower_mse`."""
     gain = "{names:list} lowers the MSE from {mse:.7g} to {lower_mse:.7g}. "
     if end.status[0] == Status.OUT_OF_STEPS:
@@ -239,7 +241,7 @@ def not_converged(surface: Surface, end: Solution, lower_mse: float, flags: np.n
         code = "stuck"
         opening = "Not converged: the descent is stuck short of the minimum after {steps:count step}, since a step in "
         advice = "Lower {option.gtol} or change the learning rate if you gave one, or start elsewhere."
-    names = _names(surface, flags)
+    names = _names(parameters, flags)
     steps = int(end.steps[0])
     return Message(opening + gain + advice, code=code, names=names, mse=end.mse[0], lower_mse=lower_mse, steps=steps)
 
@@ -247,7 +249,7 @@ def not_converged(surface: Surface, end: Solution, lower_mse: float, flags: np.n
 # Divergence
 
 
-def diverged(surface: Surface, rates: np.ndarray | None, end: Solution, first: Solution) -> Message:
+def diverged(parameters: FreeParameters, rates: np.ndarray | None, end: Solution, first: Solution) -> Message:
     """`first` is the start of the descent, as it was measured. `rates` are those of plain gradient descent."""
     if first.status[0] == Status.DIVERGED:
         return Message(
@@ -255,7 +257,7 @@ def diverged(surface: Surface, rates: np.ndarray | None, end: Solution, first: S
             "by zero, an overflow, or a logarithm or root of a negative number, and give {option.init} values that "
             "avoid it.",
             code="diverged_at_start",
-            values=_values(surface, first.params[0], np.ones(first.size, bool)),
+            values=_values(parameters, first.params[0], np.ones(first.size, bool)),
         )
     step = int(end.steps[0]) + 1
     if rates is None:
@@ -264,10 +266,10 @@ def diverged(surface: Surface, rates: np.ndarray | None, end: Solution, first: S
             code="optimizer_diverged",
             step=step,
         )
-    return _rate_too_large(surface, rates, first, step)
+    return _rate_too_large(parameters, rates, first, step)
 
 
-def _rate_too_large(surface: Surface, rates: np.ndarray, first: Solution, step: int) -> Message:
+def _rate_too_large(parameters: FreeParameters, rates: np.ndarray, first: Solution, step: int) -> Message:
     """Plain descent is stable at rates below 2 over the MSE's largest curvature, which is that of 2·JᵀJ/n."""
     _, singular_values, directions = np.linalg.svd(first.curvature_root[0] * np.sqrt(rates))
     stable_fraction = 1 / singular_values[0] ** 2
@@ -279,7 +281,7 @@ def _rate_too_large(surface: Surface, rates: np.ndarray, first: Solution, step: 
     if stable_fraction >= 1:
         template += " for a steeper region that the descent ran into"
     else:
-        template += ". This problem is" if surface.problem.model.is_linear else ". At the start, this problem is"
+        template += ". This problem is" if parameters.problem.model.is_linear else ". At the start, this problem is"
         template += " stable only below {limit:.3g}" + ("" if has_one_rate else " times these rates")
         if STEEP_CURVATURE_RATIO < ratio < SINGULAR_CURVATURE_RATIO:
             template += ", because its curvature is {ratio:.1e} times steeper along {steepest} than the flattest way"
@@ -290,5 +292,5 @@ def _rate_too_large(surface: Surface, rates: np.ndarray, first: Solution, step: 
         rate=rates[0],
         limit=stable_fraction * rates[0] if has_one_rate else stable_fraction,
         ratio=ratio,
-        steepest=surface.labels[int(np.argmax(np.abs(directions[0])))],
+        steepest=parameters.labels[int(np.argmax(np.abs(directions[0])))],
     )

@@ -29,11 +29,11 @@ from jaxgd.search.search import nearest
 from jaxgd.search.subsample import samples
 from jaxgd.search.twins import Twins, choose_twins, twins_of
 from jaxgd.solve.descent import mse_at
+from jaxgd.solve.free_parameters import FreeParameters
 from jaxgd.solve.joint import JointProblem, JointSurface, descend_jointly
 from jaxgd.solve.joint_measurements import inverse_factors_of_members, measure_jointly
 from jaxgd.solve.scale import alternate, pooled_scale
 from jaxgd.solve.solution import Solution
-from jaxgd.solve.surface import Surface
 from jaxgd.solve.tolerances import LEAST_GAIN, REFIT_STEPS, SCALE_FAIRLY
 
 
@@ -103,8 +103,7 @@ class JointSolver(Solver):
         self.joint = joint
         self.problem = joint.first
         self.settings = settings
-        self.surface = Surface(joint.first, joint.shared)
-        self.surface.fitted = joint.fitted
+        self.parameters = FreeParameters(joint.first, joint.shared, joint.fitted)
 
     def descend(self, starts: Solution, fits: np.ndarray, patient: bool = False) -> Solution:
         """Each curve in doubt then looks for a better minimum of its own. If any finds one, all descend again."""
@@ -152,7 +151,7 @@ class JointSolver(Solver):
         involved = np.asarray(undetermined.any(axis=0))
         if not involved[~self.joint.shared].any():
             return judged
-        collinear = Doubt.worded(Kind.UNDETERMINED, wording.collinear(Surface(self.problem), involved))
+        collinear = Doubt.worded(Kind.UNDETERMINED, wording.collinear(FreeParameters(self.problem), involved))
         others = [doubt for doubt in judged.doubts[0] if doubt.kind != Kind.UNDETERMINED]
         return judged.changed(doubts={0: [collinear, *others]})
 

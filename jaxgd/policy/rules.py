@@ -174,7 +174,7 @@ def _best_of(solver: Solver, minima: Solution, how: How, was_searched: bool) -> 
     if was_searched and solver.draws_starts and not solver.problem.model.is_linear:
         was_reached_once = (roughly_best.reached == 1) & (roughly_best.search.starts > 1)
         best = doubting(best, is_trusted & was_reached_once, Kind.SELDOM_REACHED, wording.seldom_reached)
-    best = doubting(best, twins.tied & ~has_failed, Kind.TWIN, functools.partial(wording.tied_twin, solver.surface))
+    best = doubting(best, twins.tied & ~has_failed, Kind.TWIN, functools.partial(wording.tied_twin, solver.parameters))
     best = _with_pole_doubts(solver, best, solver.poles(best, fits).spurious_at)
     if not was_searched:  # listed starts ask for the best of their own minima, whatever that leaves
         return best
@@ -222,9 +222,9 @@ def _with_competitor_doubts(solver: Solver, best: Solution, minima: Solution, am
     next_params = np.zeros(best.params.shape)
     next_params[owners] = minima.params[lanes[firsts]]
 
-    variance = solver.problem.noise_variance(best.dispersion * best.n, np.maximum(best.n - solver.surface.fitted, 1))
+    variance = solver.problem.noise_variance(best.dispersion * best.n, np.maximum(best.n - solver.parameters.fitted, 1))
     competes = among & (next_mse < best.mse + COMPETING_CHI2 * variance / best.n + best.rounding)
-    word = functools.partial(wording.competing_minimum, solver.surface)
+    word = functools.partial(wording.competing_minimum, solver.parameters)
     return doubting(best, competes, Kind.COMPETING_MINIMUM, word, next_params, next_mse)
 
 

@@ -44,7 +44,7 @@ class SeparateSolver(Solver):
     def __init__(self, problem: Problem, settings: Settings) -> None:
         self.problem = problem
         self.settings = settings
-        self.surface = Surface(problem)
+        self.parameters = self._surface = Surface(problem)
         self.fit_count = problem.curve_count
         self.flags_suffice = not (
             has_several_outputs(problem) or may_have_poles(problem) or rules.hides_its_minima(problem)
@@ -107,7 +107,7 @@ class SeparateSolver(Solver):
         return gains | has_doubt(local, *set(FAILED) - {Kind.RUNNING_OFF})  # for which an equal minimum will do
 
     def diagnose(self, ends: Solution, starts: Solution, fits: np.ndarray) -> Solution:
-        return diagnose(self.surface, self.settings, ends, starts.params, fits)
+        return diagnose(self._surface, self.settings, ends, starts.params, fits)
 
     def first_starts(self) -> Solution:
         problem = self.problem

@@ -14,8 +14,8 @@ from jaxgd.diagnostics.patterns import Patterns
 from jaxgd.diagnostics.poles import Poles
 from jaxgd.problem import Problem, Settings
 from jaxgd.search.twins import Twins
+from jaxgd.solve.free_parameters import FreeParameters
 from jaxgd.solve.solution import Solution
-from jaxgd.solve.surface import Surface
 
 
 class Shifted(NamedTuple):
@@ -31,7 +31,7 @@ class Solver(abc.ABC):
 
     Attributes:
         problem: for what holds of the model, the data and the likelihood as a whole.
-        surface: names the parameters in messages.
+        parameters: those that the `params` of its solutions hold.
         fit_count: the number of fits.
         flags_suffice: whether an end with no `Flag` needs no further look.
         draws_starts: whether its search draws many starts at random, so that their counts mean something.
@@ -39,7 +39,7 @@ class Solver(abc.ABC):
 
     problem: Problem
     settings: Settings
-    surface: Surface
+    parameters: FreeParameters
     fit_count: int
     flags_suffice: bool
     draws_starts: bool

@@ -254,8 +254,7 @@ class JointSurface(Surface):
 
     def __init__(self, joint: JointProblem, near: np.ndarray) -> None:
         """The curves' own parameters start from those in the (curves, p) `near`."""
-        super().__init__(joint.first, joint.shared)
-        self.fitted = joint.fitted
+        super().__init__(joint.first, joint.shared, joint.fitted)
         self.joint = joint
         self.near = near
 
