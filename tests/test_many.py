@@ -131,7 +131,7 @@ def test_ctrl_c_stops_work_that_would_take_hours():
 
 
 def test_progress_shows_on_a_terminal_after_two_seconds(monkeypatch, capsys):
-    from jaxgd.results import terminal as progress
+    from jaxgd.results import progress
 
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")

@@ -1,4 +1,4 @@
-"""The report, on records that are written out by hand."""
+"""The report, on estimates whose numbers are written out here."""
 
 import io
 import math
@@ -9,16 +9,18 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from jaxgd import Fit, Status
+from jaxgd import Fit, Fits, Status
+from jaxgd.cli.spelling import for_command
 from jaxgd.data.description import Description
 from jaxgd.diagnostics.doubts import Doubt, Kind
-from jaxgd.inference.estimate import Estimate, Metadata
+from jaxgd.inference.estimate import Estimate, Joint, Metadata
 from jaxgd.inference.fitted import Fitted
 from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.messages import Message
 from jaxgd.model.parameters import Parameters
 from jaxgd.results import report
-from jaxgd.results.report import with_error
+from jaxgd.results.fit import internals
+from jaxgd.results.rounding import with_error
 from jaxgd.solve.solution import How, Minimum, SearchSummary
 
 LINE = Description("function", "y ~ a*x + b", "y", {"x": "x"})
@@ -143,3 +145,33 @@ def test_it_prints_in_any_encoding(encoding, monkeypatch):
     monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding))
     print(report.text(record_with(("売上", "é"), weighting="sigma")), flush=True)
     assert b"RMSE = 2" in stream.buffer.getvalue()
+
+
+def test_the_command_shows_flags_in_every_line_that_names_an_option():
+    doubt = Doubt.worded(Kind.OUT_OF_STEPS, Message("Raise {option.max_steps}.", code="out_of_steps"))
+    fit = record_with(("init", "b"), tally=(How.LOCAL, 1, 0, 0), doubts=[doubt], twins=np.tile([-1.0, 2.0], (4, 1)))
+    in_python, in_command = report.text(fit), report.text(fit, for_command)
+    for words in "nearest init.", "4 twins in all. To get a twin instead, choose it with bounds or init.", " max_steps":
+        assert words in in_python
+    for words in "nearest --init.", "with init = -1.", "with --bounds or --init.", "Warning: Raise --max-steps.":
+        assert words in in_command
+    assert [warning.code for warning in fit.warnings] == ["out_of_steps"]
+
+
+def test_the_summary_of_a_batch_has_a_code_and_a_form_for_the_command():
+    doubt = Doubt.worded(Kind.TWIN, Message("Choose with {option.bounds}.", code="twin"))
+    (summary,) = Fits(internals(record_with(doubts=[doubt])), np.array(["{A}"]), "sample").warnings
+    counts = "1 of 1 group cannot be trusted, and 0 did not converge: 1 tied with a twin ({A})."
+    assert summary.code == "doubtful_curves"
+    assert summary == f"{counts} Each group's own message gives its cause. For group {{A}}: Choose with bounds."
+    assert for_command(summary) == (
+        f"{counts} With --json, each group's message gives its cause. For group {{A}}: Choose with --bounds."
+    )
+
+
+def test_all_the_minima_of_a_joint_fit_have_the_mse_of_the_whole():
+    fitted = internals(record_with(tally=(How.SEARCH, 8, 0, 0), minima=[Minimum(np.zeros(2), 3.0, 2)]))
+    joint = Joint(shared=("a",), n=30, rss=60.0, deviance=0.0)
+    estimate = fitted.estimate.changed(metadata=fitted.estimate.metadata._replace(joint=joint))
+    fit = Fit(Fitted(estimate, fitted.model_and_data))
+    assert [(minimum.mse, minimum.count) for minimum in fit.minima] == [(2.0, 6), (3.0, 2)]

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxgd import InputError, read_table
 from jaxgd.data.tables import as_column_values, open_table, to_numbers
-from jaxgd.results.output import blocks
+from jaxgd.results.csv_text import blocks
 
 WHEN = [datetime.datetime(2024, 3, 1, 18), None, datetime.datetime(2024, 2, 28)]
 SPANS = [datetime.timedelta(minutes=10), None, datetime.timedelta(days=1, seconds=0.5)]

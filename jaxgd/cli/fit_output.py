@@ -14,7 +14,7 @@ from jaxgd.cli.spelling import for_command
 from jaxgd.diagnostics.doubts import Kind
 from jaxgd.errors import InputError
 from jaxgd.messages import Message, sentences
-from jaxgd.results import output, report, saved
+from jaxgd.results import csv_text, output, report, saved
 from jaxgd.results.batch_report import table_columns
 from jaxgd.results.fit import Fit, internals
 from jaxgd.results.fits import Fits
@@ -83,7 +83,7 @@ def print_result(result: Fit | Fits, comparison: Comparison, as_json: bool) -> N
     if isinstance(result, Fit):
         print(report.text(result, for_command), flush=True)
     else:
-        emit(output.blocks(table_columns(result)))
+        emit(csv_text.blocks(table_columns(result)))
 
 
 def save_result(result: Fit | Fits, comparison: Comparison, path: str) -> None:

@@ -22,7 +22,7 @@ from jaxgd.errors import InputError
 from jaxgd.inference.invert import sought_input
 from jaxgd.messages import Message
 from jaxgd.model.formula import CONSTANTS, evaluate, match_column, names_in
-from jaxgd.results import output, saved
+from jaxgd.results import csv_text, output, saved
 from jaxgd.results.fit import Fit, internals, restored_fit
 
 # Arrays of shape (rows,), by name.
@@ -223,7 +223,7 @@ def _command_warnings(fits: dict[str, Fit], results: Columns) -> Iterator[Messag
 
 def _write_csv(columns: list[tuple[str, np.ndarray]], path: str | None) -> None:
     """Write the named columns to the file at `path`, or to standard output if that is None."""
-    blocks = output.blocks(output.distinct(columns))
+    blocks = csv_text.blocks(csv_text.distinct(columns))
     if path is None:
         emit(blocks)
         return

@@ -31,7 +31,7 @@ from jaxgd.pipeline.captured_parameters import with_capture_warnings
 from jaxgd.pipeline.impossible_rows import refuse_impossible_rows
 from jaxgd.pipeline.planning import Request, plan_fit
 from jaxgd.pipeline.solving import solve_batch, solve_piece
-from jaxgd.results.terminal import ProgressBar
+from jaxgd.results.progress import ProgressBar
 from jaxgd.runtime.split import with_own_data
 
 

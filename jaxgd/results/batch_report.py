@@ -10,7 +10,7 @@ from jaxgd.diagnostics.doubts import Doubt, Kind, after_count
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.questions import derived_values, latest_intervals
 from jaxgd.messages import Message, counted, listed, sentences
-from jaxgd.results import output
+from jaxgd.results.csv_text import Column, distinct
 from jaxgd.results.fit import internals
 from jaxgd.results.terminal import printable
 
@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 MOST_NAMED_CURVES = 4
 # Printing shows this many rows of the table, which fit on one screen with the lines around them.
 MOST_PRINTED_ROWS = 14
-
-# A name and a (curves,) array.
-Column = tuple[str, np.ndarray]
 
 
 def text(fits: "Fits") -> str:
@@ -39,7 +36,7 @@ def table_columns(fits: "Fits") -> list[Column]:
     """Return the columns of `Fits.to_frame`, without pandas. A name that is taken gets a trailing underscore."""
     groups = [] if fits.groups is None else [(fits.by, fits.groups)]
     estimate = internals(fits).estimate
-    return output.distinct([*groups, *_parameter_columns(estimate), *_derived_columns(fits), *_verdict_columns(fits)])
+    return distinct([*groups, *_parameter_columns(estimate), *_derived_columns(fits), *_verdict_columns(fits)])
 
 
 def _parameter_columns(estimate: Estimate) -> list[Column]:

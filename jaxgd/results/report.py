@@ -1,8 +1,11 @@
-"""The report of a fit: one screen of text, or a table for a notebook."""
+"""The report of a fit: one screen of text, or HTML for a notebook.
+
+`_compose` gathers the parts from the fit's fields, and `text` and `html` lay them out. A line that mentions an option
+stays a `Message` until it is printed, so that the command can show its own flags.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from decimal import Decimal
+from collections.abc import Callable
 from html import escape
 from typing import NamedTuple
 
@@ -11,272 +14,253 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.diagnostics.tolerances import SAME_WHEN_PRINTED
 from jaxgd.errors import visible
-from jaxgd.inference.delta import peaks
-from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.model_and_data import ModelAndData
-from jaxgd.messages import counted, listed
+from jaxgd.inference.estimate import Estimate, Metadata
+from jaxgd.messages import Message, counted, listed, sentences
 from jaxgd.results.fit import Fit, internals
+from jaxgd.results.report_tables import Row, Table, derived_table, parameter_table, peak_table
 from jaxgd.results.terminal import aligned, printable
 from jaxgd.solve.solution import How
 
-TABLE_ROWS = 16  # beyond which arrays are abbreviated, and then the table itself
-ARRAY_ENDS = 2  # entries shown at each end of an abbreviated array
-STRONG = 0.9  # a correlation at which one parameter mostly makes up for the other
-MOST_PAIRS = MOST_TWINS = 3
-LONGEST_TITLE = 300
-ERROR_DIGITS = 2
-MOST_DIGITS = 10  # an error below the last of these is rounding, as in an exact fit
-UNJUDGED_DIGITS = 6  # of a value whose error is infinite
-PLAIN_POWERS = range(-3, 7)  # magnitudes that read well with no exponent
+# From this correlation on, a change in one parameter is mostly made up by the other, which the user should know.
+STRONG_CORRELATION = 0.9
+
+# These limits keep the report on one screen.
+MOST_CORRELATIONS = 3
+MOST_TWINS = 3
+MOST_NAMES = 8
+MOST_TITLE_CHARACTERS = 300
+
+# R² has this many digits, or more if it is so near 1 that they would hide what is left unexplained.
+USUAL_R2_DIGITS = 4
+# Further digits of R² would be rounding error.
+MOST_R2_DIGITS = 12
 
 _ENDINGS = {
-    Status.CONVERGED: "Converged after {}",
-    Status.OUT_OF_STEPS: "Not converged: out of steps after {}",
-    Status.DIVERGED: "Not converged: diverged after {}",
-    Status.STUCK: "Not converged: stopped after {}",
+    Status.CONVERGED: "Converged",
+    Status.OUT_OF_STEPS: "Not converged: out of steps",
+    Status.DIVERGED: "Not converged: diverged",
+    Status.STUCK: "Not converged: stopped",
 }
-_SUMS = {"none": "RSS", "weights": "weighted RSS", "sigma": "χ²"}
-_SIDES = "<><><"
-_RULES = {"learning rate": "plain gradient descent", "optimizer": "the given optimizer"}
+# The step rules whose names in `Metadata.rule` do not read well in a sentence.
+_RULE_NAMES = {"learning rate": "plain gradient descent", "optimizer": "the given optimizer"}
+# These two go by `Metadata.weighting`.
+_RSS_NAMES = {"none": "RSS", "weights": "weighted RSS", "sigma": "χ²"}
+_WEIGHTING_LINES = {
+    "none": [],
+    "sigma": ["Rows are weighted by sigma, which is taken as absolute."],
+    "weights": ["Rows are weighted by the given relative weights."],
+}
 
 
 class _Report(NamedTuple):
     title: str
-    above: list[str]
-    tables: list[list[tuple[str, ...]]]  # each with its header first
-    below: list[str]
-    doubts: list[str]
+    above: list[str]  # the lines above the tables: what was fitted, and how
+    tables: list[Table]
+    below: list[str]  # the quality of the fit, and remarks
+    warnings: list[Message]
 
 
-def text(fit: Fit, reword: Callable[[str], str] = str) -> str:
+def text(fit: Fit, spell: Callable[[str], str] = str) -> str:
+    """Return the report as plain text. `spell` gives the printed form of each line, which may be a `Message`."""
     report = _compose(fit)
     blocks = [
-        [printable(line) for line in (report.title, *report.above)],
-        *([f"  {line}" for line in aligned(table, _SIDES[: len(table[0])])] for table in report.tables),
-        [printable(line) for line in map(reword, report.below)],
-        [printable(line) for line in map(reword, report.doubts)],
+        [printable(spell(line)) for line in (report.title, *report.above)],
+        *([f"  {line}" for line in aligned([table.header, *table.rows], table.sides)] for table in report.tables),
+        [printable(spell(line)) for line in report.below],
+        [printable(spell(line)) for line in report.warnings],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
 def html(fit: Fit) -> str:
-    def tag(name: str, content: str, style: str = "margin:0.2em 0") -> str:
-        return f'<{name} style="{style}">{escape(visible(content))}</{name}>'
-
-    def row(cells: tuple[str, ...], name: str) -> str:
-        sides = zip(cells, ("left" if side == "<" else "right" for side in _SIDES), strict=False)
-        return f"<tr>{''.join(tag(name, cell, f'text-align:{side}') for cell, side in sides)}</tr>"
-
-    def table(header: tuple[str, ...], *body: tuple[str, ...]) -> str:
-        rows = (row(cells, "td") for cells in body)
-        return "\n".join([f"<table><thead>{row(header, 'th')}</thead><tbody>", *rows, "</tbody></table>"])
-
+    """Return the report as one HTML element, with all its text escaped."""
     report = _compose(fit)
     parts = [
-        tag("p", report.title, "font-family:monospace;font-weight:bold;white-space:pre-wrap"),
-        *(tag("p", line) for line in report.above),
-        *(table(*rows) for rows in report.tables),
-        *(tag("p", line, "margin:0.2em 0;white-space:pre-wrap") for line in report.below),
-        *(tag("p", line, "border-left:3px solid #d9822b;padding-left:0.5em") for line in report.doubts),
+        _element("p", report.title, "font-family:monospace;font-weight:bold;white-space:pre-wrap"),
+        *(_element("p", line, "margin:0.2em 0") for line in report.above),
+        *map(_html_table, report.tables),
+        *(_element("p", line, "margin:0.2em 0;white-space:pre-wrap") for line in report.below),
+        *(_element("p", line, "border-left:3px solid #d9822b;padding-left:0.5em") for line in report.warnings),
     ]
     # The classes keep a notebook from typesetting what stands between two dollar signs.
     return "\n".join(['<div class="tex2jax_ignore mathjax_ignore">', *parts, "</div>"])
 
 
+def _element(tag: str, content: str, style: str) -> str:
+    return f'<{tag} style="{style}">{escape(visible(content))}</{tag}>'
+
+
+def _html_table(table: Table) -> str:
+    styles = ["text-align:left" if side == "<" else "text-align:right" for side in table.sides]
+
+    def html_row(cells: Row, tag: str) -> str:
+        return "<tr>" + "".join(_element(tag, cell, style) for cell, style in zip(cells, styles, strict=True)) + "</tr>"
+
+    opening = f"<table><thead>{html_row(table.header, 'th')}</thead><tbody>"
+    return "\n".join([opening, *(html_row(row, "td") for row in table.rows), "</tbody></table>"])
+
+
 def _compose(fit: Fit) -> _Report:
-    title = " ".join(internals(fit).estimate.metadata.description.text.split())
+    estimate = internals(fit).estimate
+    metadata = estimate.metadata
+    tables = [parameter_table(estimate), peak_table(fit.peaks), derived_table(estimate)]
     return _Report(
-        title if len(title) <= LONGEST_TITLE else f"{title[:LONGEST_TITLE]}…",
-        [_names(fit), *internals(fit).estimate.metadata.description.notes, *_ending(fit)],
-        [table for table in (_parameters(fit), _peaks(fit), _derived(fit)) if len(table) > 1],
-        [_quality(fit), *_correlations(fit), *_loss(fit), *twin_lines(fit)],
-        [f"Warning: {doubt}" for doubt in fit.warnings],
+        title=_title(metadata.description.text),
+        above=[_names_line(metadata), *metadata.description.notes, *_descent_lines(fit, estimate)],
+        tables=[table for table in tables if table.rows],
+        below=[
+            _quality_line(fit, metadata),
+            *_correlation_lines(fit, metadata),
+            *_loss_lines(fit, metadata),
+            *twin_lines(fit),
+        ],
+        warnings=[Message("Warning: {warning}", code="report_warning", warning=warning) for warning in fit.warnings],
     )
 
 
-def _names(fit: Fit) -> str:
-    description, shapes = (
-        internals(fit).estimate.metadata.description,
-        internals(fit).estimate.metadata.parameters.shape_of,
-    )
+def _title(model_text: str) -> str:
+    title = " ".join(model_text.split())
+    return title if len(title) <= MOST_TITLE_CHARACTERS else f"{title[:MOST_TITLE_CHARACTERS]}…"
+
+
+def _names_line(metadata: Metadata) -> str:
+    """Return the line that says which names were taken as columns, and which as parameters."""
+    description = metadata.description
     inputs = [column if name == column else f"{column} (as {name})" for name, column in description.inputs.items()]
-    parameters = [f"{name} ({'×'.join(map(str, shape))} entries)" if shape else name for name, shape in shapes.items()]
-    return f"Columns: {description.target} against {listed(inputs, 8)}. Parameters: {listed(parameters, 8)}."
+    parameters = [
+        f"{name} ({'×'.join(map(str, shape))} entries)" if shape else name
+        for name, shape in metadata.parameters.shape_of.items()
+    ]
+    columns = f"{description.target} against {listed(inputs, MOST_NAMES)}"
+    return f"Columns: {columns}. Parameters: {listed(parameters, MOST_NAMES)}."
 
 
-def _ending(fit: Fit) -> list[str]:
+def _descent_lines(fit: Fit, estimate: Estimate) -> list[str]:
+    """Return how the descent ended, and how its minimum was found."""
     if fit.status == Status.UNUSABLE:
         return ["Not fitted."]
-    ending, rule = _ENDINGS[fit.status].format(counted(fit.steps, "step")), internals(fit).estimate.metadata.rule
-    return [f"{ending} of {_RULES.get(rule, rule)}, on {fit.device}.", *_origin(fit)]
+    rule = _RULE_NAMES.get(estimate.metadata.rule, estimate.metadata.rule)
+    ending = f"{_ENDINGS[fit.status]} after {counted(fit.steps, 'step')} of {rule}, on {fit.device}."
+    origin = _origin_line(fit, estimate)
+    return [ending] if origin is None else [ending, origin]
 
 
-def _origin(fit: Fit) -> list[str]:
-    """How the minimum was found, and so how far to trust that it is the best."""
-    search, poorer = internals(fit).estimate.search[0], fit.minima[fit.converged :]
-    how, starts, unconverged, unlisted = map(int, (search.how, search.starts, search.unconverged, search.unlisted))
-    if joint := internals(fit).estimate.metadata.joint:
-        whole = f"The errors, AIC and BIC are those of the joint fit, of {counted(joint.n, 'row')}."
-        return [f"One curve of several that share {listed(joint.shared)}. {whole}"]
+def _origin_line(fit: Fit, estimate: Estimate) -> str | None:
+    """Return how the minimum was found, which tells how far to trust that it is the best."""
+    if joint := estimate.metadata.joint:
+        return (
+            f"One curve of several that share {listed(joint.shared)}. "
+            f"The errors, AIC and BIC are those of the joint fit, of {counted(joint.n, 'row')}."
+        )
+    how = How(estimate.search.how.item())
     if how == How.LINEAR:
-        one = (
-            fit.converged
-            and internals(fit).estimate.metadata.likelihood.is_convex
-            and not internals(fit).estimate.undetermined.any()
+        is_unique = fit.converged and estimate.metadata.likelihood.is_convex and not estimate.undetermined.any()
+        return "The model is linear in its parameters, so there is no other minimum." if is_unique else None
+    if how == How.LOCAL and fit.converged:
+        return Message(
+            "This is a local minimum, the one nearest {option.init}. A search from many starts may find a better one.",
+            code="local_minimum",
         )
-        return ["The model is linear in its parameters, so there is no other minimum."] if one else []
     if how == How.LOCAL:
-        nearest = "This is a local minimum, the one nearest init. A search from many starts may find a better one."
-        return [nearest if fit.converged else "This was one local descent from init."]
-    if how == How.SEARCH and starts == 1:
-        return ["This was one descent, from a start that was estimated from the data."]
-    opening = "The descent from init failed, so the search took over" if how == How.RESCUE else "Search"
-    tried = counted(starts, "start")
-    parts = [f"{fit.minima[0].count:,} of {tried} reached the best minimum" if fit.converged else f"{tried} tried"]
+        return Message("This was one local descent from {option.init}.", code="local_descent")
+    if how == How.RESCUE:
+        return Message(
+            "The descent from {option.init} failed, so the search took over: {outcomes}.",
+            code="search_took_over",
+            outcomes=_search_outcomes(fit, estimate),
+        )
+    if estimate.search.starts.item() == 1:
+        return "This was one descent, from a start that was estimated from the data."
+    return f"Search: {_search_outcomes(fit, estimate)}."
+
+
+def _search_outcomes(fit: Fit, estimate: Estimate) -> str:
+    """Return what became of all the starts of a search, as clauses between semicolons."""
+    starts = counted(estimate.search.starts.item(), "start")
+    unlisted = estimate.search.unlisted.item()
+    unconverged = estimate.search.unconverged.item()
+    if fit.converged:
+        best, *poorer = fit.minima
+        clauses = [f"{best.count:,} of {starts} reached the best minimum"]
+    else:
+        poorer = fit.minima
+        clauses = [f"{starts} tried"]
     if poorer:
-        many = "1 other minimum" if len(poorer) == 1 else f"{len(poorer):,} other minima"
-        parts.append(f"{sum(each.count for each in poorer):,} ended in {many} (next best MSE {poorer[0].mse:.4g})")
+        descents = sum(minimum.count for minimum in poorer)
+        others = "1 other minimum" if len(poorer) == 1 else f"{len(poorer):,} other minima"
+        clauses.append(f"{descents:,} ended in {others} (next best MSE {poorer[0].mse:.4g})")
     if unlisted:
-        parts.append(f"{unlisted:,} ended in poorer minima that are not listed")
-    if not (poorer or unlisted) and fit.converged:
-        parts.append("no other curve was found" if fit.twins else "no other minimum was found")
+        clauses.append(f"{unlisted:,} ended in poorer minima that are not listed")
+    if fit.converged and not (poorer or unlisted):
+        clauses.append("no other curve was found" if fit.twins else "no other minimum was found")
     if unconverged:
-        parts.append(f"{unconverged:,} did not converge")
-    return [f"{opening}: {'; '.join(parts)}."]
+        clauses.append(f"{unconverged:,} did not converge")
+    return "; ".join(clauses)
 
 
-def twin_lines(fit: Fit) -> list[str]:
-    lines = []
-    for twin in fit.twins[:MOST_TWINS]:
-        changed = {
-            name: value
-            for name, value in twin.items()
-            if not np.allclose(value, fit.params[name], SAME_WHEN_PRINTED, 0)
-        }
-        shown = (
-            f"{name} = {np.array2string(np.asarray(value), formatter={'all': '{:.6g}'.format})}"
-            for name, value in changed.items()
-        )
-        lines.append(f"A twin gives the same curve, with {listed(shown)}.")
-    more = f"There are {len(fit.twins)} twins in all. " if len(fit.twins) > MOST_TWINS else ""
-    return lines and [*lines, f"{more}To get a twin instead, choose it with bounds or init."]
-
-
-def _parameters(fit: Fit) -> list[tuple[str, ...]]:
-    layout, shown = internals(fit).estimate.metadata.parameters, list[int]()
-    for name in layout.names:
-        places = layout.indices[name]
-        long = layout.total > TABLE_ROWS and len(places) > 2 * ARRAY_ENDS + 1
-        shown += [*places[:ARRAY_ENDS], *places[-ARRAY_ENDS:]] if long else places
-    if len(shown) > 2 * TABLE_ROWS:
-        shown = shown[: TABLE_ROWS - ARRAY_ENDS] + shown[-ARRAY_ENDS:]
-    asked = [(question, limits[0]) for question, limits in internals(fit).estimate.asked if not question.name][-1:]
-    titles = (f"{100 * question.level:g}% {question.kind} interval" for question, _ in asked)
-    rows = [("parameter", "value", "± std. error", f"to {MOST_DIGITS} digits", *titles)]
-    last, errors = -1, internals(fit).estimate.errors[0]
-    for position in np.flatnonzero(np.isin(layout.order, shown)).tolist():
-        if position > last + 1:
-            rows.append((f"… {position - last - 1:,} more", *[""] * (len(rows[0]) - 1)))
-        place, last = layout.order[position], position
-        intervals = (_between(limits[0, place], limits[1, place], errors[place]) for _, limits in asked)
-        rows.append((*_parameter(fit, place, float(errors[place])), *intervals))
-    return rows
-
-
-def derived(estimate: Estimate, subject: ModelAndData) -> Iterator[tuple[str, np.ndarray, float | None]]:
-    """Each number's label and (curves, the fields of a `Quantity`), and its level if it was asked for."""
-    for number, found in enumerate(peaks(estimate, subject).values(), 1):
-        yield from ((f"{name}{number}", found[..., at], None) for at, name in enumerate(("height", "fwhm")))
-    for (_, name, level), found in estimate.asked:
-        for index in np.ndindex(found.shape[2:]) if name else ():
-            yield name + (str(list(index)) if index else ""), found[:, :, *index], level
-
-
-def _measured(value: float, error: float) -> tuple[str, str]:
-    rounded, spread = with_error(float(value), float(error))
-    return rounded, f"± {spread}"
-
-
-def _between(low: float, high: float, error: float) -> str:
-    """To the place of the error's second digit, or finer if an end would read as zero."""
-    if low == high:
-        return ""
-    ends = (with_error(float(end), float(min(error, high - low, abs(end) or error)))[0] for end in (low, high))
-    return " to ".join(ends)
-
-
-def _peaks(fit: Fit) -> list[tuple[str, ...]]:
-    found = peaks(internals(fit).estimate, internals(fit).model_and_data).items()
-    rows = ((label, *(" ".join(_measured(*each[:2])) for each in both[0].T)) for label, both in found)
-    return [("peak", "height", "FWHM"), *rows]
-
-
-def _derived(fit: Fit) -> list[tuple[str, ...]]:
-    rows = [
-        (label, *_measured(value, error), f"{100 * level:g}%", _between(low, high, error))
-        for label, ((value, error, low, high),), level in derived(
-            internals(fit).estimate, internals(fit).model_and_data
-        )
-        if level
-    ]
-    return [("derived", "value", "± std. error", "level", "interval"), *rows[: 2 * TABLE_ROWS]]
-
-
-def _parameter(fit: Fit, place: int, error: float) -> tuple[str, str, str, str]:
-    parameters, value = internals(fit).estimate.metadata.parameters, float(internals(fit).estimate.values[0, place])
-    label = parameters.labels[place]
-    tie = dict(parameters.ties).get(label.partition("[")[0])
-    if place >= parameters.size and tie is None:
-        return label, full(value), "(fixed)", full(value)
-    return label if tie is None else f"{label} = {tie}", *_measured(value, error), full(value)
-
-
-def _quality(fit: Fit) -> str:
-    # Two digits of what is left unexplained, so that 0.99999 does not read as 1.
-    decimals = min(max(4, 1 - math.floor(math.log10(1 - fit.r2))), 12) if 0 < fit.r2 < 1 else 4
-    figures = {"n": f"{fit.n:,}", "R²": f"{fit.r2:.{decimals}g}", "RMSE": f"{fit.rmse:.4g}"}
-    weighting = internals(fit).estimate.metadata.weighting
-    if internals(fit).estimate.metadata.likelihood.is_quadratic:
-        figures[_SUMS[weighting]] = f"{fit.rss:.7g}"
-    if weighting == "sigma":
+def _quality_line(fit: Fit, metadata: Metadata) -> str:
+    figures = {"n": f"{fit.n:,}", "R²": f"{fit.r2:.{_r2_digits(fit.r2)}g}", "RMSE": f"{fit.rmse:.4g}"}
+    if metadata.likelihood.is_quadratic:
+        figures[_RSS_NAMES[metadata.weighting]] = f"{fit.rss:.7g}"
+    if metadata.weighting == "sigma":
         figures["reduced χ²"] = f"{fit.reduced_chi2:.4g}"
-    figures |= {"AIC": f"{fit.aic:.6g}", "BIC": f"{fit.bic:.6g}"}
+    figures["AIC"] = f"{fit.aic:.6g}"
+    figures["BIC"] = f"{fit.bic:.6g}"
     return "   ".join(f"{name} = {figure.replace('nan', 'undefined')}" for name, figure in figures.items())
 
 
-def _correlations(fit: Fit) -> list[str]:
-    matrix, parameters = fit.correlation, internals(fit).estimate.metadata.parameters
-    labels, free = [parameters.labels[place] for place in parameters.order], parameters.order < parameters.size
-    strength = np.triu(np.abs(np.nan_to_num(matrix)) * np.outer(free, free), 1)
-    strong = np.argwhere(strength >= STRONG)
-    strong = strong[np.argsort(-strength[tuple(strong.T)], kind="stable")]
-    pairs = [f"{labels[one]} with {labels[other]} {matrix[one, other]:+.4f}" for one, other in strong[:MOST_PAIRS]]
-    rest = [f"{len(strong) - MOST_PAIRS:,} more"] if len(strong) > MOST_PAIRS else []
-    return [f"Strong correlations: {listed(pairs + rest)}."] if pairs else []
+def _r2_digits(r2: float) -> int:
+    """Return enough digits to show two of 1 − R², so that 0.99999 does not read as 1."""
+    if not 0 < r2 < 1:
+        return USUAL_R2_DIGITS
+    needed = 1 - math.floor(math.log10(1 - r2))
+    return min(max(USUAL_R2_DIGITS, needed), MOST_R2_DIGITS)
 
 
-def _loss(fit: Fit) -> list[str]:
-    lines = {
-        "sigma": ["Rows are weighted by sigma, which is taken as absolute."],
-        "weights": ["Rows are weighted by the given relative weights."],
-    }.get(internals(fit).estimate.metadata.weighting, [])
+def _correlation_lines(fit: Fit, metadata: Metadata) -> list[str]:
+    """Return a line with the strongest correlations between free parameters, or no line if none is strong."""
+    parameters = metadata.parameters
+    correlation = fit.correlation
+    labels = [parameters.labels[index] for index in parameters.order]
+    is_free = parameters.order < parameters.size
+    strength = np.triu(np.abs(np.nan_to_num(correlation)) * np.outer(is_free, is_free), 1)
+    is_strong = strength >= STRONG_CORRELATION
+    pairs = np.argwhere(is_strong)[np.argsort(-strength[is_strong], kind="stable")]
+    entries = [
+        f"{labels[row]} with {labels[column]} {correlation[row, column]:+.4f}"
+        for row, column in pairs[:MOST_CORRELATIONS]
+    ]
+    if len(pairs) > MOST_CORRELATIONS:
+        entries.append(f"{len(pairs) - MOST_CORRELATIONS:,} more")
+    return [f"Strong correlations: {listed(entries)}."] if entries else []
+
+
+def _loss_lines(fit: Fit, metadata: Metadata) -> list[str]:
+    """Return how the rows were weighted, and what the likelihood has to add."""
     outliers = [] if fit.discounted is None else fit.discounted.tolist()
-    return [*lines, *internals(fit).estimate.metadata.likelihood.describe(fit.rss, fit.dof, fit.loss_scale, outliers)]
+    likelihood_lines = metadata.likelihood.describe(fit.rss, fit.dof, fit.loss_scale, outliers)
+    return [*_WEIGHTING_LINES[metadata.weighting], *likelihood_lines]
 
 
-def full(value: float) -> str:
-    return f"{value:.{MOST_DIGITS}g}"
+def twin_lines(fit: Fit) -> list[Message]:
+    """Return a line for each of the first few twins and one on how to choose a twin, or no line if there is none."""
+    twins = fit.twins
+    if not twins:
+        return []
+    lines = [
+        Message("A twin gives the same curve, with {changes:list}.", code="twin", changes=_changes(twin, fit.params))
+        for twin in twins[:MOST_TWINS]
+    ]
+    advice = Message("To get a twin instead, choose it with {option.bounds} or {option.init}.", code="choose_a_twin")
+    if len(twins) > MOST_TWINS:
+        advice = sentences(Message("There are {count} twins in all.", code="many_twins", count=len(twins)), advice)
+    return [*lines, advice]
 
 
-def with_error(value: float, error: float) -> tuple[str, str]:
-    """Both to the place of the error's second digit, with the same exponent if they need one."""
-    if not (math.isfinite(value) and math.isfinite(error)):
-        return f"{value:.{UNJUDGED_DIGITS}g}", f"{error}"
-    if error <= abs(value) * 10.0**-MOST_DIGITS:
-        return full(value), f"{error:.{ERROR_DIGITS}g}"
-    spread = Decimal(f"{error:.{ERROR_DIGITS - 1}e}")
-    centre = Decimal(value).quantize(spread) or 0 * spread  # never -0.00
-    power = max(abs(centre), spread).adjusted()
-    if power in PLAIN_POWERS:
-        return f"{centre:f}", f"{spread:f}"
-    return f"{centre.scaleb(-power):f}e{power:+03d}", f"{spread.scaleb(-power):f}e{power:+03d}"
+def _changes(twin: dict[str, np.ndarray], params: dict[str, np.ndarray]) -> list[str]:
+    """Return ``name = value`` for each parameter in which the `twin` differs visibly from the fit."""
+    return [
+        f"{name} = {np.array2string(np.asarray(value), formatter={'all': '{:.6g}'.format})}"
+        for name, value in twin.items()
+        if not np.allclose(value, params[name], rtol=SAME_WHEN_PRINTED, atol=0)
+    ]
