@@ -38,14 +38,22 @@ class _Coded:
 
 
 class InputError(_Coded, ValueError):
-    """The model, the data or an option cannot be used. The message gives the cause and the way out."""
+    """The model, the data or an option cannot be used. The message gives the cause and the way out.
+
+    Attributes:
+        message: the text, as a `Message`. Its `code` and its `fields` are attributes here too.
+    """
 
 
 class FitWarning(_Coded, UserWarning):
-    """A reason to doubt a fit. The same sentence stands in the fit's report."""
+    """A reason to doubt a fit. The same sentence stands in the fit's report.
+
+    Attributes:
+        message: the text, as a `Message`. Its `code` and its `fields` are attributes here too.
+    """
 
     def __str__(self) -> str:
-        """It may quote a label, which must not steer the user's terminal."""
+        """Return the text with control codes written out, so that a label in it cannot steer the terminal."""
         return visible(str(self.message))
 
 

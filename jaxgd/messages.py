@@ -51,6 +51,7 @@ class Message(str):
     Attributes:
         code: a short name for what went wrong, which stays the same when the wording changes.
         fields: the names and figures in the text, by name.
+        template: the format string that the fields fill. Its wording may change.
     """
 
     code: str

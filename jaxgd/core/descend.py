@@ -49,20 +49,31 @@ MOST_STEPS = 2**31 - 3
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """The end of a descent. It is a pytree, so under `vmap` each field gains a leading axis."""
+    """The end of a descent, as `descend` returns it. It is a pytree, so under `vmap` each array gains a leading axis.
+
+    Attributes:
+        params: the end point, as a pytree like the start.
+        mse: the mean squared error there, as a scalar array.
+        gradient: the last gradient of the MSE that was evaluated, as a pytree like `params`.
+        steps: the number of steps, including those before the descent was resumed.
+        status: how the descent ended, as an integer array to compare with `Status`.
+        path: with ``record=True``, the `Path` of the descent. Otherwise None.
+        state: what `descend` takes as `state`, to go on from here. Its structure is private.
+        rule: the name of the step rule: ``"Levenberg-Marquardt"``, ``"L-BFGS"``, ``"Adam"`` or ``"optimizer"``.
+    """
 
     params: Params
     mse: Array
-    gradient: Params  # the last one evaluated
+    gradient: Params
     steps: Array
-    status: Array  # compare it with `Status`
+    status: Array
     path: Path | None
-    state: Any  # pass it as `state=` to go on
+    state: Any
     rule: str = dataclasses.field(metadata={"static": True})
 
     @property
     def converged(self) -> Array:
-        """Whether the stopping test fired. `fit` goes on to check that the point is a minimum."""
+        """Whether the stopping test fired, as a boolean array. Only `fit` goes on to check for a true minimum."""
         return self.status == Status.CONVERGED
 
 
@@ -73,25 +84,46 @@ def descend(
     y: Any,
     optimizer: Any = None,
     *,
-    gtol: Any = None,
-    max_steps: Any = None,
+    gtol: float | Array | None = None,
+    max_steps: int | Array | None = None,
     record: bool = False,
     batch_size: int | None = None,
     key: Array | None = None,
     state: Any = None,
 ) -> Run:
-    """Descend the MSE of ``model(params, x)`` against `y`, from `params`.
+    """Descend the mean squared error of ``model(params, x)`` against `y`, starting from `params`, and return a `Run`.
+
+    This is one descent, with no search and no standard errors. It works under `jit`, `vmap` and `grad`, computes in the
+    caller's precision, and never warns.
 
     Args:
-        optimizer: any optax optimizer. Left out, it is Levenberg–Marquardt; L-BFGS with over 500 parameters; and Adam
-            with minibatches. `Run.rule` says which.
-        gtol: stop once the largest absolute gradient entry is below this. The step that saw it is still applied.
-        max_steps: 100,000 for an optimizer and 5,000 for Levenberg–Marquardt, if left out.
-        record: keep `Run.path`. Under `jit` and `vmap` it has ``max_steps + 1`` rows, the last point repeated.
-        batch_size, key: take each step on this many rows, shuffled by `key`. Convergence is judged on all rows.
+        model: a function ``model(params, x)`` that JAX can trace.
+        params: the start, as any pytree of real numbers or arrays.
+        x: the inputs, as any pytree.
+        y: the observations, in the shape of the model's result.
+        optimizer: any optax optimizer. Left out, it is Levenberg–Marquardt; or L-BFGS with over 500 parameters; or
+            Adam with minibatches. `Run.rule` says which.
+        gtol: stop once the largest absolute entry of the gradient is below this. That last step is still applied.
+        max_steps: the step limit. Left out, it is 5,000 for Levenberg–Marquardt and 100,000 otherwise.
+        record: keep `Run.path`. Under `jit` and `vmap` it has ``max_steps + 1`` rows, with the last point repeated.
+        batch_size: take each step on this many rows. Convergence is still judged on all the rows.
+        key: the JAX random key that shuffles the rows into minibatches.
         state: an earlier `Run.state` of the same descent, to go on for `max_steps` more.
 
-    It is safe under `jit`, `vmap` and `grad`, computes in the caller's precision, and never warns.
+    Returns:
+        The `Run`, with the end point as `params`. A descent that fails gives one too: see `Run.status`.
+
+    Raises:
+        InputError: if the shapes do not agree, or an option cannot be used.
+
+    Examples:
+        >>> import jaxgd, numpy as np
+        >>> def line(params, x):
+        ...     return params["a"] * x + params["b"]
+        >>> x = np.arange(6.0)
+        >>> run = jaxgd.descend(line, {"a": 0.0, "b": 0.0}, x, 2 * x + 1)
+        >>> print(f"a = {run.params['a']:.2f}, b = {run.params['b']:.2f}, converged: {run.converged}")
+        a = 2.00, b = 1.00, converged: True
     """
     params, x, y = as_floats(params, x, y)
     count = sum(leaf.size for leaf in jax.tree.leaves(params))
@@ -121,7 +153,8 @@ def descend(
     traced = None if optimizer is None else trace_optimizer(with_extra_args(optimizer), params, batch or whole)
 
     arguments = _Arguments(whole, batch, traced, params, state, max_steps, gtol, key if batch else None)
-    run = _compiled(jax.tree.structure(arguments), rule, max_steps if record else None)(arguments)
+    path_steps: Any = max_steps if record else None  # never a tracer, as was checked above
+    run = _compiled(jax.tree.structure(arguments), rule, path_steps)(arguments)
     if record and not isinstance(run.steps, jax.core.Tracer) and not isinstance(run.mse, jax.core.Tracer):
         rows = int(run.steps) + 1 - (0 if state is None else int(state.steps))
         run = dataclasses.replace(

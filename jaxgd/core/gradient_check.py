@@ -23,25 +23,53 @@ SLACK = 4
 
 @dataclasses.dataclass(frozen=True)
 class GradientCheck:
-    """The verdict of `check_gradient`. It is true if the gradients agree."""
+    """The verdict of `check_gradient`. It is true if the gradients agree, and it prints as its `message`.
+
+    Attributes:
+        ok: whether the two gradients agree at every point that was tried.
+        message: the verdict in words. It names a likely cause, such as a wrong sign or a missing factor.
+        wrong: the names of the parameters whose derivatives differ.
+    """
 
     ok: bool
     message: str
-    wrong: tuple[str, ...] = ()  # the parameters whose derivative differs
+    wrong: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
+        """Return `ok`."""
         return self.ok
 
     def __str__(self) -> str:
+        """Return `message`."""
         return self.message
 
 
 def check_gradient(
     hand: Callable[[Params, Inputs, Any], Params], model: Model, params: Params, x: Inputs, y: Any
 ) -> GradientCheck:
-    """Compare ``hand(params, x, y)`` with ``jax.grad`` of the MSE, at `params` and at several points around it.
+    """Compare a gradient derived by hand with ``jax.grad`` of the MSE, at `params` and at several points around it.
 
-    `hand` returns the gradient in the shape of `params`, or as a tuple in their order. It may use NumPy.
+    Args:
+        hand: a function ``hand(params, x, y)`` that returns the gradient in the shape of `params`, or as a tuple in
+            their order. It may use NumPy.
+        model, params, x, y: as for `mse`.
+
+    Returns:
+        A `GradientCheck`, which is true if they agree. Otherwise its `message` says how they differ.
+
+    Raises:
+        InputError: if `hand` returns another shape, or the MSE has no finite gradient near `params`.
+
+    Examples:
+        >>> import jaxgd, numpy as np
+        >>> def line(params, x):
+        ...     return params["a"] * x + params["b"]
+        >>> def hand(params, x, y):
+        ...     residuals = line(params, x) - y
+        ...     return {"a": 2 * np.mean(residuals * x), "b": -2 * np.mean(residuals)}
+        >>> x = np.arange(6.0)
+        >>> print(jaxgd.check_gradient(hand, line, {"a": 0.0, "b": 0.0}, x, 2 * x + 1))
+        The derivative for b has the wrong sign, so a step against it would climb.
     """
     order = list(params) if isinstance(params, dict) else None
     params, x, y = as_floats(params, x, y)

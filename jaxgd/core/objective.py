@@ -32,7 +32,22 @@ def residuals(model: Model, params: Params, x: Inputs, y: Any) -> Array:
 
 
 def mse(model: Model, params: Params, x: Inputs, y: Any) -> Array:
-    """Mean squared error of ``model(params, x)`` against `y`: the one objective that every descent minimises."""
+    """Return the mean squared error of ``model(params, x)`` against `y`, as a scalar JAX array.
+
+    It is the one objective that every descent minimises, and JAX can differentiate it. A result of shape (n, 1) pairs
+    up with a `y` of shape (n,) row by row. A complex residual counts by its squared modulus.
+
+    Raises:
+        InputError: if the model's result and `y` differ in shape in any other way.
+
+    Examples:
+        >>> import jaxgd, numpy as np
+        >>> def line(params, x):
+        ...     return params["a"] * x + params["b"]
+        >>> x = np.arange(6.0)
+        >>> print(f"{jaxgd.mse(line, {'a': 2.0, 'b': 4.0}, x, 2 * x + 1):.1f}")
+        9.0
+    """
     return jnp.mean(residuals(model, params, x, y) ** 2)
 
 

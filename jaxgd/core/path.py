@@ -8,10 +8,17 @@ from jax import Array, lax
 
 from jaxgd.core.batching import within_memory
 from jaxgd.core.objective import Params, Point
+from jaxgd.docstrings import documented_fields
 
 
+@documented_fields
 class Path(NamedTuple):
-    """Every point of a descent, along a leading axis, from the start to the last step."""
+    """Every point of a recorded descent, from the start to the last step.
+
+    Attributes:
+        params: the parameters, in their usual structure. Each has a leading axis with an entry for each point.
+        mse: the mean squared error at each point, as an array: NumPy's from `fit`, and JAX's from `descend`.
+    """
 
     params: Params
     mse: Any
