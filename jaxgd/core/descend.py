@@ -128,7 +128,7 @@ def descend(
     params, x, y = as_floats(params, x, y)
     count = sum(leaf.size for leaf in jax.tree.leaves(params))
     if count == 0 or y.size == 0:
-        raise InputError("descend needs at least one parameter and one observation.")
+        raise InputError("descend needs at least one parameter and one observation.", code="nothing_to_descend")
     rule = "optimizer"
     if optimizer is None:
         rule = "Adam" if batch_size else "L-BFGS" if count > CURVATURE_LIMIT else "Levenberg-Marquardt"
@@ -143,9 +143,17 @@ def descend(
         max_steps = DEFAULT_RULE_STEPS if rule == "Levenberg-Marquardt" else OPTIMIZER_STEPS
     if isinstance(max_steps, jax.core.Tracer):
         if record:
-            raise InputError("record=True needs max_steps as a plain number, since it sets the length of the path.")
+            raise InputError(
+                "{option.record}=True needs {option.max_steps} as a plain number, "
+                "since it sets the length of the path.",
+                code="record_needs_plain_max_steps",
+            )
     elif not 0 <= max_steps <= MOST_STEPS:
-        raise InputError(f"max_steps must be from 0 to 2 billion, not {max_steps}.")
+        raise InputError(
+            "{option.max_steps} must be from 0 to 2 billion, not {value}.",
+            code="max_steps_out_of_range",
+            value=max_steps,
+        )
     else:
         max_steps = int(max_steps)
     if rule in ("Adam", "L-BFGS"):
@@ -195,7 +203,10 @@ def as_floats(params: Params, x: Inputs, y: Any) -> tuple[Params, Inputs, Any]:
     leaves = jax.tree.map(as_array, params), jax.tree.map(as_array, x, is_leaf=is_column), as_array(y)
     common = jnp.result_type(float, *(dtype for dtype in map(precision, jax.tree.leaves(leaves)) if dtype is not None))
     if any(map(np.iscomplexobj, jax.tree.leaves(leaves[0]))):
-        raise InputError("Parameters must be real. Give a complex one as two, and write re + 1j*im in the model.")
+        raise InputError(
+            "Parameters must be real. Give a complex one as two, and write re + 1j*im in the model.",
+            code="complex_parameter",
+        )
     return jax.tree.map(convert, leaves)
 
 
@@ -204,11 +215,19 @@ def _one_batch(model: Model, params: Params, whole: Objective, size: int | None,
     if size is None:
         return None
     if key is None:
-        raise InputError("batch_size needs a key to shuffle the rows with, such as key=jax.random.key(0).")
+        raise InputError(
+            "{option.batch_size} needs a key to shuffle the rows with, such as {option.key}=jax.random.key(0).",
+            code="minibatches_need_key",
+        )
     if not isinstance(size, numbers.Integral) or size < 1:
-        raise InputError(f"batch_size must be a positive whole number, not {size!r}.")
+        raise InputError(
+            "{option.batch_size} must be a positive whole number, not {value!r}.", code="bad_batch_size", value=size
+        )
     if whole.y.ndim == 0 or any(leaf.shape[:1] != whole.y.shape[:1] for leaf in jax.tree.leaves(whole.x)):
-        raise InputError("batch_size needs x and y to have the same number of rows, along their first axis.")
+        raise InputError(
+            "{option.batch_size} needs x and y to have the same number of rows, along their first axis.",
+            code="minibatches_need_rows",
+        )
     size = min(size, len(whole.y))
     x, y = jax.tree.map(lambda leaf: np.zeros((size, *leaf.shape[1:]), leaf.dtype), (whole.x, whole.y))
     return dataclasses.replace(whole, model=trace(model, params, x, hoist=True), x=x, y=y)

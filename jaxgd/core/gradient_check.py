@@ -91,7 +91,10 @@ def check_gradient(
         if len(by_hand) == POINTS:
             break
     if not by_hand:
-        raise InputError("The MSE has no finite gradient at or around these parameters. Check it at other values.")
+        raise InputError(
+            "The MSE has no finite gradient at or around these parameters. Check it at other values.",
+            code="no_finite_gradient",
+        )
 
     # Relative to each entry's largest size over the points, since a gradient near a minimum is all cancellation.
     tolerance = SLACK * float(np.finfo(centre.dtype).eps) ** 0.5
@@ -120,7 +123,11 @@ def _leaves_like(given: Any, exact: list[Any], structure: Any, order: list[Any] 
         leaves = list(leaves[0])
     same_keys = not isinstance(given, dict) or jax.tree.structure(given) == structure
     if not same_keys or [np.size(leaf) for leaf in leaves] != [leaf.size for leaf in exact]:
-        raise InputError(f"The hand gradient must have one entry for each parameter, shaped as {structure}.")
+        raise InputError(
+            "The hand gradient must have one entry for each parameter, shaped as {structure}.",
+            code="hand_gradient_shape",
+            structure=str(structure),
+        )
     return [np.reshape(leaf, like.shape) for leaf, like in zip(leaves, exact, strict=True)]
 
 

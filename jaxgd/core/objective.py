@@ -25,7 +25,12 @@ def residuals(model: Model, params: Params, x: Inputs, y: Any) -> Array:
     prediction, y = jnp.asarray(model(params, x)), jnp.asarray(y)
     if prediction.ndim and y.ndim:
         if jnp.squeeze(prediction).shape != jnp.squeeze(y).shape:
-            raise InputError(f"The model returns shape {prediction.shape}, but y has shape {y.shape}. Make them equal.")
+            raise InputError(
+                "The model returns shape {model_shape}, but y has shape {y_shape}. Make them equal.",
+                code="model_shape_differs_from_y",
+                model_shape=prediction.shape,
+                y_shape=y.shape,
+            )
         prediction = prediction.reshape(y.shape)
     difference = prediction - y
     return 2**0.5 * jnp.stack([difference.real, difference.imag]) if jnp.iscomplexobj(difference) else difference

@@ -15,7 +15,6 @@ from jaxgd.core.bounds import Box
 from jaxgd.core.curvature import Curvature
 from jaxgd.core.objective import Objective, Params, Point
 from jaxgd.errors import InputError
-from jaxgd.messages import listed
 
 # Momentum and warm-up schedules can stand still for a step or two without having arrived.
 PATIENCE = 5
@@ -143,14 +142,16 @@ def with_extra_args(optimizer: Any) -> Transformation:
 
     if not (callable(getattr(optimizer, "init", None)) and callable(getattr(optimizer, "update", None))):
         raise InputError(
-            f"optimizer must be an optax optimizer, such as optax.sgd(0.01) or optax.adam(0.01), not {optimizer!r}."
+            "{option.optimizer} must be an optax optimizer, such as optax.sgd(0.01) or optax.adam(0.01), not {value}.",
+            code="not_an_optimizer",
+            value=repr(optimizer),
         )
 
     def update(slope: Params, state: Any, params: Params, /, **extra: Any) -> tuple[Params, Any]:
         parts = str(jax.tree.structure(state))
         for name, need in UNSUPPORTED.items():
             if name in parts:
-                raise InputError(f"This optimizer cannot be used: {need}.")
+                raise InputError("This optimizer cannot be used: {cause}.", code="unsupported_optimizer", cause=need)
         mse = extra["value_fn"]
         if "SAMState" in parts:  # which refuses every other argument, as line searches refuse these
             extra = {"grad_fn": lambda w, _: jax.grad(mse)(w)}
@@ -160,8 +161,11 @@ def with_extra_args(optimizer: Any) -> Transformation:
             return optax.with_extra_args_support(optimizer).update(slope, state, params, **extra)
         except (TypeError, ValueError, AttributeError, LookupError) as error:
             raise InputError(
-                f"The optimizer's update failed: {error}. It is given the gradient of the MSE, its state, the "
-                f"parameters and {listed(extra)}. Wrap it to supply anything else."
+                "The optimizer's update failed: {cause}. It is given the gradient of the MSE, its state, the "
+                "parameters and {arguments:list}. Wrap it to supply anything else.",
+                code="optimizer_update_failed",
+                cause=str(error),
+                arguments=list(extra),
             ) from error
 
     return Transformation(optimizer.init, update)
