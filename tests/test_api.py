@@ -165,7 +165,7 @@ def has_code(call):
     """Whether a call is given `code=`, or else a ready `Message`: one argument that is not text made on the spot."""
     if any(keyword.arg == "code" for keyword in call.keywords):
         return not (call.args and isinstance(call.args[0], ast.JoinedStr))
-    if len(call.args) != 1 or call.keywords:
+    if len(call.args) != 1:
         return False
     return is_ready_message(call.args[0])
 
