@@ -35,7 +35,7 @@ FIT_NAMES = """
 """.split()
 FITS_NAMES = """
     params stderr n dof rss mse rmse r2 steps converged status doubtful groups by warnings peaks
-    to_frame confint derive invert plot
+    columns to_frame confint derive invert plot
 """.split()
 WITH_EXAMPLES = """
     fit fit_many compare load descend mse check_gradient

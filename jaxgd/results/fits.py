@@ -194,6 +194,10 @@ class Fits:
 
     # Output
 
+    def columns(self) -> list[tuple[str, np.ndarray]]:
+        """Return the columns of `to_frame` as pairs of a name and an array, with no need of pandas."""
+        return batch_report.table_columns(self)
+
     def to_frame(self) -> "pandas.DataFrame":
         """Return a pandas DataFrame with a row for each curve.
 
@@ -230,14 +234,6 @@ class Fits:
     def __repr__(self) -> str:
         """Return the count of converged curves, the ends of the table, and the warnings."""
         return batch_report.text(self)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            # Version 0.2 documents `columns()`, so it keeps working. It is not listed, because `to_frame` does its job.
-            if name == "columns":
-                return lambda: batch_report.table_columns(self)
-            return object.__getattribute__(self, name)  # raises the usual error
 
 
 def _restored_fits(estimate: Estimate, groups: np.ndarray | None, by: str) -> Fits:
