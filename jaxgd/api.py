@@ -237,7 +237,7 @@ def compare(*fits: Fit | Fits) -> "pandas.DataFrame":
             "compare takes results of fit or fit_many, each as an argument: compare(first, second).",
             code="compare_needs_fits",
         )
-    columns = comparison([(fitted.estimate, fitted.model_and_data) for fitted in map(internals, fits)])
+    columns = comparison([internals(result) for result in fits])
     return pandas.DataFrame(columns).astype({"against": "Int64"})
 
 

@@ -11,6 +11,7 @@ from scipy import optimize, stats
 
 import jaxgd
 from jaxgd import FitWarning, InputError
+from jaxgd.cli.spelling import for_command
 from jaxgd.inference.profile import joint_region, profile_curves
 from jaxgd.results.fit import internals
 
@@ -244,6 +245,21 @@ def test_compare_refuses_other_data_and_a_loss_that_is_no_likelihood(fit, decayi
     with pytest.raises(InputError, match="no likelihood"):
         jaxgd.compare(fit, jaxgd.fit(LINE, x, y, loss="huber"))
     assert len(jaxgd.compare(fit, jaxgd.fit(LINE, x[::-1], y[::-1]))) == 2
+
+
+def test_compare_names_the_losses_that_are_on_different_scales(decaying):
+    x, y = decaying
+    counts = np.round(10 * y)
+    with pytest.raises(InputError, match='fit 2 has loss="squared".*Use loss="poisson" in all') as raised:
+        jaxgd.compare(jaxgd.fit(DECAY, x, counts, init=TRUE, loss="poisson"), jaxgd.fit(DECAY, x, counts, init=TRUE))
+    assert raised.value.code == "compared_different_likelihoods"
+
+
+def test_an_error_of_invert_has_a_code_and_names_the_flag_of_the_command(fit):
+    with pytest.raises(InputError, match=r"as within=\(low, high\), both") as raised:
+        fit.invert(2.0, within=(5, 1))
+    assert raised.value.code == "invert_needs_a_range" and raised.value.fields["column"] == "x"
+    assert "as --within LOW:HIGH, both" in for_command(pickle.loads(pickle.dumps(raised.value.message)))
 
 
 def test_answers_are_reported_and_saved_and_a_loaded_fit_says_what_it_lacks(fit, tmp_path):

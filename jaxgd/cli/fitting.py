@@ -19,7 +19,7 @@ from jaxgd.cli.process import ExitStatus, tell
 from jaxgd.data.inputs import column_named
 from jaxgd.data.tables import Table, open_table
 from jaxgd.errors import InputError
-from jaxgd.inference.compare import comparison as compare_estimates
+from jaxgd.inference.compare import comparison as compare_fits
 from jaxgd.messages import Message
 from jaxgd.results.fit import Fit, internals
 from jaxgd.results.fits import Fits
@@ -104,9 +104,7 @@ def _choose_best(results: Sequence[Fit | Fits]) -> tuple[Fit | Fits, Comparison]
     """Return the result with the largest Akaike weight, and the comparison of all of them."""
     if len(results) == 1:
         return results[0], {}
-    comparison = compare_estimates(
-        [(internals(result).estimate, internals(result).model_and_data) for result in results]
-    )
+    comparison = compare_fits([internals(result) for result in results])
     return results[int(np.argmax(np.nan_to_num(comparison["weight"])))], comparison
 
 

@@ -68,7 +68,8 @@ class Request(NamedTuple):
         target = description.formula.target  # an expression such as log(y), or empty if the formula has no left side
         y = evaluate(target, known, np) if target else known[description.target]
         inverse = fit.invert(y, **self.options, **noise)
-        input_name = sought_input(internals(fit).estimate, internals(fit).model_and_data, self.options.get("within"))[0]
+        fitted = internals(fit)
+        input_name = sought_input(fitted.estimate, fitted.model_and_data, self.options.get("within")).column
         return {input_name: inverse.value, "low": inverse.low, "high": inverse.high}
 
 

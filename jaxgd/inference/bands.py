@@ -68,8 +68,8 @@ def _standard_errors(fitted: Fitted, inputs: Inputs) -> np.ndarray:
         return np.full(len(inputs.columns[0]), np.inf)
     model_at = functools.partial(fitted.model_at, inputs.columns, function=inputs.function)
     errors = model_at(factor=fitted.estimate.factor)
-    slack = fitted.slack.get(0)
-    return errors if slack is None else slack.widened(errors, model_at)
+    degeneracy = fitted.degeneracies.get(0)
+    return errors if degeneracy is None else degeneracy.widened(errors, model_at)
 
 
 def _new_noise(fitted: Fitted, data: Any, inputs: Inputs, mean: np.ndarray, sigma: Any, weights: Any) -> Any:
@@ -105,7 +105,7 @@ def _noise_model(estimate: Estimate, levels_by_curve: dict[int, NoiseLevels] | N
 
     def deviation(curve: int, columns: Columns, predictions: np.ndarray) -> Any:
         levels = (levels_by_curve or {}).get(curve)
-        relative = levels.at(columns, predictions) if levels else 1 / estimate.typical_weight[curve]
+        relative = levels.deviations_at(columns, predictions) if levels else 1 / estimate.typical_weight[curve]
         return estimate.noise[curve] * relative
 
     return deviation

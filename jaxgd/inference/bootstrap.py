@@ -1,81 +1,152 @@
-"""The bootstrap: percentiles of the fits to data sets that are drawn from the fitted curve and its noise."""
+"""Bootstrap intervals: percentiles of the fits to data sets that are drawn from the fitted curve and its noise.
+
+- If the distribution of the noise is known, as with sigma or for counts, the likelihood simulates it. This is the
+  parametric bootstrap.
+- Otherwise the noise is drawn from the weighted residuals, with replacement. This is the residual bootstrap.
+
+The inputs stay as they are, unless they have errors of their own. See Efron and Tibshirani, An Introduction to the
+Bootstrap, 1993, chapters 6, 9 and 13.
+
+A *lane* is one resample of one fit. The noise of a lane is one row, with the rows of all that fit's curves end to end.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.model_and_data import ModelAndData
-from jaxgd.inference.refit import Refit, joined, refits
+from jaxgd.inference.refit import Refit, separate_refits, whole_refit
+from jaxgd.inference.tolerances import BOOTSTRAP_POINTS, BOOTSTRAP_REFIT_ACCURACY, MOST_RESAMPLES
 from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import evaluate
 
-# The numbers that are drawn at a time, and the part of a standard error that a refit may leave.
-POINTS, WITHIN = 2**20, 0.03
-MOST_RESAMPLES = 10**7  # all their parameters are held at once
 
-
-def bootstrap_limits(estimate: Estimate, subject: ModelAndData, level: float, resamples: int, seed: int) -> np.ndarray:
-    """(curves, 2, free parameters)."""
-    least = round(2 / (1 - level))
-    if not isinstance(resamples, int | np.integer) or not least <= resamples <= MOST_RESAMPLES:
-        raise InputError(f"resamples must be a whole number from {least:,} to 10 million, not {resamples!r}.")
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    size, random = estimate.metadata.parameters.size, np.random.default_rng(seed)
-    limits, most = np.full((len(estimate.n), 2, size), np.nan), 1 + POINTS // (resamples * size)
-    for refit in joined(estimate, subject) if estimate.metadata.joint else refits(estimate, subject, most):
-        draws = _draws(refit, resamples, random).reshape(len(refit.params), resamples, -1, size)
-        found = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")
-        limits[refit.numbers] = np.moveaxis(found, 0, 2)
+def bootstrap_limits(
+    estimate: Estimate, model_and_data: ModelAndData, level: float, resamples: int, seed: int
+) -> np.ndarray:
+    """Return (curves, 2, p): the lower and upper limits of the free parameters, with NaN for a curve with no answer."""
+    _require_valid_options(level, resamples, seed)
+    size = estimate.metadata.parameters.size
+    random = np.random.default_rng(seed)
+    limits = np.full((len(estimate), 2, size), np.nan)
+    for refit in _refits(estimate, model_and_data, most_curves=1 + BOOTSTRAP_POINTS // (resamples * size)):
+        params = _resampled_params(refit, resamples, random).reshape(refit.fit_count, resamples, -1, size)
+        # By this rule the k-th of B values is the quantile k/(B + 1), so the coverage is right for any B.
+        percentiles = np.quantile(params, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")
+        limits[refit.curve_indices] = np.moveaxis(percentiles, 0, 2)
     # A refit leaves an undetermined parameter where it starts, which would pass for precision.
     return np.where(estimate.undetermined[:, None], limits + [[-np.inf], [np.inf]], limits)
 
 
-def _draws(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndarray:
-    """The fitted parameters of each resample of each fit."""
-    first, fits, found = refit.problems[0], len(refit.params), []
-    if first.distributed:
-        raise InputError('Rows that several processes hold cannot be resampled. Use method="profile".')
-    curves, left = [], []
-    for own, params, _ in refit.by_curve():
-        data, curve = own.data, evaluate(own.model, own.with_fixed(params), own.data.columns, own.devices)
-        curves.append((own, curve))
-        left.append(data.weighted(data.y - curve))
-    edges, pool = np.cumsum([each.size // fits for each in left]), np.hstack([each.reshape(fits, -1) for each in left])
-    lanes, known = np.arange(fits).repeat(resamples), not first.likelihood.resamples_residuals(first.absolute)
-    work = edges[-1] + refit.params.shape[1] * first.model.size
-    for which in np.array_split(lanes, min(len(lanes), 1 + len(lanes) * work // POINTS)):
-        noise = random.standard_normal((len(which), edges[-1])) if known else _resampled(pool, refit.dof, which, random)
-        parts = zip(curves, np.split(noise, edges[:-1], axis=1), strict=True)
-        problems = tuple(
-            _drawn(*own, np.arange(own[0].curve_count).reshape(fits, -1)[which].ravel(), part, random)
-            for own, part in parts
+def _require_valid_options(level: float, resamples: object, seed: object) -> None:
+    fewest = round(2 / (1 - level))  # which puts one resample in each tail
+    if not isinstance(resamples, int | np.integer) or not fewest <= resamples <= MOST_RESAMPLES:
+        raise InputError(
+            "{option.resamples} must be a whole number from {fewest:,} to {most_millions} million, not {given}.",
+            code="invalid_resamples",
+            fewest=fewest,
+            most_millions=MOST_RESAMPLES // 10**6,
+            given=repr(resamples),
         )
-        drawn = refit._replace(numbers=refit.numbers[which], problems=problems, scale=refit.scale[which])
-        found.append(drawn.descend(refit.params[which], False, np.arange(len(which)), WITHIN)[0])
-    return np.concatenate(found) * refit.tiled("units")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(
+            "{option.seed} must be a whole number from 0 up, not {given}.", code="invalid_seed", given=repr(seed)
+        )
 
 
-def _resampled(residuals: np.ndarray, dof: np.ndarray, which: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Residuals of either sign. Each set is scaled by √(n/χ²), since they are smaller than the noise, whose size is
-    itself in doubt. For a linear model that gives Student's interval, however few the rows.
+def _refits(estimate: Estimate, model_and_data: ModelAndData, most_curves: int) -> Iterator[Refit]:
+    """Yield a joint fit as a whole, and other curves in groups of up to `most_curves`."""
+    if not estimate.metadata.joint:
+        yield from separate_refits(estimate, model_and_data, most_curves)
+    elif (whole := whole_refit(estimate, model_and_data)) is not None:
+        yield whole
+
+
+class _Source(NamedTuple):
+    """One problem of a `Refit`, with what its data sets are drawn from."""
+
+    problem: Problem
+    mean: np.ndarray  # (curves, rows): the fitted values
+    curves: np.ndarray  # (fits, curves of each in this problem): indices into `mean`
+    residuals: np.ndarray  # (fits, rows of those curves): weighted, with NaN for an absent row
+
+    @classmethod
+    def of(cls, problem: Problem, params: np.ndarray, fit_count: int) -> "_Source":
+        """Return the source of a `problem` whose curves have the (curves, p) estimates `params`."""
+        data = problem.data
+        mean = evaluate(problem.model, problem.with_fixed(params), data.columns, problem.devices)
+        return cls(
+            problem=problem,
+            mean=mean,
+            curves=np.arange(problem.curve_count).reshape(fit_count, -1),
+            residuals=data.weighted(data.y - mean).reshape(fit_count, -1),
+        )
+
+    def simulate(self, fits: np.ndarray, noise: np.ndarray, random: np.random.Generator) -> Problem:
+        """Return a problem with new curves for each lane, given its fit and its row of `noise` of weight one."""
+        curves = self.curves[fits].ravel()
+        data = self.problem.data.curves(curves)
+        mean = (self.mean if len(self.mean) == 1 else self.mean[curves]) + 0 * data.y  # absent rows stay NaN
+        y = self.problem.likelihood.simulate(mean, data, noise.reshape(len(curves), -1), random)
+        columns = data.columns
+        if data.sigma_x:
+            with_errors = zip(columns, data.sigma_x, strict=False)
+            columns = tuple(x + sigma * random.standard_normal(y.shape + x.shape[2:]) for x, sigma in with_errors)
+        return self.problem.on(data._replace(columns=columns, y=y))
+
+
+def _resampled_params(refit: Refit, resamples: int, random: np.random.Generator) -> np.ndarray:
+    """Return (fits·resamples, P): the parameters that are fitted to each resample, fit by fit, in the user's units."""
+    problem = refit.problem
+    if problem.distributed:
+        raise InputError(
+            "Rows that several processes hold cannot be resampled. Use {option.method:profile}.",
+            code="bootstrap_of_distributed_rows",
+        )
+    sources = [_Source.of(curves.problem, curves.params, refit.fit_count) for curves in refit.by_problem()]
+    residuals = np.hstack([source.residuals for source in sources])
+    source_edges = np.cumsum([source.residuals.shape[1] for source in sources])[:-1]
+
+    fit_of_lane = np.arange(refit.fit_count).repeat(resamples)
+    numbers_per_lane = residuals.shape[1] + refit.params.shape[1] * problem.model.size  # its rows and its curvature
+    batch_count = min(len(fit_of_lane), 1 + len(fit_of_lane) * numbers_per_lane // BOOTSTRAP_POINTS)
+    fitted = []
+    for fits in np.array_split(fit_of_lane, batch_count):
+        if problem.likelihood.resamples_residuals(problem.absolute):
+            noise = _draw_residuals(residuals, refit.dof, fits, random)
+        else:
+            noise = random.standard_normal((len(fits), residuals.shape[1]))
+        noise_by_source = zip(sources, np.split(noise, source_edges, axis=1), strict=True)
+        simulated = refit._replace(
+            curve_indices=refit.curve_indices[fits],
+            problems=tuple(source.simulate(fits, its_noise, random) for source, its_noise in noise_by_source),
+            params=refit.params[fits],
+            scale=refit.scale[fits],
+            dof=refit.dof[fits],
+        )
+        fitted.append(simulated.descend(simulated.params, False, np.arange(len(fits)), BOOTSTRAP_REFIT_ACCURACY).params)
+    return np.concatenate(fitted) * refit.units
+
+
+def _draw_residuals(
+    residuals: np.ndarray, dof: np.ndarray, fits: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Return (lanes, rows) noise, drawn from the (fits, rows) `residuals` with either sign. `fits` is rising.
+
+    Residuals are smaller than the noise, whose size is itself in doubt. So each lane is scaled by √(n/χ²), with a new
+    draw of χ² on its fit's `dof`. For a linear model that gives Student's interval, however few the rows.
     """
-    own, at = residuals[which[0] : which[-1] + 1], which[:, None] - which[0]
-    pool, count = np.sort(np.hstack([own, -own]), axis=1), np.sum(~np.isnan(own), axis=1)[at]  # absent rows go last
-    picks = random.integers(2 * count.item(0) if len(own) == 1 else 2 * count, size=(len(which), own.shape[1]))
-    picks += at * pool.shape[1]
-    drawn = pool.take(picks, mode="clip")
-    drawn *= np.sqrt(count / random.chisquare(np.maximum(dof[which, None], 1)))
-    return drawn
+    needed = residuals[fits[0] : fits[-1] + 1]
+    pools = np.sort(np.hstack([needed, -needed]), axis=1)  # the NaN of absent rows go last, where no pick reaches
+    pool_of_lane = fits[:, None] - fits[0]
+    n = np.sum(~np.isnan(needed), axis=1)[pool_of_lane]
 
-
-def _drawn(
-    problem: Problem, curve: np.ndarray, which: np.ndarray, noise: np.ndarray, random: np.random.Generator
-) -> Problem:
-    """A data set for each of the curves `which`, from `noise` of weight one."""
-    data, noise = problem.data.curves(which), noise.reshape(len(which), -1)
-    mean = (curve if len(curve) == 1 else curve[which]) + 0 * data.y  # absent rows stay so
-    y = problem.likelihood.simulate(mean, data, noise, random)
-    errors = zip(data.columns, data.sigma_x, strict=False)
-    columns = tuple(x + sigma * random.standard_normal(y.shape + x.shape[2:]) for x, sigma in errors)
-    return problem.on(data._replace(columns=columns or data.columns, y=y))
+    pool_size = 2 * n.item(0) if len(needed) == 1 else 2 * n  # NumPy draws faster below one bound
+    picks = random.integers(pool_size, size=(len(fits), needed.shape[1]))
+    picks += pool_of_lane * pools.shape[1]
+    noise = pools.take(picks, mode="clip")
+    noise *= np.sqrt(n / random.chisquare(np.maximum(dof[fits, None], 1)))
+    return noise

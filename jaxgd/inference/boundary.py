@@ -13,16 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxgd.inference.tolerances import BOUNDARY_ROUNDS, LEAST_BOUNDARY_LEVERAGE, MOST_BOUNDARY_DERIVATIVES
 from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import directional_derivatives, evaluate
 from jaxgd.solve.joint import JointProblem
-
-# Such rows are left as they are if their leverages add up to less than this, which changes no error by over 1%.
-LEAST_LEVERAGE = 0.02
-# The variances and the errors are found in turn. Each round halves the logarithm of what is left.
-ROUNDS = 10
-# The derivatives that are held at a time.
-MOST_DERIVATIVES = 2**22
 
 
 class _Rows(NamedTuple):
@@ -54,12 +48,12 @@ def widened_factor(problem: Problem, params: np.ndarray, factor: np.ndarray) -> 
         return factor
     candidates = np.flatnonzero(is_boundary.any(axis=1) & factor.any(axis=(1, 2)))
     factor = factor.copy()
-    at_once = max(1, MOST_DERIVATIVES // (problem.data.y.shape[1] * problem.model.size))
+    at_once = max(1, MOST_BOUNDARY_DERIVATIVES // (problem.data.y.shape[1] * problem.model.size))
     for first in range(0, len(candidates), at_once):
         curves = candidates[first : first + at_once]
         if len(curves := curves[_may_be_pinned(problem.on(problem.data.curves(curves)), params[curves])]):
             rows = _Rows.of(problem.on(problem.data.curves(curves)), params[curves], factor[curves])
-            is_pinned = rows.leverage() > LEAST_LEVERAGE
+            is_pinned = rows.leverage() > LEAST_BOUNDARY_LEVERAGE
             pinned = curves[is_pinned]
             factor[pinned] = _widened([_Rows(*(array[is_pinned] for array in rows))], factor[pinned], shared=0)
     return factor
@@ -72,7 +66,7 @@ def widened_joint_factor(joint: JointProblem, params: np.ndarray, factor: np.nda
     if not any(_may_be_pinned(problem, params[numbers]).any() for problem, numbers in joint.parts()):
         return factor
     parts = [_Rows.of(problem, params[numbers], factor[numbers]) for problem, numbers in joint.parts()]
-    is_pinned = sum(rows.leverage().sum() for rows in parts) > LEAST_LEVERAGE
+    is_pinned = sum(rows.leverage().sum() for rows in parts) > LEAST_BOUNDARY_LEVERAGE
     return _widened(parts, factor, shared=int(joint.shared.sum())) if is_pinned else factor
 
 
@@ -95,7 +89,7 @@ def _widened(parts: Sequence[_Rows], factor: np.ndarray, shared: int) -> np.ndar
     padding = np.eye(factor.shape[1]) * ~np.asarray(factor.any(axis=2))[:, None]
     edges = np.cumsum([len(rows.slopes) for rows in parts])[:-1]
     errors = [np.ones_like(rows.variance) for rows in parts]
-    for _ in range(ROUNDS):
+    for _ in range(BOUNDARY_ROUNDS):
         triangles = []
         for rows, error, pad in zip(parts, errors, np.split(padding, edges), strict=True):
             variance = np.where(rows.is_boundary, np.maximum(rows.variance, error), rows.variance)

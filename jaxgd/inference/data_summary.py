@@ -13,7 +13,7 @@ from jaxgd.data.arrays import Data
 from jaxgd.inference import identifiability
 from jaxgd.inference.estimate import DataSummary, Estimate
 from jaxgd.inference.estimation import joined_twins
-from jaxgd.inference.identifiability import Slack
+from jaxgd.inference.identifiability import Degeneracy
 from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.likelihood.normal import log_weights
@@ -33,7 +33,7 @@ def self_contained(estimate: Estimate, model_and_data: ModelAndData) -> Estimate
     return with_twins(estimate, model_and_data).changed(
         data_summary=data_summary(estimate, model_and_data),
         noise_levels=noise_levels(estimate, model_and_data),
-        slack=slack(estimate, model_and_data),
+        degeneracies=degeneracies(estimate, model_and_data),
     )
 
 
@@ -128,16 +128,16 @@ def noise_levels(estimate: Estimate, model_and_data: ModelAndData) -> dict[int, 
 
 
 @np.errstate(all="ignore")
-def slack(estimate: Estimate, model_and_data: ModelAndData) -> dict[int, Slack]:
+def degeneracies(estimate: Estimate, model_and_data: ModelAndData) -> dict[int, Degeneracy]:
     """Return how the parameters can move at no cost, for each curve whose data determine only some directions."""
-    if estimate.slack is not None:
-        return estimate.slack
+    if estimate.degeneracies is not None:
+        return estimate.degeneracies
     curves = np.flatnonzero(estimate.partly_undetermined).tolist()
-    return {curve: _slack_of_curve(estimate, model_and_data, curve) for curve in curves}
+    return {curve: _degeneracy_of_curve(estimate, model_and_data, curve) for curve in curves}
 
 
-def _slack_of_curve(estimate: Estimate, model_and_data: ModelAndData, curve: int) -> Slack:
-    """Return the slack of one curve. Without usable data, each undetermined parameter is a direction by itself."""
+def _degeneracy_of_curve(estimate: Estimate, model_and_data: ModelAndData, curve: int) -> Degeneracy:
+    """Return the degeneracy of one curve. Without usable data, each undetermined parameter is a direction by itself."""
     parameters = estimate.metadata.parameters
     free, fixed = np.split(estimate.values[curve], [parameters.size])
     undetermined = estimate.undetermined[curve]
@@ -147,10 +147,10 @@ def _slack_of_curve(estimate: Estimate, model_and_data: ModelAndData, curve: int
     if parts and not parts[0].extreme:
         problem = parts[0].problem
         scale = np.nan_to_num(estimate.loss_scale[[curve]], nan=1.0)
-        directions = identifiability.open_directions(problem, free, scale, estimate.factor[curve])
+        directions = identifiability.null_directions(problem, free, scale, estimate.factor[curve])
         if not estimate.metadata.joint:  # the other curves of a joint fit would have to be refitted too
             equal_free = identifiability.equal_fits(problem, free, scale, undetermined, estimate.dof[curve])
             equal_fits = completed(parameters, equal_free, fixed)
     if directions is None:
-        directions = identifiability.along_each(undetermined)
-    return Slack(directions, equal_fits)
+        directions = identifiability.coordinate_directions(undetermined)
+    return Degeneracy(directions, equal_fits)

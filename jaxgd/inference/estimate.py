@@ -12,7 +12,7 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.diagnostics.doubts import Doubt
-from jaxgd.inference.identifiability import Slack
+from jaxgd.inference.identifiability import Degeneracy
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
 from jaxgd.likelihood import LIKELIHOODS, Likelihood
@@ -120,7 +120,7 @@ class Estimate(Record):
     # These are worked out from the data when they are needed, and kept only by a fit that leaves its data behind.
     data_summary: DataSummary | None = None
     noise_levels: dict[int, NoiseLevels] | None = None  # of the curves whose rows differ in weight
-    slack: dict[int, Slack] | None = None  # of those with undetermined parameters
+    degeneracies: dict[int, Degeneracy] | None = None  # of those with undetermined parameters
 
     def __len__(self) -> int:
         return len(self.n)

@@ -13,9 +13,9 @@ from jaxgd.backend import devices
 from jaxgd.data.arrays import Data
 from jaxgd.data.restore import restored_model
 from jaxgd.errors import InputError
-from jaxgd.inference.data_summary import data_summary, noise_levels, slack, with_twins
+from jaxgd.inference.data_summary import data_summary, degeneracies, noise_levels, with_twins
 from jaxgd.inference.estimate import DataSummary, Estimate
-from jaxgd.inference.identifiability import Slack
+from jaxgd.inference.identifiability import Degeneracy
 from jaxgd.inference.model_and_data import Columns, JointCurve, ModelAndData
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.model.model import Model, tied
@@ -71,9 +71,9 @@ class Fitted:
         return noise_levels(self.estimate, self.model_and_data)
 
     @functools.cached_property
-    def slack(self) -> dict[int, Slack]:
+    def degeneracies(self) -> dict[int, Degeneracy]:
         """How the parameters can move at no cost, for each curve whose data determine only some directions."""
-        return slack(self.estimate, self.model_and_data)
+        return degeneracies(self.estimate, self.model_and_data)
 
     # The model and the rows. These are for the fit of one curve
 

@@ -1,135 +1,161 @@
-"""The directions in the parameters that the data leave open, and what depends on them.
+"""Identifiability: which functions of the parameters the data determine, when they do not determine them all.
 
-The data can fix a*b though they fix neither, and the curve at one x though not at another. The open directions are the
-null space of the Jacobian, and a quantity is open if its gradient has a part in that space.
+The data can fix a*b though they fix neither factor, and can fix the curve at one x though not at another. There are two
+tests, a local one and a global one:
 
-The functions take a problem of one curve, its p fitted `params`, the `scale` of its loss as an array of one, and the
-(p, p) `factor` F of its covariance FᵀF, which has a row of zeros for each open direction.
+- The directions that the data leave open are the null space of the Jacobian. A quantity is *estimable* if its gradient
+  has no component in that space.
+- Derivatives cannot show what lies across a plateau, as for a step that may be anywhere in a gap between two rows. A
+  scan of the profile finds other parameters that fit equally well, and a prediction is undetermined if they change it.
+
+The functions take a `problem` of one curve, its (p,) fitted `params`, the `scale` of its loss as an array of one, and
+the (p, p) `factor` F of its covariance FᵀF. The verdict has given F a row of zeros for each open direction.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from jaxgd.inference import tolerances
+from jaxgd.numerics import principal_axes
 from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import standard_errors
 from jaxgd.runtime.program import Lanes
 from jaxgd.solve.descent import measure_at, take_steps
-from jaxgd.solve.tolerances import LEAST_GAIN
+from jaxgd.solve.tolerances import LEAST_GAIN, LONG_DESCENT_STEPS
 
-# A gradient with under this part of itself in the open directions has none there.
-LEAK = 1e-6
-# A prediction is open if the open directions move it this many times more than they move any fitted row.
-UNSEEN = 10.0
-# The part of an ordinary step's effect by which rounding lets a null vector move a fitted row.
-ROUNDING = 1e-9
-# An entry of a unit null vector below this is rounding, and is set to zero.
-ABSENT = 1e-12
-# Another fit is as good if its χ² is higher by less than this. The curve is open where that lies so many errors away.
-AS_GOOD, ELSEWHERE = 0.01, 2.0
-# The parameters along which such fits are looked for, and the steps that each refit may take.
-MOST_FOLLOWED, REFIT_STEPS = 4, 24
-# The relative changes at which a parameter is held: up and down by growing steps, and ever nearer zero.
-_CHANGES = np.concatenate([*np.outer([1, -1], 2.0 ** np.r_[-6:3:0.5, 3:40:2]), 4.0 ** -np.arange(1, 12) - 1])
-# Stands for a direction along which any change at all leaves a prediction open.
-_ENDLESS = 1e150
+# Stands for infinity in a matrix, where a true one would turn a zero into NaN. Its square is still finite.
+_HUGE = 1e150
+
+# The relative changes at which the scan holds a parameter: up and down by growing steps, and then ever nearer zero.
+_SCAN_STEPS = 2.0 ** np.concatenate([np.arange(-6, 3, 0.5), np.arange(3, 40, 2)])
+_SCAN_CHANGES = np.concatenate([_SCAN_STEPS, -_SCAN_STEPS, 4.0 ** -np.arange(1, 12) - 1])
+# A model that must be called for one lane at a time is slow, and gets one in this many of those changes.
+_SLOW_SCAN_STRIDE = 4
 
 
-def _open_axes(
-    problem: Problem, params: np.ndarray, scale: np.ndarray, factor: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Orthonormal rows that the covariance's `factor` does not reach, and the parameters' units in which they are.
+class CurveFunction(Protocol):
+    """Evaluates a fitted model at some inputs."""
 
-    A unit is the change in one parameter that moves the residuals by one. None if the derivatives are not finite.
+    def __call__(self, *, values: np.ndarray | None = None, factor: np.ndarray | None = None) -> np.ndarray:
+        """Return the curve, at the fitted or at other `values`. With a `factor`, return its standard errors."""
+
+
+class Degeneracy(NamedTuple):
+    """What the data leave undetermined in one fit, or with a leading axis in each of several.
+
+    The names of the fields are part of the format of a saved fit.
     """
+
+    directions: np.ndarray  # (p, p), from `null_directions`
+    equal_fits: np.ndarray  # (fits, all the parameters), from `equal_fits` and with the fixed values added
+
+    def widened(self, errors: np.ndarray, curve: CurveFunction) -> np.ndarray:
+        """Return the standard `errors` of the `curve`, made infinite at each input where it is undetermined."""
+        is_undetermined = curve(factor=self.directions) > 1
+        fitted = curve()
+        allowed = tolerances.EQUAL_FIT_ERRORS * errors + tolerances.NULL_COMPONENT_TOLERANCE * np.abs(fitted)
+        for values in np.moveaxis(self.equal_fits, -2, 0):
+            is_undetermined |= np.abs(curve(values=values) - fitted) > allowed
+        return np.where(is_undetermined, np.inf, errors)
+
+
+# The local test
+
+
+class _NullSpace(NamedTuple):
+    """The directions that the data leave open, in parameters that are scaled to have equal effects."""
+
+    basis: np.ndarray  # (open directions, p), orthonormal
+    units: np.ndarray  # (p,): the change in each parameter alone that changes the RMS of the residuals by one
+
+
+def _null_space(problem: Problem, params: np.ndarray, scale: np.ndarray, factor: np.ndarray) -> _NullSpace | None:
+    """Return the orthogonal complement of the rows of `factor`, or None if the derivatives are not finite."""
     root = measure_at(problem, Lanes(params[None], scale=scale), np.zeros(1, int)).curvature_root[0]
     if not np.isfinite(root).all():
         return None
-    units, determined = 1 / np.maximum(np.linalg.norm(root, axis=0), 1 / _ENDLESS), factor[factor.any(axis=1)]
-    determined = determined / units
+    units = 1 / np.maximum(np.linalg.norm(root, axis=0), 1 / _HUGE)
+    determined = factor[factor.any(axis=1)] / units
     determined /= np.linalg.norm(determined, axis=1, keepdims=True)
-    return np.linalg.svd(determined)[2][len(determined) :], units
+    rank = len(determined)
+    return _NullSpace(basis=principal_axes(determined, np.ones(len(units))).directions[rank:], units=units)
 
 
-def is_determined(
+def is_estimable(
     problem: Problem, params: np.ndarray, scale: np.ndarray, factor: np.ndarray, gradients: np.ndarray
 ) -> np.ndarray:
-    """For (quantities, parameters) `gradients`, whether the data are known to fix each quantity."""
-    found = _open_axes(problem, params, scale, factor)
-    if found is None or not len(found[0]):  # as for a parameter that runs off to infinity
+    """Return (quantities,) flags for those that the data are known to determine, given (quantities, p) `gradients`."""
+    null_space = _null_space(problem, params, scale, factor)
+    if null_space is None or not len(null_space.basis):  # as for a parameter that runs off to infinity
         return np.zeros(len(gradients), bool)
-    axes, units = found
-    scaled = gradients * units
-    return np.linalg.norm(scaled @ axes.T, axis=1) < LEAK * np.linalg.norm(scaled, axis=1)
+    scaled = gradients * null_space.units
+    null_component = np.linalg.norm(scaled @ null_space.basis.T, axis=1)
+    return null_component < tolerances.NULL_COMPONENT_TOLERANCE * np.linalg.norm(scaled, axis=1)
 
 
-def open_directions(problem: Problem, params: np.ndarray, scale: np.ndarray, factor: np.ndarray) -> np.ndarray | None:
-    """A matrix N, shaped as the `factor`, such that a prediction with the gradient g is open if |N·g| > 1."""
-    if (found := _open_axes(problem, params, scale, factor)) is None:
+def null_directions(problem: Problem, params: np.ndarray, scale: np.ndarray, factor: np.ndarray) -> np.ndarray | None:
+    """Return a (p, p) matrix N such that a prediction with the gradient g is undetermined if ‖N·g‖ > 1.
+
+    Its rows are the null vectors, padded with zeros. None is exactly null, so each is scaled by how much it still
+    moves the fitted rows. Return None if the derivatives are not finite.
+    """
+    null_space = _null_space(problem, params, scale, factor)
+    if null_space is None:
         return None
-    axes, units = found
-
-    def largest_change(steps: np.ndarray) -> float:
-        """The most that these steps in the parameters change any fitted row, to first order."""
-        padded = np.pad(steps, ((0, len(factor) - len(steps)), (0, 0)))[None]
-        changes = standard_errors(
-            problem.model, problem.with_fixed(params[None]), problem.data.columns, problem.devices, padded
-        )
-        return np.fmax.reduce(changes, axis=None, where=~np.isnan(problem.data.y), initial=0)
-
-    rounding = ROUNDING * largest_change(np.diag(units))
+    rounding = tolerances.NULL_VECTOR_LEAK * _largest_change(problem, params, np.diag(null_space.units))
     directions = np.zeros_like(factor)
-    for at, axis in enumerate(axes):
-        step = np.where(np.abs(axis) < ABSENT, 0, axis) * units
-        directions[at] = step / (UNSEEN * max(largest_change(step[None]), rounding))
-    return np.nan_to_num(directions, posinf=_ENDLESS, neginf=-_ENDLESS)
+    for index, vector in enumerate(null_space.basis):
+        step = np.where(np.abs(vector) < tolerances.NULL_VECTOR_ROUNDING, 0, vector) * null_space.units
+        change_in_fitted_rows = max(_largest_change(problem, params, step[None]), rounding)
+        directions[index] = step / (tolerances.UNOBSERVED_RATIO * change_in_fitted_rows)
+    return np.nan_to_num(directions, posinf=_HUGE, neginf=-_HUGE)
 
 
-def along_each(undetermined: np.ndarray) -> np.ndarray:
-    """The same matrix without the data: whatever depends on an undetermined parameter is taken to be open."""
-    return np.diag(undetermined * _ENDLESS)
+def _largest_change(problem: Problem, params: np.ndarray, steps: np.ndarray) -> float:
+    """Return the most that the (k, p) `steps` change any fitted row, to first order and added in quadrature."""
+    square = np.pad(steps, ((0, len(params) - len(steps)), (0, 0)))  # the shape of a factor, whose program is compiled
+    values = problem.with_fixed(params[None])
+    changes = standard_errors(problem.model, values, problem.data.columns, problem.devices, square[None])
+    return np.fmax.reduce(changes, axis=None, where=~np.isnan(problem.data.y), initial=0)
+
+
+def coordinate_directions(undetermined: np.ndarray) -> np.ndarray:
+    """Return what stands for `null_directions` without the data, from (p,) flags for the `undetermined` parameters.
+
+    Whatever depends on one of those is then taken to be undetermined.
+    """
+    return np.diag(undetermined * _HUGE)
+
+
+# The global test
 
 
 def equal_fits(
     problem: Problem, params: np.ndarray, scale: np.ndarray, undetermined: np.ndarray, dof: int
 ) -> np.ndarray:
-    """(fits, p): those as good as this one that have the least and the most of each `undetermined` parameter.
+    """Return (fits, p) parameters that fit as well as `params` do, and lie as far from them as a scan can find.
 
-    It scans the profile of the first few nonlinear ones.
-    Derivatives cannot show what lies across a plateau, as for a step anywhere in a gap between two rows.
+    Each of the first few nonlinear parameters that are flagged as `undetermined` is held at many values while the
+    others are refitted. Of the refits that are as good, those with the least and the most of each are returned.
     """
-    places = np.flatnonzero(undetermined & ~problem.model.linear)[:MOST_FOLLOWED]
-    if not len(places):
+    scanned = np.flatnonzero(undetermined & ~problem.model.linear)[: tolerances.MOST_SCANNED_PARAMETERS]
+    if not len(scanned):
         return np.zeros((0, len(params)))
-    changes = _CHANGES[:: 4 if problem.model.sequential else 1]
-    held = np.eye(len(params), dtype=bool)[places].repeat(len(changes), axis=0)
-    starts = params + held * np.where(params == 0, 1, params) * np.tile(changes, len(places))[:, None]
-    starts = np.clip(np.vstack([params, starts]), problem.low, problem.high)
-    held = np.vstack([np.ones(len(params), bool), held])  # the first lane measures the fit itself
-    low, high = np.where(held, starts, problem.low), np.where(held, starts, problem.high)
-    ends = take_steps(
-        problem, Lanes(starts, low, high, REFIT_STEPS, LEAST_GAIN, scale=scale[0]), np.zeros(len(starts), int)
-    )
-    variance = problem.noise_variance(ends.dispersion[0] * ends.n[0], max(dof, 1))
-    equal = ends.params[ends.mse <= ends.mse[0] + AS_GOOD * variance / ends.n[0] + ends.rounding[0]]
-    equal = np.vstack([params, equal])
-    return np.unique(equal[[*equal[:, places].argmin(axis=0), *equal[:, places].argmax(axis=0)]], axis=0)
 
+    changes = _SCAN_CHANGES[::_SLOW_SCAN_STRIDE] if problem.model.sequential else _SCAN_CHANGES
+    is_held = np.eye(len(params), dtype=bool)[scanned].repeat(len(changes), axis=0)
+    sizes = np.where(params == 0, 1, params)
+    starts = params + is_held * sizes * np.tile(changes, len(scanned))[:, None]
+    # A first lane holds every parameter, and so measures the fit itself.
+    starts = np.vstack([params, starts])
+    is_held = np.vstack([np.ones(len(params), bool), is_held])
+    lanes = Lanes(starts, max_steps=LONG_DESCENT_STEPS, tolerance=LEAST_GAIN, scale=scale[0])
+    refits = take_steps(problem, lanes.holding(is_held, problem.low, problem.high), np.zeros(len(starts), int))
 
-class Slack(NamedTuple):
-    """What the data leave open in a fit, or with a leading axis in each of several."""
-
-    directions: np.ndarray  # from `open_directions`
-    equal_fits: np.ndarray  # with the values of all the parameters, the fixed ones too
-
-    def widened(self, errors: np.ndarray, curve: Callable[..., np.ndarray]) -> np.ndarray:
-        """The curve's `errors`, but infinite where it is open.
-
-        ``curve(values=None, factor=None)`` gives it for other values, or its errors for another factor.
-        """
-        is_open = curve(factor=self.directions) > 1
-        fitted = curve()
-        for values in np.moveaxis(self.equal_fits, -2, 0):
-            is_open |= np.abs(curve(values=values) - fitted) > ELSEWHERE * errors + LEAK * np.abs(fitted)
-        return np.where(is_open, np.inf, errors)
+    n = refits.n[0]
+    variance = problem.noise_variance(refits.dispersion[0] * n, max(dof, 1))
+    is_as_good = refits.mse <= refits.mse[0] + tolerances.CLEAR_CHI2_DIFFERENCE * variance / n + refits.rounding[0]
+    as_good = np.vstack([params, refits.params[is_as_good]])
+    extremes = [*as_good[:, scanned].argmin(axis=0), *as_good[:, scanned].argmax(axis=0)]
+    return np.unique(as_good[extremes], axis=0)

@@ -1,258 +1,296 @@
-"""Reading x from y: where the curve has that value, and where the edges of its band do."""
+"""Inverse prediction, or calibration: the x at which a fitted curve has a given y.
 
-import functools
-from collections.abc import Callable
+The estimate is the root of f(x) = y. Its interval comes from inverting the band: it is the stretch about that root in
+which
+
+    |f(x) − y| ≤ quantile · √(standard error of f(x)² + noise of y²)
+
+For a straight line this is Fieller's interval. It need not be symmetric, and a side is infinite if the band never lets
+go of y, as near a plateau. See Seber and Wild, Nonlinear Regression, 1989, chapter 5.
+
+This file prepares the question and words the answer, and `crossings` finds the roots and the limits. Every y is sought
+on every curve. Arrays are (curves, values of y), or are flattened in that order to one *lane* for each pair.
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxgd.backend import devices
 from jaxgd.data.tables import as_column_values, to_numbers
 from jaxgd.errors import InputError, warn
-from jaxgd.inference.bands import quantile, unstated_noise
-from jaxgd.inference.data_summary import data_summary, slack
+from jaxgd.inference import tolerances
+from jaxgd.inference.bands import NoiseModel, quantile, unstated_noise
+from jaxgd.inference.crossings import Roots, find_roots, grid_for, with_interval
+from jaxgd.inference.data_summary import data_summary, degeneracies
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted
-from jaxgd.inference.identifiability import Slack
+from jaxgd.inference.inverse_band import Band
 from jaxgd.inference.model_and_data import ModelAndData, require_unchanged
 from jaxgd.inference.new_noise import given_noise, require_kind
-from jaxgd.inference.quantities import Quantity
-from jaxgd.likelihood import Likelihood
-from jaxgd.messages import listed
+from jaxgd.inference.quantities import IntervalKind, Quantity
+from jaxgd.messages import Message, Option
 from jaxgd.model.model import Model
-from jaxgd.runtime.evaluate import evaluate, standard_errors
+from jaxgd.option_types import Noise
 
-# The curve is looked at evenly over the range, and by ratios towards its lower end and zero, as doses span decades.
-_RATIOS = np.geomspace(1e-12, 0.8, 120)
-_WITHIN = np.union1d(np.linspace(0, 1, 513), _RATIOS)
-# And this many widths of the range beyond each end. Its band is followed that far, and x is sought up to BEYOND.
-_OUTSIDE, BEYOND = np.geomspace(1e-3, 1e4, 150), 10
-# Each round narrows a crossing 16 times, which ends in the last digits of x.
-SECTIONS, ROUNDS = 16, 12
-# A crossing is a pole or a step if it misses y by over this part of the change across its cell, and y's rounding.
-JUMP, ROUNDING = 1e-6, 1e-12
-# The slope is a difference over this part of a cell, or at least over this part of x, which rounding leaves six digits.
-NUDGE, LEAST_NUDGE = 1e-3, 1e-10
-LANES = 1024  # pairs of a curve and a y that are worked on at a time
-# Dates come back in whole seconds, unless an error is below this many days, which is half a minute.
-FINE_ERROR = 30 / 86_400
-_CHOOSE = "Choose one with within=(low, high)"
+# The values of x at which a function is called both together and alone, to see whether it mixes its rows.
+_POINTWISE_TRIALS = 5
 
 
-class _Band(NamedTuple):
-    """Each lane is one y on one curve."""
+class _AnyRange:
+    """Stands for the value of `within` in a message that shows its form."""
 
-    model: Model
-    likelihood: Likelihood
-    values: np.ndarray
-    factor: np.ndarray
-    open_directions: np.ndarray  # zeros if there are none
-    equal_fits: np.ndarray  # (lanes, fits, parameters), padded with each lane's own values
-    constants: np.ndarray  # the value of each input, or NaN for the one that is sought
-    y: np.ndarray
-    noise: np.ndarray  # NaN where the likelihood has it from the curve
-
-    def of(self, lanes: Any) -> "_Band":
-        return _Band(self.model, self.likelihood, *(part[lanes] for part in self[2:]))  # type: ignore[index]
-
-    def columns(self, x: np.ndarray) -> list[np.ndarray]:
-        """The model's inputs, each of shape (lanes, points) as `x` is."""
-        return [np.where(np.isnan(own[:, None]), x, own[:, None]) for own in self.constants.T]
-
-    def _at(self, x: np.ndarray, factor: Any = None, values: Any = None) -> np.ndarray:
-        columns = self.columns(x)
-        values = self.values if values is None else values
-        if not self.model.row_wise:  # one x to a call, so that an x which the function refuses spoils no other
-            values, factor = (None if each is None else each.repeat(x.shape[1], axis=0) for each in (values, factor))
-            columns = [column.reshape(-1, 1) for column in columns]
-        arguments = self.model, values, columns, devices.choose(None, 1)
-        return (evaluate(*arguments) if factor is None else standard_errors(*arguments, factor)).reshape(x.shape)
-
-    def miss(self, x: np.ndarray) -> np.ndarray:
-        return self._at(x) - self.y[:, None]
-
-    def error(self, x: np.ndarray) -> np.ndarray:
-        noise = self.noise[:, None]
-        errors = self._at(x, self.factor)
-        if self.open_directions.any() or self.equal_fits.size:
-            errors = Slack(self.open_directions, self.equal_fits).widened(errors, functools.partial(self._at, x))
-        if self.likelihood.fixes_noise:
-            noise = np.where(np.isnan(noise), np.sqrt(self.likelihood.variance(self._at(x))), noise)
-        return np.hypot(errors, noise)
+    def __repr__(self) -> str:
+        return "(low, high)"
 
 
-def _last_where(holds: Callable[[np.ndarray], np.ndarray], inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
-    """The point at which `holds` turns false, on the way from `inner` to `outer`."""
-    lanes = np.arange(len(inner))
-    for _ in range(ROUNDS):
-        x = np.linspace(inner, outer, SECTIONS + 1, axis=1)
-        last = np.cumprod(holds(x)[:, 1:-1], axis=1).sum(axis=1)
-        inner, outer = x[lanes, last], x[lanes, last + 1]
-    return inner
+_WITHIN = Option("within", _AnyRange())
 
 
-def _grid(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    spread = low + (high - low) * np.concatenate([-_OUTSIDE, _WITHIN[:-1], 1 + _OUTSIDE])
-    return np.sort(np.hstack([spread, np.minimum(low, low * _RATIOS), high]), axis=1)
+class SoughtInput(NamedTuple):
+    """The one input that varies."""
 
-
-def _roots(band: _Band, grid: np.ndarray, low: np.ndarray, high: np.ndarray, beyond: float) -> tuple[np.ndarray, ...]:
-    """Lanes and their x: those in the range, or else the nearest past each end, unless a pole comes first."""
-    miss, start = band.miss(grid), grid[:, :-1]
-    crossed = (np.sign(miss[:, :-1]) * np.sign(miss[:, 1:]) <= 0) & (miss[:, 1:] != 0)
-    inside, margin = (start >= low) & (start <= high), beyond * (high - low)
-    above = np.cumsum(crossed & (start > high), axis=1) == 1
-    below = np.cumsum((crossed & (start < low))[:, ::-1], axis=1)[:, ::-1] == 1
-    lane, at = np.nonzero(crossed & (inside | above | below) & (start >= low - margin) & (start <= high + margin))
-    own, first, inside = band.of(lane), miss[lane, at], inside[lane, at]
-    x = _last_where(lambda x: own.miss(x) * np.sign(first)[:, None] > 0, grid[lane, at], grid[lane, at + 1])
-    allowed = JUMP * np.abs(first - miss[lane, at + 1]) + ROUNDING * np.abs(own.y)
-    true = np.abs(own.miss(x[:, None])[:, 0]) <= allowed
-    kept = true & (inside | ~np.isin(lane, lane[true & inside]))
-    return lane[kept], x[kept]
-
-
-def _quantities(band: _Band, grid: np.ndarray, x: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    def covered(points: np.ndarray) -> np.ndarray:
-        return np.abs(band.miss(points)) <= reach[:, None] * band.error(points)
-
-    lanes, left, limits = np.arange(len(x)), ~covered(grid), []
-    for sign in -1, 1:
-        ordered = grid[:, ::sign]
-        out = left[:, ::sign] & (sign * (ordered - x[:, None]) > 0)
-        at = out.argmax(axis=1)
-        inner = sign * np.maximum(sign * ordered[lanes, at - 1], sign * x)
-        limits.append(np.where(out.any(axis=1), _last_where(covered, inner, ordered[lanes, at]), sign * np.inf))
-    cell = np.clip(np.sum(grid <= x[:, None], axis=1), 1, grid.shape[1] - 1)
-    nudge = np.maximum(NUDGE * (grid[lanes, cell] - grid[lanes, cell - 1]), LEAST_NUDGE * np.abs(x))
-    ends = x[:, None] + nudge[:, None] * [-1, 1]
-    slope = np.diff(band.miss(ends))[:, 0] / np.diff(ends)[:, 0]
-    return np.column_stack([x, band.error(x[:, None])[:, 0] / np.abs(slope), *limits])
-
-
-def sought_input(estimate: Estimate, subject: ModelAndData, within: Any) -> tuple[str, np.ndarray, np.ndarray]:
-    """The column that is sought, its range for each curve, and the values of the others."""
-    description, ranges = estimate.metadata.description, data_summary(estimate, subject).ranges
-    varies = np.asarray(np.any(ranges[..., 0] < ranges[..., 1], axis=0) | (len(description.inputs) == 1))
-    if varies.sum() != 1 or description.width or description.shape:
-        raise InputError("invert needs a curve: one input that varies, and one real number in each row of x and of y.")
-    column, span = list(description.inputs.values())[varies.argmax()], ranges[:, varies.argmax()]
-    if within is not None:
-        ends = to_numbers(as_column_values(within, "within"), dict(description.origins).get(column))[0]
-        span = np.tile(ends, (len(span), 1))
-    if span.shape[1] != 2 or not np.any((span[:, 0] < span[:, 1]) & np.isfinite(span).all(axis=1)):
-        raise InputError(f"Give the range of {column} to search as within=(low, high), both finite.")
-    return column, span, np.where(varies, np.nan, ranges[..., 0])
-
-
-def _pointwise(estimate: Estimate, subject: ModelAndData, span: np.ndarray, constants: np.ndarray) -> Model:
-    """The model for one row. A function that takes all its rows at once must give the same for each alone."""
-    curve = int(np.argmax(estimate.mse >= 0))
-    fit, x = Fitted(estimate[[curve]], subject), np.linspace(span[curve, 0], span[curve, 1], 5)
-    columns = np.where(np.isnan(constants[curve, :, None]), x, constants[curve, :, None])
-    if not (model := fit.model_for(tuple(columns[:, :1]))).row_wise:
-        alone = [fit.model_at(tuple(row[:, None]))[0] for row in columns.T]
-        if not np.allclose(alone, fit.model_at(tuple(columns)), rtol=1e-5, atol=0):
-            raise InputError("invert needs a model whose value in each row depends on that row's x alone.")
-    return model
-
-
-def _stated_noise(estimate: Estimate, kind: str, count: int, sigma: Any, weights: Any) -> np.ndarray | None:
-    """(curves, values of y), as in `_Band`. None if it depends on where each y lies on its curve."""
-    require_kind(kind)
-    if kind == "confidence" or estimate.metadata.likelihood.fixes_noise:
-        return np.full((len(estimate.n), count), 0.0 if kind == "confidence" else np.nan)
-    if sigma is None and weights is None:
-        return None
-    return given_noise(estimate.metadata.description, estimate.noise, count, sigma, weights)
-
-
-def _slack_of_all(estimate: Estimate, subject: ModelAndData) -> Slack:
-    """With a leading axis of curves, padded so that it leaves nothing more open."""
-    each = slack(estimate, subject)
-    most = max((len(own.equal_fits) for own in each.values()), default=0)
-    found = Slack(np.zeros_like(estimate.factor), estimate.values[:, None].repeat(most, axis=1))
-    for curve, own in each.items():
-        found.directions[curve], found.equal_fits[curve, : len(own.equal_fits)] = own
-    return found
-
-
-def _with_noise_at(band: _Band, x: np.ndarray, curves: np.ndarray, deviation: Callable[..., Any]) -> _Band:
-    """With the noise that each lane's curve has at its `x`."""
-    columns, noise = band.columns(x[:, None]), band.noise.copy()
-    for curve in np.unique(curves).tolist():
-        own = curves == curve
-        noise[own] += deviation(curve, tuple(column[own, 0] for column in columns), band.y[own])
-    return band._replace(noise=noise)
+    column: str  # its name in the data
+    span: np.ndarray  # (curves, 2): the range in which it is sought first
+    is_span_given: bool  # by the user, so that the search ends there
+    constants: np.ndarray  # (curves, inputs): the value of each other input, and NaN for this one
+    origin: str | None  # the date from which it counts days, if it is a column of dates
 
 
 def inverted(
     estimate: Estimate,
-    subject: ModelAndData,
+    model_and_data: ModelAndData,
     y: np.ndarray,
     level: float,
-    kind: str,
+    kind: IntervalKind,
     within: Any,
-    sigma: Any,
-    weights: Any,
-) -> Quantity:
-    """Arrays of shape (curves, *y.shape)."""
-    (column, span, constants), reach = sought_input(estimate, subject, within), np.fmax(quantile(estimate, level), 1e-9)
-    model = _pointwise(estimate, subject, span, constants)
+    sigma: Noise | None,
+    weights: Noise | None,
+) -> Quantity[np.ndarray]:
+    """Return x for each curve and each `y`, in arrays of shape (curves, *y.shape). See `Fit.invert` for the options.
+
+    Where there is no such x or there are several, the answer is NaN with a warning. For a lone answer it is an error.
+    """
+    sought = sought_input(estimate, model_and_data, within)
+    bands = _band_of_each_curve(estimate, model_and_data, sought, level)
+    noise, noise_model = _noise_of_y(estimate, model_and_data, kind, y.size, sigma, weights)
+    beyond = 0 if sought.is_span_given else tolerances.EXTRAPOLATION_WIDTHS
+    answer, roots = _invert_all(bands, y.ravel(), noise, noise_model, beyond)
+
+    root_counts = np.bincount(roots.lanes, minlength=noise.size).reshape(noise.shape)
+    is_asked = np.outer(~np.isnan(estimate.mse), ~np.isnan(y))  # NaN in gives NaN out, with no warning
+    if y.ndim == 0 and len(estimate) == 1 and is_asked.item() and root_counts.item() != 1:
+        raise InputError(_no_single_root(sought, float(y), roots.x))
+    _warn_of_doubts(sought, np.where(is_asked, root_counts, 1), answer.value.reshape(noise.shape))
+
+    answer = Quantity._make(field.reshape(len(estimate), *y.shape) for field in answer)
+    return answer if sought.origin is None else _as_dates(answer, sought.origin)
+
+
+def _invert_all(
+    bands: Band, y: np.ndarray, noise: np.ndarray, noise_model: NoiseModel | None, beyond: float
+) -> tuple[Quantity[np.ndarray], Roots]:
+    """Return the (lanes,) answers, which are NaN unless a lane has exactly one root, and all the roots."""
+    answer: Quantity[np.ndarray] = Quantity._make(np.full(noise.size, np.nan) for _ in Quantity._fields)
+    all_roots = []
+    for lanes in np.array_split(np.arange(noise.size), 1 + noise.size // tolerances.INVERSE_LANES):
+        curves, y_indices = np.divmod(lanes, max(len(y), 1))
+        band = bands[curves].changed(y=y[y_indices], noise=noise[curves, y_indices])
+        grid = grid_for(band)
+        roots = find_roots(band, grid, beyond)
+        all_roots.append(roots._replace(lanes=lanes[roots.lanes]))
+
+        is_only_root = np.bincount(roots.lanes, minlength=len(lanes))[roots.lanes] == 1
+        solved = roots.lanes[is_only_root]
+        x = roots.x[is_only_root]
+        band = band[solved]
+        if noise_model is not None:
+            band = _with_noise_at(band, x, curves[solved], noise_model)
+        for field, of_solved in zip(answer, with_interval(band, grid[solved], x), strict=True):
+            field[lanes[solved]] = of_solved
+    return answer, Roots._make(map(np.concatenate, zip(*all_roots, strict=True)))
+
+
+# The curve
+
+
+def sought_input(estimate: Estimate, model_and_data: ModelAndData, within: Any) -> SoughtInput:
+    """Return the input that inverse prediction solves for. `within` is the user's range for it, or None."""
+    description = estimate.metadata.description
+    ranges = data_summary(estimate, model_and_data).ranges
+    lows = ranges[..., 0]
+    varies = np.asarray(np.any(lows < ranges[..., 1], axis=0) | (len(description.inputs) == 1))
+    if varies.sum() != 1 or description.width or description.shape:
+        raise InputError(
+            "invert needs a curve: one input that varies, and one real number in each row of x and of y.",
+            code="invert_needs_a_curve",
+        )
+    index = varies.argmax()
+    column = list(description.inputs.values())[index]
+    origin = dict(description.origins).get(column)
+
+    span = ranges[:, index]
+    if within is not None:
+        ends = to_numbers(as_column_values(within, "within"), origin)[0]
+        span = np.tile(ends, (len(span), 1))
+    if span.shape[1] != 2 or not np.any((span[:, 0] < span[:, 1]) & np.isfinite(span).all(axis=1)):
+        raise InputError(
+            "Give the range of {column} to search as {within}, both finite.",
+            code="invert_needs_a_range",
+            column=column,
+            within=_WITHIN,
+        )
+    constants = np.where(varies, np.nan, lows)
+    return SoughtInput(column=column, span=span, is_span_given=within is not None, constants=constants, origin=origin)
+
+
+def _band_of_each_curve(estimate: Estimate, model_and_data: ModelAndData, sought: SoughtInput, level: float) -> Band:
+    """Return the bands at `level`, with no y yet."""
+    quantiles = np.fmax(quantile(estimate, level), tolerances.LEAST_BAND_QUANTILE)
+    model = _pointwise_model(estimate, model_and_data, sought)
     if model.numerical or not model.row_wise:  # any other was traced once and for all
-        require_unchanged(estimate, subject)
-    noise = _stated_noise(estimate, kind, y.size, sigma, weights)
-    unstated = unstated_noise(estimate, subject) if noise is None else None
-    noise = np.zeros((len(span), y.size)) if noise is None else noise
+        require_unchanged(estimate, model_and_data)
+
+    degenerate = degeneracies(estimate, model_and_data)
+    most_equal_fits = max((len(degeneracy.equal_fits) for degeneracy in degenerate.values()), default=0)
+    null_directions = np.zeros_like(estimate.factor)
+    equal_fits = estimate.values[:, None].repeat(most_equal_fits, axis=1)
+    for curve, degeneracy in degenerate.items():
+        null_directions[curve] = degeneracy.directions
+        equal_fits[curve, : len(degeneracy.equal_fits)] = degeneracy.equal_fits
+    return Band(
+        model=model,
+        likelihood=estimate.metadata.likelihood,
+        values=estimate.values,
+        factor=estimate.factor,
+        null_directions=null_directions,
+        equal_fits=equal_fits,
+        constants=sought.constants,
+        span=sought.span,
+        quantile=quantiles,
+    )
+
+
+def _pointwise_model(estimate: Estimate, model_and_data: ModelAndData, sought: SoughtInput) -> Model:
+    """Return the model for one row. A function that takes all its rows at once must give the same for each alone."""
+    curve = int(np.argmax(~np.isnan(estimate.mse)))  # the first that was fitted
+    fitted = Fitted(estimate[[curve]], model_and_data)
+    low, high = sought.span[curve]
+    constants = sought.constants[curve, :, None]
+    columns = np.where(np.isnan(constants), np.linspace(low, high, _POINTWISE_TRIALS), constants)  # (inputs, rows)
+    model = fitted.model_for(tuple(columns[:, :1]))
+    if not model.row_wise:
+        alone = [fitted.model_at(tuple(row[:, None]))[0] for row in columns.T]
+        if not np.allclose(alone, fitted.model_at(tuple(columns)), rtol=tolerances.POINTWISE_TOLERANCE, atol=0):
+            raise InputError(
+                "invert needs a model whose value in each row depends on that row's x alone.",
+                code="invert_of_mixed_rows",
+            )
+    return model
+
+
+# The noise of y
+
+
+def _noise_of_y(
+    estimate: Estimate,
+    model_and_data: ModelAndData,
+    kind: IntervalKind,
+    y_count: int,
+    sigma: Noise | None,
+    weights: Noise | None,
+) -> tuple[np.ndarray, NoiseModel | None]:
+    """Return the (curves, values of y) `Band.noise`, and a model of what is to be added to it once x is known."""
+    require_kind(kind)
+    noise = np.zeros((len(estimate), y_count))
+    noise_model = None
+    if kind == "prediction":
+        if estimate.metadata.likelihood.fixes_noise:
+            noise[:] = np.nan
+        elif sigma is None and weights is None:
+            noise_model = unstated_noise(estimate, model_and_data)
+        else:
+            noise = given_noise(estimate.metadata.description, estimate.noise, y_count, sigma, weights)
     noise[estimate.wholly_undetermined] = np.inf
-    directions, equal_fits = _slack_of_all(estimate, subject)
-
-    found, counts = np.full((noise.size, 4), np.nan), np.zeros(noise.size, int)
-    for lanes in np.array_split(np.arange(noise.size), 1 + noise.size // LANES):
-        curve, at = np.divmod(lanes, max(y.size, 1))
-        ends = span[curve, :1], span[curve, 1:]
-        fit = estimate.values[curve], estimate.factor[curve], directions[curve], equal_fits[curve], constants[curve]
-        band, grid = _Band(model, estimate.metadata.likelihood, *fit, y.flat[at], noise[curve, at]), _grid(*ends)
-        owner, roots = _roots(band, grid, *ends, BEYOND if within is None else 0)
-        counts[lanes] = np.bincount(owner, minlength=len(lanes))
-        own = owner[lone := counts[lanes][owner] == 1]
-        band = band.of(own) if unstated is None else _with_noise_at(band.of(own), roots[lone], curve[own], unstated)
-        found[lanes[own]] = _quantities(band, grid[own], roots[lone], reach[curve[own]])
-    origin, asked = dict(estimate.metadata.description.origins).get(column), np.outer(estimate.mse >= 0, ~np.isnan(y))
-    if y.ndim == 0 and len(span) == 1 and asked.all() and counts[0] != 1:
-        if len(roots):
-            several = f"{column}: {listed(_spelled(roots, origin))}"
-            raise InputError(f"The curve is {y:g} at several values of {several}. {_CHOOSE}.")
-        searched = " and ".join(_spelled(span[0], origin)) + ", or well beyond" * (within is None)
-        raise InputError(f"There is no {column} at which the curve is {y:g}, between {searched}.")
-    _warn_of(column, np.where(asked, counts.reshape(asked.shape), 1), found[:, 0].reshape(asked.shape), span)
-    x, error, low, high = found.T.reshape(4, len(span), *y.shape)
-    if origin is None:
-        return Quantity(x, error, low, high)
-    unit = "us" if np.any(error < FINE_ERROR) else "s"
-    x, low, high = (_dated(days, origin, unit) for days in (x, low, high))
-    return Quantity(x, _duration(error, unit), low, high)
+    return noise, noise_model
 
 
-def _warn_of(column: str, counts: np.ndarray, x: np.ndarray, span: np.ndarray) -> None:
-    doubts = {
-        f"there is no such {column}, so the answer is NaN": counts == 0,
-        f"there are several such {column}, so the answer is NaN. {_CHOOSE}": counts > 1,
-        f"{column} is extrapolated beyond the fitted range": (x < span[:, :1]) | (x > span[:, 1:]),
-    }
-    for text, flags in doubts.items():
+def _with_noise_at(band: Band, x: np.ndarray, curves: np.ndarray, noise_model: NoiseModel) -> Band:
+    """Return the `band` with the noise that each lane's curve has at its `x`."""
+    columns = band.columns(x[:, None])
+    noise = band.noise.copy()
+    for curve in np.unique(curves).tolist():
+        of_curve = curves == curve
+        noise[of_curve] += noise_model(curve, tuple(column[of_curve, 0] for column in columns), band.y[of_curve])
+    return band.changed(noise=noise)
+
+
+# Messages
+
+
+def _no_single_root(sought: SoughtInput, y: float, roots: np.ndarray) -> Message:
+    """Return the error for a lone y that has no root, or several."""
+    if len(roots):
+        return Message(
+            "The curve is {y:g} at several values of {column}: {roots:list}. Choose one with {within}.",
+            code="several_inverses",
+            y=y,
+            column=sought.column,
+            roots=_spelled(roots, sought.origin),
+            within=_WITHIN,
+        )
+    template = "There is no {column} at which the curve is {y:g}, between {span:list}"
+    ending = "." if sought.is_span_given else ", or well beyond."
+    span = _spelled(sought.span[0], sought.origin)
+    return Message(template + ending, code="no_inverse", column=sought.column, y=y, span=span)
+
+
+def _warn_of_doubts(sought: SoughtInput, root_counts: np.ndarray, x: np.ndarray) -> None:
+    """Warn once of each kind of doubtful answer. Both arrays are (curves, values of y)."""
+
+    def warn_if_any(flags: np.ndarray, template: str, code: str, **fields: Any) -> None:
         if flags.any():
-            warn(f"For {f'{flags.sum():,} of {x.size:,} values of y' if x.size > 1 else 'this y'}, {text}.")
+            some = Message("{count:,} of {total:,} values of y", count=int(flags.sum()), total=x.size)
+            warn(template, code, affected=some if x.size > 1 else "this y", column=sought.column, **fields)
 
-
-def _duration(days: np.ndarray, unit: str) -> np.ndarray:
-    ticks = np.rint(days * (np.timedelta64(1, "D") / np.ones((), f"m8[{unit}]")))
-    return np.where(np.isfinite(days), ticks, np.nan).astype(f"m8[{unit}]")
-
-
-def _dated(days: np.ndarray, origin: str, unit: str) -> np.ndarray:
-    return np.array(origin, f"M8[{unit}]") + _duration(days, unit)
+    low, high = np.hsplit(sought.span, 2)
+    warn_if_any(root_counts == 0, "For {affected}, there is no such {column}, so the answer is NaN.", "no_inverse")
+    warn_if_any(
+        root_counts > 1,
+        "For {affected}, there are several such {column}, so the answer is NaN. Choose one with {within}.",
+        "several_inverses",
+        within=_WITHIN,
+    )
+    warn_if_any(
+        (x < low) | (x > high),
+        "For {affected}, {column} is extrapolated beyond the fitted range.",
+        "inverse_extrapolated",
+    )
 
 
 def _spelled(x: np.ndarray, origin: str | None) -> list[str]:
-    return [f"{each:.6g}" for each in x] if origin is None else [str(each) for each in _dated(x, origin, "s")]
+    return [f"{value:.6g}" for value in x] if origin is None else [str(date) for date in _dates(x, origin, "s")]
+
+
+# Dates
+
+
+def _as_dates(days: Quantity[np.ndarray], origin: str) -> Quantity[np.ndarray]:
+    """Return an answer in `days` since the `origin` as dates, with its error as a duration."""
+    unit = "us" if np.any(days.stderr < tolerances.SUBSECOND_ERROR_DAYS) else "s"
+    return Quantity(
+        value=_dates(days.value, origin, unit),
+        stderr=_durations(days.stderr, unit),
+        low=_dates(days.low, origin, unit),
+        high=_dates(days.high, origin, unit),
+    )
+
+
+def _dates(days: np.ndarray, origin: str, unit: str) -> np.ndarray:
+    return np.array(origin, f"datetime64[{unit}]") + _durations(days, unit)
+
+
+def _durations(days: np.ndarray, unit: str) -> np.ndarray:
+    """Return `days` in whole ticks of a NumPy time `unit`, with NaT for a value that is not finite."""
+    dtype = f"timedelta64[{unit}]"
+    ticks_per_day = np.timedelta64(1, "D") / np.ones((), dtype)
+    return np.where(np.isfinite(days), np.rint(days * ticks_per_day), np.nan).astype(dtype)

@@ -12,6 +12,7 @@ from jaxgd.data.arrays import Data
 from jaxgd.data.source import ModelMaker
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
+from jaxgd.inference.tolerances import EXACT_FIT_RMSE, MOST_RECHECKED_ROWS, UNCHANGED_TOLERANCE
 from jaxgd.model.python.function import Function
 from jaxgd.model.python.host import calling
 from jaxgd.problem import Problem
@@ -20,13 +21,6 @@ from jaxgd.search.host_trials import arguments_for
 
 # The inputs of a model for one curve: an array of shape (rows, ...) for each.
 Columns = tuple[np.ndarray, ...]
-
-# A function counts as unchanged if the RMSE of its residuals agrees to this fraction, which rounding never exceeds.
-UNCHANGED_TOLERANCE = 1e-3
-# The RMSE of an exact fit is all rounding, so this fraction of the largest y is added to it for that comparison.
-EXACT_FIT_RMSE = 1e-6
-# A curve with more rows is not checked, since the check would add noticeably to the time of each prediction.
-MOST_RECHECKED_ROWS = 2**16
 
 
 class Part(NamedTuple):

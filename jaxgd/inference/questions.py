@@ -25,17 +25,11 @@ from jaxgd.inference.invert import inverted
 from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.profile import profile_limits
 from jaxgd.inference.quantities import Interval, IntervalKind, IntervalMethod, Peak, Quantity
+from jaxgd.inference.tolerances import NEARLY_ZERO, TIE_OPEN_SPAN, TIE_POINTS
 from jaxgd.model.ties import completed
 
 # Takes an array of shape (curves, ...), and returns a copy in the form that the user gets.
 Presenter = Callable[[np.ndarray], Any]
-
-# A tie is evaluated at this many points on each side of the estimate: enough to find a turning point between them.
-TIE_POINTS = 65
-# On a side with no limit, those points span this many times the size of the estimate.
-TIE_OPEN_SPAN = 10
-# A tie is also evaluated this close to zero on each side, where a square has its minimum and a reciprocal its pole.
-NEARLY_ZERO = 1e-300
 
 
 @np.errstate(all="ignore")

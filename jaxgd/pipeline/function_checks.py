@@ -20,7 +20,8 @@ from jaxgd.data.series import Overlap, labelled_series
 from jaxgd.data.source import Source
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import Estimate
-from jaxgd.inference.model_and_data import EXACT_FIT_RMSE, Part, function_rmse
+from jaxgd.inference.model_and_data import Part, function_rmse
+from jaxgd.inference.tolerances import EXACT_FIT_RMSE
 from jaxgd.messages import Option
 from jaxgd.model.python.function import Function
 from jaxgd.model.ties import completed

@@ -19,7 +19,7 @@ from jaxgd.data.description import Description
 from jaxgd.diagnostics.doubts import Doubt, Kind
 from jaxgd.errors import InputError
 from jaxgd.inference.estimate import DataSummary, Estimate, Joint, Metadata, Question
-from jaxgd.inference.identifiability import Slack
+from jaxgd.inference.identifiability import Degeneracy
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
 from jaxgd.likelihood import LIKELIHOODS
@@ -156,7 +156,7 @@ def _estimate(fit: schema.Fit) -> Estimate:
         asked=_answers(fit, parameters),
         data_summary=_data_summary(fit),
         noise_levels=_noise_levels(fit),
-        slack=_slack(fit.slack, parameters),
+        degeneracies=_degeneracies(fit.slack, parameters),
     )
 
 
@@ -317,9 +317,9 @@ def _noise_levels(fit: schema.Fit) -> dict[int, NoiseLevels] | None:
     return {0: NoiseLevels(input=levels.input, knots=np.array(levels.knots), deviations=np.array(levels.deviations))}
 
 
-def _slack(slack: schema.Slack | None, parameters: Parameters) -> dict[int, Slack] | None:
-    if slack is None:
+def _degeneracies(degeneracy: schema.Degeneracy | None, parameters: Parameters) -> dict[int, Degeneracy] | None:
+    if degeneracy is None:
         return None
-    directions = np.array(slack.directions, float).reshape(parameters.size, parameters.size)
-    equal_fits = np.array(slack.equal_fits, float).reshape(-1, parameters.total)
-    return {0: Slack(directions=directions, equal_fits=equal_fits)}
+    directions = np.array(degeneracy.directions, float).reshape(parameters.size, parameters.size)
+    equal_fits = np.array(degeneracy.equal_fits, float).reshape(-1, parameters.total)
+    return {0: Degeneracy(directions=directions, equal_fits=equal_fits)}

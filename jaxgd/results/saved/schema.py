@@ -98,7 +98,7 @@ class Rows(msgspec.Struct):
     weight_digest: tuple[Number, Number] = ("NaN", "NaN")
 
 
-class Slack(msgspec.Struct):
+class Degeneracy(msgspec.Struct):
     """How the parameters can move at no cost, if the data do not determine them all."""
 
     directions: list[list[Number]]
@@ -171,7 +171,7 @@ class Fit(msgspec.Struct):
     derived: list[Derived] = []
     joint: Joint | None = None
     bounds: tuple[list[Number], list[Number]] | None = None
-    slack: Slack | None = None
+    slack: Degeneracy | None = None
     # Null means that all the rows have one weight. If the field is absent, nothing is known of the weights.
     noise_levels: NoiseLevels | None | msgspec.UnsetType = msgspec.UNSET
 

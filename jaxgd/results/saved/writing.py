@@ -90,7 +90,7 @@ def _members(fit: Fit) -> Members:
         "raw_rss": fit.rmse * fit.rmse * fit.n,  # a product overflows to infinity, where ** would raise
         "variance": noise * noise,
         "undetermined": estimate.undetermined[0] if estimate.undetermined.any() else None,
-        "slack": _slack(fitted),
+        "slack": _degeneracy(fitted),
         **_noise_levels_if_known(fitted),
         "signature": _signature(fitted),
         "intervals": _intervals(estimate),
@@ -138,11 +138,11 @@ def _joint(metadata: Metadata) -> Members | None:
     return {"shared": joint.shared, "n": joint.n, "rss": joint.rss, "deviance": joint.deviance}
 
 
-def _slack(fitted: Fitted) -> Members | None:
-    slack = fitted.slack.get(0)
-    if slack is None:
+def _degeneracy(fitted: Fitted) -> Members | None:
+    degeneracy = fitted.degeneracies.get(0)
+    if degeneracy is None:
         return None
-    return {"directions": slack.directions, "equal_fits": slack.equal_fits}
+    return {"directions": degeneracy.directions, "equal_fits": degeneracy.equal_fits}
 
 
 def _noise_levels_if_known(fitted: Fitted) -> Members:

@@ -1,0 +1,213 @@
+"""The profile t statistic: how the best fit worsens when parameters are held away from their estimates.
+
+    τ² = (S(θ) − Ŝ) / σ²
+
+Ŝ is the least sum of squares, S(θ) is the least with one parameter held at θ, and σ² is the variance of the noise. τ
+takes the sign of θ − θ̂. For a linear model it is (θ − θ̂) over the standard error and follows Student's t, and for a
+nonlinear model it stays far closer to that distribution than this ratio does. Under another likelihood, S is the
+deviance. See Bates and Watts, Nonlinear Regression Analysis and Its Applications, 1988, section 6.1.
+
+Vectors have the length P, and are in the units of a `Refit`. A *factor* F of a covariance has FᵀF equal to it.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgd.errors import warn
+from jaxgd.inference.estimate import Estimate
+from jaxgd.inference.refit import FittedCurves, Refit
+from jaxgd.inference.tolerances import CLEAR_CHI2_DIFFERENCE, MOST_CURVES_PROFILED_JOINTLY, PROFILE_REFIT_ACCURACY
+from jaxgd.inference.walk import ProfilePoints, Sides, Walked, walk
+from jaxgd.messages import Message
+from jaxgd.runtime.evaluate import weighted_residuals
+from jaxgd.runtime.program import Lanes
+from jaxgd.solve.descent import take_steps
+
+# Added to an error that may be zero, so that it can be divided by.
+_TINY = 1e-300
+
+
+class Profile:
+    """τ of the fits in one `Refit`.
+
+    Attributes:
+        least_rss: (fits,): Ŝ.
+        variance: (fits,): σ².
+        factor: (fits, any, P), of the covariance.
+        errors: (fits, P): the standard errors.
+    """
+
+    def __init__(self, estimate: Estimate, refit: Refit, joint_variance: np.ndarray | None = None) -> None:
+        """With the `joint_variance` of a joint fit, each fit is one of its curves, and what they share stays held."""
+        self.refit = refit
+        self._labels = estimate.metadata.parameters.labels
+        sums = _sums_at_estimates(refit)
+        self.least_rss = sums.rss
+
+        factors = estimate.factor[refit.curve_indices] / refit.problem.units  # (fits, curves, p, p)
+        if joint_variance is None:
+            self.variance = _variance_for_tau(refit, sums)
+            self.factor = _joint_factor(factors[0], refit.shared)[None] if factors.shape[1] > 1 else factors[:, 0]
+            self._is_always_held: np.ndarray | bool = False
+        else:
+            self.variance = np.broadcast_to(joint_variance, refit.fit_count)
+            self.factor = _conditional_factor(factors[:, 0], refit.shared)
+            self._is_always_held = refit.shared
+        self.errors = np.hypot.reduce(self.factor, axis=1)
+
+        # Where rounding hides the noise, as in an exact fit, τ cannot be measured. It is then as good as straight.
+        self._is_measurable = sums.rounding < CLEAR_CHI2_DIFFERENCE * self.variance
+        # The lowest τ² so far, if it is clearly negative, and where it was: the estimate was not the best minimum.
+        self._lowest_tau_squared = np.zeros(refit.fit_count)
+        self._lowest_params = refit.params.copy()
+
+    def measure(self, starts: np.ndarray, is_held: np.ndarray, fits: np.ndarray) -> ProfilePoints:
+        """Return τ² after refits from (lanes, P) `starts`, in which lane i works on ``fits[i]``."""
+        ends = self.refit.descend(starts, is_held | self._is_always_held, fits, PROFILE_REFIT_ACCURACY)
+        variance = self.variance[fits]
+        tau_squared = (ends.mse * ends.n - self.least_rss[fits]) / variance
+        for lane in np.flatnonzero(tau_squared < -CLEAR_CHI2_DIFFERENCE).tolist():
+            if tau_squared[lane] < self._lowest_tau_squared[fits[lane]]:
+                self._lowest_tau_squared[fits[lane]] = tau_squared[lane]
+                self._lowest_params[fits[lane]] = ends.params[lane]
+        gradient = ends.gradient * ends.n[:, None] / variance[:, None]
+        return ProfilePoints(params=ends.params, tau_squared=np.maximum(tau_squared, 0), gradient=gradient)
+
+    def walk(self, indices: np.ndarray, goals: np.ndarray, stride: float) -> Walked:
+        """Return where |τ| reaches its goal on both sides of the parameters at these `indices`, for every fit.
+
+        The limits have the shape (fits, 2, indices) and are in the user's units. `goals` broadcasts to (fits, indices),
+        and `stride` is the fraction of a goal that one step may gain. It warns if it comes upon a better minimum.
+        """
+        refit = self.refit
+        shape = refit.fit_count, 2, len(indices)
+        fits, is_upper, columns = np.indices(shape).reshape(3, -1)  # a lane for each entry of the limits
+        index = indices[columns]
+        goal = np.broadcast_to(goals, (refit.fit_count, len(indices)))[fits, columns]
+        unit_columns = (self.factor / self.errors[:, None])[..., indices]
+        sides = Sides(
+            params=refit.params[fits],
+            held_index=index,
+            sign=np.where(is_upper, 1.0, -1.0),
+            covariance=(unit_columns.swapaxes(1, 2) @ self.factor)[fits, columns],
+            goal=goal,
+            bound=np.where(is_upper, refit.high[index], refit.low[index]),
+            is_walked=self._is_measurable[fits] & (goal > 0),
+        )
+
+        def measure_lanes(starts: np.ndarray, is_held: np.ndarray, lanes: np.ndarray) -> ProfilePoints:
+            return self.measure(starts, is_held, fits[lanes])
+
+        walked = walk(sides, measure_lanes, refit.for_each_curve(refit.problem.model.linear), stride)
+        limits = refit.problem.likelihood.clip_limits(walked.limits, self.errors[fits, index])
+        if (better := self._better_minimum()) is not None:
+            warn(_better_minimum_warning(better))
+        return walked._replace(limits=(limits * refit.units[index]).reshape(shape))
+
+    def _better_minimum(self) -> "_BetterMinimum | None":
+        """Return the minimum below the lowest point of the first fit that has one under its estimate, if any has."""
+        refit = self.refit
+        fits = np.flatnonzero(self._lowest_tau_squared)
+        if not len(fits):
+            return None
+        first = fits[:1]
+        end = refit.descend(self._lowest_params[first], self._is_always_held, first, PROFILE_REFIT_ACCURACY)
+        params_of_first_curve = (end.params[0] * refit.units)[: len(refit.shared)]
+        return _BetterMinimum(
+            curves=refit.curve_indices[fits].ravel().tolist() if refit.curve_indices.any() else [],
+            params=dict(zip(self._labels, params_of_first_curve.tolist(), strict=False)),
+            mse_ratio=(end.mse * end.n / self.least_rss[first]).item(),
+        )
+
+
+class _BetterMinimum(NamedTuple):
+    curves: list[int]  # all those that have one. It is empty for a lone fit
+    params: dict[str, float]  # of the first of them
+    mse_ratio: float  # to the MSE of its estimate
+
+
+def _better_minimum_warning(better: _BetterMinimum) -> Message:
+    return Message(
+        "Profiling found a better minimum{of_curves} at {values:list}, with {mse_ratio:.4g} times the MSE. The "
+        "intervals belong to the poorer one. Fit again with those values as {option.init}.",
+        code="profile_found_better_minimum",
+        of_curves=Message(" for curves {curves:list}, the first", curves=better.curves) if better.curves else "",
+        values=[f"{name} = {value:.7g}" for name, value in better.params.items()],
+        **better._asdict(),
+    )
+
+
+# Ŝ and σ²
+
+
+class _Sums(NamedTuple):
+    """Sums over the rows at the estimates, with an entry for each curve or each fit."""
+
+    rss: np.ndarray
+    rounding: np.ndarray  # of `rss`
+    dispersion: np.ndarray  # what stands for `rss` in the variance of the noise
+    curved_dispersion: np.ndarray  # the same times `Likelihood.curvature_ratio`
+
+
+def _sums_at_estimates(refit: Refit) -> _Sums:
+    """Return the sums of each fit. They are measured anew, so that they round as those of the refits do."""
+    by_problem = [_sums_of_curves(curves) for curves in refit.by_problem()]
+    by_curve = (np.concatenate(arrays) for arrays in zip(*by_problem, strict=True))
+    return _Sums._make(array.reshape(refit.curve_indices.shape).sum(axis=1) for array in by_curve)
+
+
+def _sums_of_curves(curves: FittedCurves) -> _Sums:
+    problem = curves.problem
+    indices = np.arange(problem.curve_count)
+    measured = take_steps(problem, Lanes(curves.params, max_steps=0, scale=curves.scale), indices)
+    residuals = functools.partial(weighted_residuals, problem, curves.params, indices)
+    curvature_ratio = problem.likelihood.curvature_ratio(residuals, curves.scale)
+    return _Sums(
+        rss=measured.mse * measured.n,
+        rounding=measured.rounding * measured.n,
+        dispersion=measured.dispersion * measured.n,
+        curved_dispersion=curvature_ratio * measured.dispersion * measured.n,
+    )
+
+
+def _variance_for_tau(refit: Refit, sums: _Sums) -> np.ndarray:
+    """Return σ² for each fit.
+
+    The covariance goes with the Gauss–Newton curvature, and the profile follows the true one. Where a loss makes those
+    differ, as a robust one does, σ² takes their ratio, so that τ still rises by one for each standard error.
+    """
+    curvature_ratio = np.where(sums.dispersion > 0, sums.curved_dispersion / sums.dispersion, 1)
+    return refit.problem.noise_variance(sums.dispersion, refit.dof) * curvature_ratio
+
+
+# The covariance that predicts each refit
+
+
+def regression_slopes(factor: np.ndarray, held: np.ndarray | list[int]) -> np.ndarray:
+    """Return (..., held, P): how the best value of each parameter follows the `held` ones, to first order.
+
+    `factor` is (..., any, P), and `held` has indices or flags along its last axis.
+    """
+    errors = np.hypot.reduce(factor[..., held], axis=-2, keepdims=True) + _TINY
+    return np.linalg.pinv(factor[..., held] / errors) @ factor / errors.swapaxes(-1, -2)
+
+
+def _conditional_factor(factors: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """Return (curves, p, p) factors of what is left of each curve's covariance once the `shared` values are known."""
+    return factors - factors[..., shared] @ regression_slopes(factors, shared)
+
+
+def _joint_factor(factors: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """Return the (any, P) factor of a joint fit, from the (curves, p, p) `factors` of its curves.
+
+    The first p rows move the shared parameters, and every curve's others with them. Below is a block for each curve,
+    since the curves are independent once the shared parameters are known. Of many curves only the first is profiled
+    within the whole, so only its block is kept.
+    """
+    curve_count = len(factors)
+    together = factors[0][:, shared] @ np.hstack(list(regression_slopes(factors, shared)))
+    block_count = curve_count if curve_count <= MOST_CURVES_PROFILED_JOINTLY else 1
+    blocks = np.einsum("bc,cij->bicj", np.eye(block_count, curve_count), _conditional_factor(factors, shared))
+    return np.vstack([together, blocks.reshape(-1, together.shape[1])])
