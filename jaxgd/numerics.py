@@ -1,6 +1,7 @@
 """Small numerical methods in NumPy that several layers need, each written here alone.
 
-- `central_difference`, `changes_to_both_sides` and their steps: finite differences, for what JAX cannot differentiate.
+- `forward_differences`, `central_difference`, `changes_to_both_sides` and their steps: finite differences, for what
+  JAX cannot differentiate, or where compiling a derivative would take too long.
 - `principal_axes`: the numerical rank and the null space of a Jacobian, by the SVD with unit columns.
 - `last_where`: bracketing of the point at which a test turns false.
 """
@@ -24,6 +25,17 @@ def difference_step(value: Any, wanted: Any) -> np.ndarray:
 def exact_step(value: Any, wanted: Any) -> Any:
     """Return the step nearest to the `wanted` one for which ``value + step`` is exact. It may be zero."""
     return (value + wanted) - value
+
+
+def forward_differences(
+    function: Callable[[np.ndarray], np.ndarray], point: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return f(point), and f(point + step) − f(point) for each step along the first axis of `steps`.
+
+    `function` is called once, with all the points along a new first axis.
+    """
+    values = function(np.concatenate([point[None], point + steps]))
+    return values[0], values[1:] - values[0]
 
 
 def central_difference(function: Callable[[np.ndarray], np.ndarray], point: np.ndarray, step: np.ndarray) -> np.ndarray:

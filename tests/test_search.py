@@ -38,8 +38,8 @@ def test_functions_are_searched_like_formulas():
         return a * jnp.tanh(k * (x - x.mean()))
 
     x = 1e6 * X
-    found = jaxgd.fit(packed, x, peak(X, 2, 8, 0.3, 0), init={"p": np.ones(3)}).params["p"]
-    assert found == pytest.approx([2, 8e6, 3e5])
+    packed_params = jaxgd.fit(packed, x, peak(X, 2, 8, 0.3, 0), init={"p": np.ones(3)}).params["p"]
+    assert packed_params == pytest.approx([2, 8e6, 3e5])
     assert jaxgd.fit(centred, x, 3 * np.tanh(X - 5)).params == pytest.approx({"a": 3, "k": 1e-6})
 
 
@@ -115,20 +115,21 @@ def test_a_narrow_feature_of_large_data_is_found(random, height, width):
 
 def test_a_fast_wave_in_large_data_is_found(random):
     x = np.linspace(0, 10, 100_000)
-    assert jaxgd.fit(WAVE, x, np.sin(4321 * x) + random.normal(size=len(x))).params["w"] == pytest.approx(
-        4321, abs=0.02
-    )
+    fit = jaxgd.fit(WAVE, x, np.sin(4321 * x) + random.normal(size=len(x)))
+    assert fit.params["w"] == pytest.approx(4321, abs=0.02)
 
 
 def test_many_overlapping_peaks_are_found_in_order_with_one_program(random, compilations):
-    x, centres, widths = np.linspace(0, 100, 400), np.array([12, 30, 38, 61, 70, 88]), np.array([3, 3, 4, 2, 5, 3])
+    x = np.linspace(0, 100, 400)
+    centres = np.array([12, 30, 38, 61, 70, 88])
+    widths = np.array([3, 3, 4, 2, 5, 3])
     formula = " + ".join(f"a{k}*exp(-(x - m{k})**2/(2*s{k}**2))" for k in range(6)) + " + c"
     for heights in ([3, 2, 4, 1, 2, 5], [-3, -2, -4, -1, -2, -5], [3, -2, -4, 1, 2, -5]):
         compilations.clear()
         y = sum(map(peak, [x] * 6, heights, centres, widths, [0.1] * 6)) + 0.02 * random.normal(size=400)
         fit = jaxgd.fit(formula, x, y)
-        found = np.array([[fit.params[f"{name}{k}"] for k in range(6)] for name in "ams"])
-        assert found == pytest.approx(np.array([heights, centres, widths]), rel=0.03) and fit.twins == []
+        by_kind = np.array([[fit.params[f"{name}{k}"] for k in range(6)] for name in "ams"])
+        assert by_kind == pytest.approx(np.array([heights, centres, widths]), rel=0.03) and fit.twins == []
     assert not compilations
 
 

@@ -14,7 +14,7 @@ from jaxgd.inference.noise_free import Target, noise_free_targets
 from jaxgd.inference.tolerances import LEAST_SPREAD, NESTED_EXACTLY, NESTED_NEARLY, NESTING_CURVES
 from jaxgd.problem import Problem, Settings, no_guess
 from jaxgd.runtime.program import Lanes
-from jaxgd.search.search import search
+from jaxgd.search.driver import find_minima
 from jaxgd.solve.descent import descend
 from jaxgd.solve.joint import JointProblem, descend_jointly
 from jaxgd.solve.solution import Solution
@@ -53,7 +53,7 @@ def _is_reproduced_apart(smaller: Estimate, larger: Estimate, target: Target) ->
             return True
     if problem.has_one_minimum:
         return False
-    minima = search(problem, settings, missed, None)
+    minima = find_minima(problem, settings, missed)
     return not len(missed_from(minima.params, missed[minima.fit_index]))
 
 

@@ -16,7 +16,7 @@ from jaxgd.landscape.tolerances import MOST_EXACT_ROWS, PICTURE_DESCENT_STEPS, S
 from jaxgd.problem import Problem
 from jaxgd.results.fit import Fit, internals
 from jaxgd.runtime.program import Lanes
-from jaxgd.search.subsample import samples
+from jaxgd.search.row_sampling import sampled_rows
 from jaxgd.solve.descent import measure_at, mse_at, take_steps
 from jaxgd.solve.minima import is_as_low
 from jaxgd.solve.solution import Solution
@@ -101,7 +101,7 @@ def _subsampled(problem: Problem, centre: np.ndarray) -> _Proxy:
     """Return about a thousand rows that stand for those of the `problem`, or all of them if no subsample can."""
     if problem.data.correlated or problem.data.sigma_x or problem.likelihood.fixes_noise:
         return _Proxy(problem)
-    rows = samples(problem, np.random.default_rng(0), raw=not problem.likelihood.is_quadratic)
+    rows = sampled_rows(problem, np.random.default_rng(0), raw=not problem.likelihood.is_quadratic)
     subsample = problem.on(rows)
     scale = _mean_square_weight(problem) / _mean_square_weight(subsample)
     exact_mse = mse_at(problem, centre[None], _only_curve(1))[0]

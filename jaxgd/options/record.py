@@ -28,7 +28,7 @@ from jaxgd.options.descent import learning_rates, require_feasible, starting_val
 from jaxgd.options.ties import ordered_ties, shared_keys, shared_parameters
 from jaxgd.options.vectors import parameter_shapes, parameter_vector
 from jaxgd.problem import Problem, Progress, Settings
-from jaxgd.search.search import AT_ONCE
+from jaxgd.search.budgets import CURVES_SEARCHED_AT_ONCE
 
 # The largest `max_steps`. The loop counts its steps in a signed integer of 32 bits.
 MAX_STEP_LIMIT = 2 * 10**9
@@ -182,7 +182,7 @@ class Options:
             progress=progress,
         )
         if settings.record or (settings.starts or 1) > 1 or len(self.init) > 1:
-            require_feasible(settings, min(problem.curve_count, AT_ONCE))
+            require_feasible(settings, min(problem.curve_count, CURVES_SEARCHED_AT_ONCE))
         return settings
 
 

@@ -12,7 +12,7 @@ from jaxgd.pipeline.planning import Plan
 from jaxgd.policy.joint import fit_jointly
 from jaxgd.policy.separate import fit_separately
 from jaxgd.problem import Problem
-from jaxgd.search.search import typical_values
+from jaxgd.search.plain_starts import typical_values
 from jaxgd.solve.joint import JointProblem
 from jaxgd.solve.units import rescaled
 

@@ -25,8 +25,8 @@ from jaxgd.policy.tolerances import MANY_CURVES, MOST_JOINT_ROUNDS
 from jaxgd.problem import FULL_PRECISION, Problem, Settings, no_guess
 from jaxgd.runtime.program import Lanes
 from jaxgd.search.canonical import may_have_strayed
-from jaxgd.search.search import nearest
-from jaxgd.search.subsample import samples
+from jaxgd.search.plain_starts import nearest_start
+from jaxgd.search.row_sampling import sampled_rows
 from jaxgd.search.twins import Twins, choose_twins, twins_of
 from jaxgd.solve.descent import mse_at
 from jaxgd.solve.free_parameters import FreeParameters
@@ -204,9 +204,11 @@ class JointSolver(Solver):
         choices = []
         for problem, numbers in joint.parts():
             curves = problem.as_least_squares(np.arange(len(numbers)))
-            sample = samples(curves, np.random.default_rng(self.settings.seed), raw=True)
+            sample = sampled_rows(curves, np.random.default_rng(self.settings.seed), raw=True)
             choices.append(
-                choose_twins(problem, sample, params[numbers], nearest(self.settings.init[numbers], params[numbers]))
+                choose_twins(
+                    problem, sample, params[numbers], nearest_start(self.settings.init[numbers], params[numbers])
+                )
             )
         chosen = np.concatenate([choice.params for choice in choices])
         if not _agree(joint, chosen[:, None])[0]:

@@ -18,7 +18,7 @@ from jaxgd.messages import Message
 from jaxgd.policy.solver import Solver, starts_to_draw
 from jaxgd.policy.tolerances import ABOUT_AS_GOOD, COMPETING_CHI2, FAR_BETTER
 from jaxgd.problem import Problem, Settings
-from jaxgd.search.subsample import ROWS
+from jaxgd.search.tolerances import SUBSAMPLE_ROWS
 from jaxgd.solve.minima import is_lower, rank_within_fit
 from jaxgd.solve.solution import Flag, How, Minimum, SearchSummary, Solution
 
@@ -147,7 +147,7 @@ def hides_its_minima(problem: Problem) -> bool:
 
     They come from single rows with small errors, which a long curve outweighs.
     """
-    return problem.model.is_linear and bool(problem.data.sigma_x) and problem.data.y.shape[1] <= ROWS
+    return problem.model.is_linear and bool(problem.data.sigma_x) and problem.data.y.shape[1] <= SUBSAMPLE_ROWS
 
 
 def _was_stopped_by_user(settings: Settings, solution: Solution) -> np.ndarray:

@@ -16,10 +16,12 @@ from jaxgd.policy.tolerances import NEGLIGIBLE_CHI2
 from jaxgd.problem import FULL_PRECISION, Problem, Settings, no_guess
 from jaxgd.runtime.program import Lanes
 from jaxgd.search.canonical import may_have_strayed
+from jaxgd.search.driver import find_minima
 from jaxgd.search.host_trials import tried_on_host
+from jaxgd.search.plain_starts import listed_starts, nearest_start, scattered_starts
 from jaxgd.search.polish import merged, polished
-from jaxgd.search.search import listed_starts, nearest, scattered_starts, search
-from jaxgd.search.subsample import ROWS, samples
+from jaxgd.search.row_sampling import sampled_rows
+from jaxgd.search.tolerances import SUBSAMPLE_ROWS
 from jaxgd.search.twins import Twins, choose_twins
 from jaxgd.solve.averaging import averaged
 from jaxgd.solve.descent import descend, least_squares, mse_at
@@ -81,7 +83,7 @@ class SeparateSolver(Solver):
         problem = self.problem
         settings = self.settings
         if local is not None:
-            minima = search(with_linear_parameters_known(problem, settings), settings, fits, None, local.params)
+            minima = find_minima(with_linear_parameters_known(problem, settings), settings, fits)
             minima = minima[self._may_improve(local, minima, fits)[minima.fit_index]]
             return polished(problem, settings, minima.changed(fit_index=fits[minima.fit_index]), False)
 
@@ -90,9 +92,9 @@ class SeparateSolver(Solver):
         if drawn == 0:
             minima = listed_starts(init[:, is_whole])
         elif is_whole.any():
-            minima = _together(listed_starts(init[:, is_whole]), search(problem, settings, fits, drawn))
+            minima = _together(listed_starts(init[:, is_whole]), find_minima(problem, settings, fits, drawn))
         else:
-            minima = search(problem, settings, fits, drawn)
+            minima = find_minima(problem, settings, fits, drawn)
         return polished(problem, settings, minima.changed(fit_index=fits[minima.fit_index]), bool(is_whole.any()))
 
     def _may_improve(self, local: Solution, minima: Solution, fits: np.ndarray) -> np.ndarray:
@@ -100,7 +102,7 @@ class SeparateSolver(Solver):
         problem = self.problem
         data = problem.data
         # Unless the search saw the same residuals as the fit, its rough best is no guide.
-        if not problem.likelihood.is_quadratic or data.sigma_x or data.correlated or data.y.shape[1] > ROWS:
+        if not problem.likelihood.is_quadratic or data.sigma_x or data.correlated or data.y.shape[1] > SUBSAMPLE_ROWS:
             return np.ones(len(fits), bool)
         mse = mse_at(problem, minima.params[rank_within_fit(minima.fit_index) == 0], fits)
         gains = (local.mse - mse) * local.n > NEGLIGIBLE_CHI2 * mse
@@ -134,8 +136,8 @@ class SeparateSolver(Solver):
 
     def preferred_forms(self, points: Solution, fits: np.ndarray) -> tuple[Solution, Twins]:
         """Any `twins` of the points are ends of a search, among which there may be true twins."""
-        init = nearest(self.settings.init_of(fits), points.params)
-        sample = samples(self.problem.as_least_squares(fits), np.random.default_rng(self.settings.seed), raw=True)
+        init = nearest_start(self.settings.init_of(fits), points.params)
+        sample = sampled_rows(self.problem.as_least_squares(fits), np.random.default_rng(self.settings.seed), raw=True)
         twins = choose_twins(self.problem, sample, points.params, init, points.twins)
         return Solution(twins.params), twins
 

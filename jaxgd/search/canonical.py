@@ -16,24 +16,15 @@ import numpy as np
 from jaxgd.model.model import Model
 from jaxgd.problem import Problem
 from jaxgd.search.roles import once_per_model, roles_of
-from jaxgd.search.symmetries import is_convention, phase_rate, symmetries_of
-
-__all__ = ["canonical_form", "is_convention", "may_have_strayed", "periods", "symmetries_of"]
-
-# A phase that has moved by less than this many radians, well under a quarter turn, is in the form nearest its start.
-NEAR_PHASE = 0.75
-
-# The penalties of a form, where any other negative value costs 1. Each outweighs many of the kinds below it.
-# For a parameter outside its bounds.
-OUT_OF_BOUNDS_PENALTY = 1e12
-# The factor for a sign that differs from that in `init`.
-GIVEN_SIGN_PENALTY = 1e6
-# The factor for the wrong sign of a width, a rate or a frequency.
-SCALE_SIGN_PENALTY = 1e4
-# For each period between a phase and its `init`.
-GIVEN_PHASE_PENALTY = 1e2
-# For each period between any other phase and zero. This only breaks ties.
-PHASE_PENALTY = 1e-1
+from jaxgd.search.symmetries import phase_rate, symmetries_of
+from jaxgd.search.tolerances import (
+    GIVEN_PHASE_PENALTY,
+    GIVEN_SIGN_PENALTY,
+    NEAR_PHASE,
+    OUT_OF_BOUNDS_PENALTY,
+    PHASE_PENALTY,
+    SCALE_SIGN_PENALTY,
+)
 
 
 def canonical_form(problem: Problem, params: np.ndarray, init: np.ndarray) -> np.ndarray:

@@ -1,4 +1,9 @@
-"""Finding the curve in spite of the outliers, which would lead a search by least squares astray."""
+"""Finds the curve in spite of outliers, which would lead a search by least squares astray.
+
+For a nonlinear model, `without_outliers` removes the gross outliers before the search. For a linear one, `subset_fits`
+gives starts from fits through a few random rows each, some of which hold no outlier. That is the resampling of
+Rousseeuw, "Least median of squares regression" (1984). Arrays of data are (curves, rows).
+"""
 
 from collections.abc import Callable
 
@@ -9,79 +14,116 @@ from jaxgd.likelihood import CAUCHY
 from jaxgd.likelihood.robust import robust_deviation
 from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import weighted_residuals
+from jaxgd.search.subsample import first_input
+from jaxgd.search.tolerances import (
+    BULK_QUANTILES,
+    OUTLIER_MARGIN,
+    OUTLIER_SCALE_TOLERANCE,
+    SUSPECT_BULK_WIDTHS,
+    SUSPECT_STEPS,
+)
 from jaxgd.solve.descent import least_squares, mse_at
 from jaxgd.solve.scale import scale_at, with_scale
 
 # A running median of this many rows is wrong 3 times in 1,000 if a tenth of the rows are.
-WINDOW = 7
-# Scales are compared only to choose among a few fits, so they need agree no more closely than this.
-ROUGHLY = 0.05
-# A row is left out of the search only if it lies this much further out than a discounted one.
-MARGIN = 1.5
-# Subsets of rows that a linear model is fitted through, for few curves and for many, and the best that are followed.
-# With a third of the rows wrong and four parameters, 256 subsets all fail once in 1e15, and 32 once in a hundred.
-SUBSETS, FEWER_SUBSETS, FOLLOWED = 256, 32, 4
+MEDIAN_WINDOW = 7
+# The random subsets for a linear model. With a third of the rows wrong and four parameters, all fail once in 1e15.
+SUBSETS = 256
+# The same in a large batch, where they all fail once in a hundred.
+SUBSETS_IN_LARGE_BATCH = 32
+# So many of the best fits through a subset become starts, since a score before any descent is only a rough guide.
+BEST_SUBSETS = 4
 
 
-def without_outliers(problem: Problem, curves: Data, best_fit: Callable[[Data], np.ndarray]) -> Data:
-    """The curves with their gross outliers made absent.
+def without_outliers(problem: Problem, data: Data, best_fit: Callable[[Data], np.ndarray]) -> Data:
+    """Return `data` with its gross outliers made absent.
 
-    `best_fit` gives each curve's least-squares parameters. It is tried on the rows as they are, and without those that
-    stand out in y, in x or from their neighbours. The result that, after robust steps, leaves the smallest typical
-    residual says which rows are outliers.
+    `best_fit` returns the (curves, p) least-squares parameters for any such data. It is tried on a few versions of y,
+    each without another kind of suspect row. Each result then descends on all the rows under the Cauchy loss, which all
+    but ignores a far outlier. The one that leaves the smallest typical residual says which rows are outliers.
     """
-    cauchy = problem.on(curves, likelihood=CAUCHY, loss_scale=None)  # which all but ignores a far outlier
-    masks = [_stands_out(curves.y), _stands_out(curves.columns[0].reshape(*curves.columns[0].shape[:2], -1)[..., 0])]
-    versions = [curves.y, *(np.where(mask, np.nan, curves.y) for mask in masks if mask.any()), *_smoothed(curves)]
-    starts = np.concatenate([best_fit(curves._replace(y=y)) for y in versions])
-    which = np.tile(np.arange(len(curves.y)), len(versions))
-    lanes = with_scale(cauchy, starts, which, ROUGHLY)
-    found = weighted_residuals(cauchy, lanes.params, which)
-    scales = np.where(np.isnan(found).all(axis=1), np.inf, lanes.scale)
-    best = np.argmin(scales.reshape(len(versions), -1), axis=0) * len(curves.y) + np.arange(len(curves.y))
-    return curves._replace(y=np.where(CAUCHY.is_outlier(found[best], MARGIN * scales[best]), np.nan, curves.y))
+    curve_count = len(data.y)
+    versions = _versions_of_y(data)
+    starts = np.concatenate([best_fit(data._replace(y=y)) for y in versions])
+    curves = np.tile(np.arange(curve_count), len(versions))
+
+    cauchy = problem.on(data, likelihood=CAUCHY, loss_scale=None)
+    ends = with_scale(cauchy, starts, curves, OUTLIER_SCALE_TOLERANCE)
+    residuals = weighted_residuals(cauchy, ends.params, curves)
+    scales = np.where(np.isnan(residuals).all(axis=1), np.inf, ends.scale)
+    best_versions = np.argmin(scales.reshape(len(versions), curve_count), axis=0)
+    best_lanes = best_versions * curve_count + np.arange(curve_count)
+    is_outlier = CAUCHY.is_outlier(residuals[best_lanes], OUTLIER_MARGIN * scales[best_lanes])
+    return data._replace(y=np.where(is_outlier, np.nan, data.y))
 
 
-def subset_fits(problem: Problem, curves: Data, random: np.random.Generator, thorough: bool) -> np.ndarray:
-    """(curves, starts, parameters) for a linear model: least squares, and the best fits through a few rows each."""
-    count, size, whole = len(curves.y), problem.model.size, problem.on(curves)
-    each = np.arange(count)
-    plain = whole.as_least_squares(each)
-    first = least_squares(plain, problem.filled(np.zeros((count, size)), 0.0), each)
-    if problem.likelihood.is_convex and not curves.sigma_x:
-        return first[:, None]
-    subsets = SUBSETS if thorough else FEWER_SUBSETS
-    which, present = each.repeat(subsets), np.argsort(np.isnan(curves.y), axis=1, kind="stable")
-    places = random.random((len(which), size + 1)) * np.sum(~np.isnan(curves.y), axis=1)[which, None]
-    chosen = present[which[:, None], places.astype(int)]
-    if problem.model.row_wise:
-        few = curves.map(lambda array: array[which[:, None] % len(array), chosen])
-    else:
-        few = curves.curves(which)._replace(y=np.full((len(which), curves.y.shape[1]), np.nan))
-        np.put_along_axis(few.y, chosen, curves.y[which[:, None], chosen], axis=1)
-    fits = least_squares(plain.on(few._replace(sigma_x=())), first[which], np.arange(len(which)))
-    scores = scale_at(whole, fits, which) if problem.estimates_scale else mse_at(whole, fits, which)
-    best = np.argsort(scores.reshape(count, -1), axis=1)[:, :FOLLOWED, None]
-    return np.concatenate([np.take_along_axis(fits.reshape(count, -1, size), best, 1), first[:, None]], axis=1)
+def _versions_of_y(data: Data) -> list[np.ndarray]:
+    """Return y as it is, and without the rows that stand out in y, in x, and from their neighbours."""
+    versions = [data.y]
+    for values in (data.y, first_input(data)):
+        if (is_suspect := _is_far_from_bulk(values)).any():
+            versions.append(np.where(is_suspect, np.nan, data.y))
+    has_one_input = len(data.columns) == 1 and data.columns[0].ndim <= 2
+    if has_one_input and data.y.shape[1] >= 2 * MEDIAN_WINDOW:
+        versions.append(_without_spikes(data.columns[0], data.y))
+    return versions
 
 
-def _stands_out(values: np.ndarray) -> np.ndarray:
-    """Beyond the middle 70% of the values by more than its own width."""
-    low, high = np.nanquantile(values, [0.15, 0.85], axis=1, keepdims=True)
-    return np.abs(values - (low + high) / 2) > 1.5 * (high - low)
+def _is_far_from_bulk(values: np.ndarray) -> np.ndarray:
+    low, high = np.nanquantile(values, BULK_QUANTILES, axis=1, keepdims=True)
+    return np.abs(values - (low + high) / 2) > SUSPECT_BULK_WIDTHS * (high - low)
 
 
-def _smoothed(curves: Data) -> list[np.ndarray]:
-    """y with the rows that stand out from a running median made absent, if there is one input to run along."""
-    if len(curves.columns) > 1 or curves.columns[0].ndim > 2 or curves.y.shape[1] < 2 * WINDOW:
-        return []
-    order = np.argsort(np.where(np.isnan(curves.y), np.inf, curves.columns[0]), axis=1)
-    y = np.take_along_axis(curves.y, order, 1)
-    windows = np.sort(
-        np.lib.stride_tricks.sliding_window_view(np.pad(y, ((0, 0), (WINDOW // 2,) * 2), "reflect"), WINDOW, 1)
-    )
-    middle = np.take_along_axis(windows, np.sum(~np.isnan(windows), axis=2, keepdims=True) // 2, 2)[..., 0]
-    typical = robust_deviation(np.diff(y, axis=1))[:, None]
-    cleaned = np.empty_like(y)
-    np.put_along_axis(cleaned, order, np.where(np.abs(y - middle) > 3 * typical, np.nan, y), 1)
-    return [cleaned]
+def _without_spikes(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return `y` with NaN for the rows that stand out from its running median along `x`. This is a Hampel filter."""
+    order = np.argsort(np.where(np.isnan(y), np.inf, x), axis=1)
+    ordered = np.take_along_axis(y, order, axis=1)
+    half = MEDIAN_WINDOW // 2
+    padded = np.pad(ordered, ((0, 0), (half, half)), "reflect")
+    windows = np.sort(np.lib.stride_tricks.sliding_window_view(padded, MEDIAN_WINDOW, axis=1))  # with NaN last
+    present_counts = np.sum(~np.isnan(windows), axis=2, keepdims=True)
+    medians = np.take_along_axis(windows, present_counts // 2, axis=2)[..., 0]
+    typical_step = robust_deviation(np.diff(ordered, axis=1))[:, None]
+    is_spike = np.abs(ordered - medians) > SUSPECT_STEPS * typical_step
+
+    cleaned = np.empty_like(ordered)
+    np.put_along_axis(cleaned, order, np.where(is_spike, np.nan, ordered), axis=1)
+    return cleaned
+
+
+def subset_fits(problem: Problem, data: Data, random: np.random.Generator, thorough: bool) -> np.ndarray:
+    """Return (curves, starts, p) starts for a linear model on `data`.
+
+    They are the best few fits through p + 1 random rows, and then the least-squares fit through all the rows.
+    """
+    curve_count = len(data.y)
+    size = problem.model.size
+    all_curves = np.arange(curve_count)
+    robust = problem.on(data)
+    plain = robust.as_least_squares(all_curves)
+    through_all = least_squares(plain, problem.filled(np.zeros((curve_count, size)), 0.0), all_curves)
+    if problem.likelihood.is_convex and not data.sigma_x:  # there is only one minimum
+        return through_all[:, None]
+
+    curves = all_curves.repeat(SUBSETS if thorough else SUBSETS_IN_LARGE_BATCH)
+    subsets = _random_subsets(data, curves, size + 1, random, problem.model.row_wise)
+    fits = least_squares(plain.on(subsets._replace(sigma_x=())), through_all[curves], np.arange(len(curves)))
+    scores = scale_at(robust, fits, curves) if problem.estimates_scale else mse_at(robust, fits, curves)
+    best = np.argsort(scores.reshape(curve_count, -1), axis=1)[:, :BEST_SUBSETS]
+    best_fits = np.take_along_axis(fits.reshape(curve_count, -1, size), best[..., None], axis=1)
+    return np.concatenate([best_fits, through_all[:, None]], axis=1)
+
+
+def _random_subsets(data: Data, curves: np.ndarray, count: int, random: np.random.Generator, row_wise: bool) -> Data:
+    """Return a curve for each entry of `curves`, with `count` of its rows, which are drawn with replacement."""
+    is_absent = np.isnan(data.y)
+    present_first = np.argsort(is_absent, axis=1, kind="stable")
+    positions = random.random((len(curves), count)) * np.sum(~is_absent, axis=1)[curves, None]
+    rows = present_first[curves[:, None], positions.astype(int)]
+    if row_wise:
+        return data.map(lambda array: array[curves[:, None] % len(array), rows])  # a shared array has one curve
+
+    # A model that mixes rows needs all of its inputs, so the other rows are only made absent.
+    y = np.full((len(curves), data.y.shape[1]), np.nan)
+    np.put_along_axis(y, rows, data.y[curves[:, None], rows], axis=1)
+    return data.curves(curves)._replace(y=y)

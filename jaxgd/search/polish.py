@@ -8,16 +8,12 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.problem import Problem, Settings
 from jaxgd.runtime.program import Lanes
+from jaxgd.search.tolerances import ATTRACTED_RATIO, POLISHING_STEPS
 from jaxgd.solve.descent import descend, needs_qr, take_steps
 from jaxgd.solve.minima import distinct_minima, rank_within_fit
 from jaxgd.solve.scale import scale_at, with_scale
 from jaxgd.solve.solution import Solution
 from jaxgd.solve.tolerances import COMPARISON_TOLERANCE, SCALE_ROUGHLY
-
-# The steps that a minimum gets, from where the search left it.
-POLISHING_STEPS = 30
-# A robust minimum has been attracted by outliers if its typical residual is this many times that of a poorer one.
-ATTRACTED_RATIO = 1.5
 
 
 def polished(problem: Problem, settings: Settings, minima: Solution, has_user_starts: bool) -> Solution:

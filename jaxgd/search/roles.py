@@ -29,6 +29,7 @@ from jaxgd.model.graph import Graph
 from jaxgd.model.model import Model
 from jaxgd.model.nodes import Node, compute
 from jaxgd.model.operations import BY_PRIMITIVE, Trait, primitives_with
+from jaxgd.search.tolerances import MAX_WAYS_UP, POLE_REACH
 
 # Returns the value of the node with a given index, for each candidate.
 NodeValue = Callable[[int], Any]
@@ -38,10 +39,6 @@ Result = TypeVar("Result")
 # A parameter that appears several times takes the earliest of its roles here, which tells the most about its size.
 # A scaled shift is a value that is scaled or squared before it shifts the data, and so is no centre.
 _PRIORITY = ("exponent", "shift", "wave", "slope", "scaled shift", "base", "balance", "unit", "output", "free")
-# A parameter can have exponentially many ways up to the output. Only this many are read.
-MAX_WAYS_UP = 64
-# A shift is a pole if it is divided by within this many operations, as in 1/(x − m) and 1/(x − m)².
-POLE_REACH = 3
 
 _SUMS = primitives_with(Trait.SUM)
 _THRESHOLDS = primitives_with(Trait.THRESHOLD)

@@ -1,245 +1,151 @@
-"""What the search sees of the data: about a thousand rows, and their order, landmarks, noise and frequencies."""
+"""`Subsample`: the rows that the search works on, sorted by the first input, with their statistics.
+
+The search reads these in NumPy, to draw starts and to judge whether a fit leaves only noise. `row_sampling` chooses the
+rows. Arrays are (curves, rows), or (1, rows) if all the curves share them.
+"""
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from jaxgd.backend.devices import from_all_processes
 from jaxgd.data.arrays import Data
 from jaxgd.problem import Problem
+from jaxgd.search.periodogram import Spacing, spacing_of
+from jaxgd.search.tolerances import EXACT_FIT_OF_SQUARE, EXACT_FIT_OF_VARIANCE
+from jaxgd.solve.flags import explains_nothing
 from jaxgd.solve.neighbours import second_differences
 
-# The spacing counts as even if every step is this close to a whole number of the usual one. Printed dates are 12% off.
-EVEN_WITHIN = 0.25
-# The periodogram's grid is this much finer than the width of its peaks.
-OVERSAMPLING = 4
-# The most cells of that grid for one curve, and for each row of a curve in a batch.
-MOST_CELLS, CELLS_PER_ROW = 2**19, 16
-# Residuals show a pattern if a measure of it is this many standard errors from what noise gives.
-SIGNIFICANT = 3
-ROUGHNESS_ERROR = 1.5  # the standard error of the MSE over the roughness, times the root of the rows
-# Large data is shrunk to this many rows. However flat it looks, it is cut into so many bins of equal count.
-ROWS, LEAST_BINS = 1024, 256
-# Bins may average away this part of the signal. The noise is judged from so many pairs of rows.
-MOST_LOST, NOISE_PAIRS = 0.05, 4096
-_MEDIAN_CHI2 = 0.455  # with one degree of freedom
-# Each process hands the others at most this many of its rows.
-GATHERED = 2**16
+# On pure noise, the ratio of the MSE to the difference-based variance has a standard error of about this over √n.
+VARIANCE_RATIO_ERROR = 1.5
+# The lags at which residuals are tested for autocorrelation. A wave of four rows to a cycle shows only at the second.
+LAGS = (1, 2)
+# Keeps a divisor from being zero, and changes no other.
+TINY = 1e-300
 
 
-class Survey:
-    """Curves with their rows in order of the first input. Arrays are (curves, rows), or (1, rows) where shared."""
+def first_input(data: Data) -> np.ndarray:
+    """Return the (curves or 1, rows) values of the first input, or of its first column if it is a matrix."""
+    column = data.columns[0]
+    return column.reshape(*column.shape[:2], -1)[..., 0]
 
-    def __init__(self, problem: Problem, curves: Data, source: Data | None = None) -> None:
-        """`source` is all the rows of the one curve, if `curves` holds only a sample of them."""
-        self.problem, self.curves, self.source, self.graph = problem, curves, source, problem.model.graph
-        first = curves.columns[0].reshape(*curves.columns[0].shape[:2], -1)[:, :, 0]
-        with np.errstate(all="ignore"):
-            features = self.graph.features(curves.columns)
-        # Rows that no curve has, as `where` leaves them for a function that mixes rows, are sorted to the end.
-        shared = all(len(column) == 1 for column in curves.columns) and not np.isnan(curves.y).all(axis=0).any()
-        order = np.argsort(first if shared else np.where(np.isnan(curves.y), np.inf, first), axis=1, kind="stable")
+
+class Subsample:
+    """Some curves of a least-squares problem, with at most a few thousand rows each unless the model mixes rows.
+
+    Attributes:
+        problem: the problem on these rows, in their original order. Descents run on it.
+        all_rows: every row of the curve, if there is one curve and these are only some of its rows.
+        features: the values of the model's features, by node: see `Graph.features`.
+        y: the observations, with NaN for an absent row.
+        is_present: flags for the rows that have a y.
+        weight: what multiplies each residual. It is zero for an absent row.
+        n: (curves,) the number of rows that are present.
+        last_row: (curves,) the last row whose inputs may be used. Any after it are absent.
+    """
+
+    def __init__(self, problem: Problem, data: Data, all_rows: Data | None = None) -> None:
+        """`data` holds the rows, which take the place of those in `problem`."""
+        self.problem = problem.on(data)
+        self.all_rows = all_rows
+        self.graph = problem.model.graph
+        self.curve_count = len(data.y)
+
+        # Curves with the same inputs keep one order, so that they share their features. Otherwise absent rows are
+        # sorted to the end. That includes rows which no curve has, as `where` leaves them if the model mixes rows.
+        is_absent = np.isnan(data.y)
+        has_one_order = all(len(column) == 1 for column in data.columns) and not is_absent.all(axis=0).any()
+        x = first_input(data)
+        order = np.argsort(x if has_one_order else np.where(is_absent, np.inf, x), axis=1, kind="stable")
 
         def ordered(array: np.ndarray) -> np.ndarray:
-            return array[:, order[0]] if shared else np.take_along_axis(array, order, 1)
+            return array[:, order[0]] if has_one_order else np.take_along_axis(array, order, axis=1)
 
-        self.features = {index: ordered(values) for index, values in features.items()}
-        self.y = ordered(curves.y)
-        self.present = ~np.isnan(self.y)
-        self.weight = np.where(self.present, 1.0 if curves.weight is None else ordered(curves.weight), 0)
-        self.count = self.present.sum(axis=1)
-        # How many rows, from the first, have inputs worth looking at.
-        self.extent = np.full(len(self.y), self.y.shape[1]) if shared else self.count
-        self._spacings: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        with np.errstate(all="ignore"):
+            features = self.graph.features(data.columns)
+        self.features = {node: ordered(values) for node, values in features.items()}
+        self.y = ordered(data.y)
+        self.is_present = ~np.isnan(self.y)
+        self.weight = np.where(self.is_present, 1.0 if data.weight is None else ordered(data.weight), 0)
+        self.n = self.is_present.sum(axis=1)
+        self.last_row = np.full(self.curve_count, self.y.shape[1] - 1) if has_one_order else self.n - 1
+        self._spacings: dict[int, Spacing] = {}
 
-    def at(self, values: np.ndarray, which: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """`values` at the (curves, candidates) `rows` of the curves `which`."""
-        return values[0].take(rows) if len(values) == 1 else values.take(rows + values.shape[1] * which[:, None])
+    def of_curve(self, curve: int) -> "Subsample":
+        """Return the subsample of one of the curves."""
+        return Subsample(self.problem, self.problem.data.curves([curve]), self.all_rows)
 
     @functools.cached_property
     def deviation(self) -> np.ndarray:
-        """y less its median, weighted, and zero for an absent row."""
-        middle = np.take_along_axis(np.sort(self.y, axis=1), self.count[:, None] // 2, 1)
-        return np.where(self.present, self.y - middle, 0) * self.weight
+        """y less its median, times the weight. It is zero for an absent row."""
+        median = np.take_along_axis(np.sort(self.y, axis=1), self.n[:, None] // 2, axis=1)
+        return np.where(self.is_present, self.y - median, 0) * self.weight
 
     @functools.cached_property
     def variance(self) -> np.ndarray:
-        """The MSE of the best constant."""
+        """(curves,) the MSE of the best constant."""
         mean = np.sum(self.deviation * self.weight, axis=1) / np.sum(self.weight**2, axis=1)
-        return np.sum((self.deviation - mean[:, None] * self.weight) ** 2, axis=1) / self.count
+        return np.sum((self.deviation - mean[:, None] * self.weight) ** 2, axis=1) / self.n
 
     @functools.cached_property
-    def floor(self) -> np.ndarray:
-        """MSEs closer than this are equal: fits that are exact differ only in how far they were polished."""
-        return 1e-18 * self.variance + 1e-27 * np.nansum((self.y * self.weight) ** 2, axis=1) / self.count
+    def rounding(self) -> np.ndarray:
+        """(curves,) the difference between MSEs that means nothing. A fit whose MSE is below it is exact."""
+        sum_of_squares = np.nansum((self.y * self.weight) ** 2, axis=1)
+        return EXACT_FIT_OF_VARIANCE * self.variance + EXACT_FIT_OF_SQUARE * sum_of_squares / self.n
 
     @functools.cached_property
-    def roughness(self) -> np.ndarray:
+    def difference_variance(self) -> np.ndarray:
+        """(curves,) the variance of the noise as second differences of y estimate it, with no model."""
         return np.divide(*second_differences(self.y, self.weight))
 
-    def pattern(self, which: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
-        """By how many standard errors the fits are worse than noise: by the MSE, or by neighbouring residuals alike."""
-        rest = self.residuals(which, params)
-        # A wave of four rows to a cycle shows only in rows that are two apart.
-        squares, *products = (np.einsum("cr,cr->c", rest[:, lag:], rest[:, : -lag or None]) for lag in range(3))
-        alike = np.abs(products).max(axis=0) / (squares + 1e-300)
-        excess = mse / (self.roughness[which] + self.floor[which]) - 1
-        return np.where(
-            mse > self.floor[which], np.fmax(alike, excess / ROUGHNESS_ERROR) * np.sqrt(self.count[which]), 0
-        )
+    def spacing(self, feature: int, curves: np.ndarray) -> Spacing:
+        """Return the spacing of a feature's values on each of the `curves`. All the rows decide it, not the sample."""
+        if feature not in self._spacings:
+            values = self.features[feature]
+            if self.all_rows is not None:
+                values = self.graph.features(self.all_rows.stacked().columns)[feature]
+            self._spacings[feature] = spacing_of(values)
+        step, is_even = (np.broadcast_to(part, self.curve_count)[curves] for part in self._spacings[feature])
+        return Spacing(step=step, is_even=is_even)
 
-    def residuals(self, which: np.ndarray, params: np.ndarray) -> np.ndarray:
-        """Weighted, for one set of `params` for each curve. Zero where NumPy cannot evaluate the model."""
-        vector = [*params.T[:, :, None], *self.problem.fixed]
+    def at_rows(self, values: np.ndarray, curves: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the entries of (curves or 1, rows) `values` at the (curves, candidates) `rows` of the `curves`."""
+        if len(values) == 1:
+            return values[0].take(rows)
+        return values.take(rows + values.shape[1] * curves[:, None])
+
+    def node_at_rows(self, node: int, params: list[Any], curves: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the value of a node of the graph at those `rows`. `params` is as for `Graph.value`."""
+        return self.graph.value(node, params, self.features, lambda values: self.at_rows(values, curves, rows))
+
+    def residuals(self, curves: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """Return the weighted (curves, rows) residuals for (curves, p) `params`, or zero where NumPy gives no value."""
+
+        def of_curves(values: np.ndarray) -> np.ndarray:
+            return values if len(values) == 1 else values[curves]
+
+        all_params = [*params.T[:, :, None], *self.problem.fixed]
         with np.errstate(all="ignore"):
-            curve = self.graph.value(self.graph.output, vector, self.features, lambda v: v if len(v) == 1 else v[which])
-            return np.nan_to_num((self.y[which] - curve) * self.weight[which], nan=0, posinf=0, neginf=0)
+            fitted = self.graph.value(self.graph.output, all_params, self.features, of_curves)
+            return np.nan_to_num((self.y[curves] - fitted) * self.weight[curves], nan=0, posinf=0, neginf=0)
 
-    def spacing(self, carrier: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each curve, the usual step between a feature's values, and whether they lie on an even grid."""
-        if carrier not in self._spacings:
-            values = self.features[carrier]
-            if self.source is not None:
-                values = self.graph.features(self.source.stacked().columns)[carrier]
-            with np.errstate(all="ignore"):
-                self._spacings[carrier] = _spacing(np.sort(values, axis=1))
-        step, even = self._spacings[carrier]
-        return np.broadcast_to(step, self.count.shape), np.broadcast_to(even, self.count.shape)
+    def explains_nothing(self, curves: np.ndarray, mse: np.ndarray) -> np.ndarray:
+        """Return for each of the `curves` whether a fit with this `mse` is no better than a constant."""
+        return explains_nothing(mse, self.variance[curves], self.n[curves], self.problem.model.size)
 
-    def periodogram(self, carrier: int, which: np.ndarray, signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The power of `signal` at multiples of an angular frequency, and that frequency, for the curves `which`.
+    def lack_of_fit(self, curves: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
+        """Return by how many standard errors one fit on each of the `curves` is worse than noise.
 
-        Rows are binned on a grid for an FFT. Uneven ones get a finer grid, since they can show higher frequencies.
+        It is the larger of two scores: the autocorrelation of the residuals, and the excess of the `mse` over the
+        difference-based variance. It is zero for an exact fit, and infinite for one that failed or explains nothing.
         """
-        values = np.broadcast_to(self.features[carrier], self.y.shape)[which]
-        step, even = (part[which] for part in self.spacing(carrier))
-        offsets = values - values.min(axis=1, keepdims=True)
-        span = offsets.max(axis=1)
-        most = MOST_CELLS if len(which) == 1 else CELLS_PER_ROW * values.shape[1]
-        cell = np.maximum(np.where(even, step, step / 2), span / most)
-        cells = np.nan_to_num(np.rint(offsets / cell[:, None]), nan=0, posinf=0).astype(int)
-        length = OVERSAMPLING * 2 ** int(np.ceil(np.log2(cells.max() + 2)))
-        weight = self.weight[which]
-        for trend in (weight, weight * offsets - weight * np.average(offsets, 1, weight**2, keepdims=True)):
-            share = np.sum(signal * trend, axis=1) / np.sum(trend**2, axis=1)
-            signal = signal - np.nan_to_num(share)[:, None] * trend
-        flat = (cells + length * np.arange(len(which))[:, None]).ravel()
-        grid = np.bincount(flat, (signal * weight).ravel(), length * len(which)).reshape(len(which), length)
-        return np.abs(np.fft.rfft(grid / np.abs(grid).max(axis=1, keepdims=True))) ** 2, 2 * np.pi / (length * cell)
+        residuals = self.residuals(curves, params)
+        sum_of_squares = np.einsum("cr,cr->c", residuals, residuals)
+        lagged_sums = [np.einsum("cr,cr->c", residuals[:, lag:], residuals[:, :-lag]) for lag in LAGS]
+        autocorrelation = np.abs(lagged_sums).max(axis=0) / (sum_of_squares + TINY)
 
-
-def _spacing(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    span = ordered[:, -1] - ordered[:, 0]
-    steps = np.diff(ordered, axis=1, append=ordered[:, -1:])
-    distinct = steps > 1e-12 * span[:, None]
-    ranked = np.sort(np.where(distinct, steps, np.inf), axis=1)
-    usual, least = np.take_along_axis(ranked, distinct.sum(axis=1, keepdims=True) // 2, 1), ranked[:, :1]
-    step, even = usual[:, 0], np.zeros(len(ordered), bool)
-    for guess in (least, usual):  # with many gaps the grid's step is the least one
-        multiples = np.rint(steps / guess)
-        fits = np.all(~distinct | ((multiples > 0) & (np.abs(steps / guess - multiples) < EVEN_WITHIN)), axis=1)
-        step, even = np.where(fits, span / multiples.sum(axis=1), step), even | fits
-    return step, even
-
-
-def pick(random: np.random.Generator, odds: np.ndarray, count: int) -> np.ndarray:
-    """`count` positions along each row of `odds`, each as likely as its odds."""
-    totals = np.cumsum(np.nan_to_num(odds, posinf=0) + 1e-300, axis=1)
-    lift = np.arange(len(odds))[:, None]
-    found = np.searchsorted((totals / totals[:, -1:] + lift).ravel(), random.random((len(odds), count)) + lift)
-    return np.clip(found - lift * odds.shape[1], 0, odds.shape[1] - 1)
-
-
-def samples(problem: Problem, random: np.random.Generator, raw: bool = False) -> Data:
-    """Each curve, or about a thousand weighted rows for it. Means would smear outliers, so those stay `raw`."""
-    data = _common_rows(problem.data) if problem.distributed else problem.data
-    if data.y.shape[1] <= ROWS or not problem.model.row_wise:
-        return data
-    length, parts = min(data.y.shape[1], 4 * ROWS if raw and len(data.y) == 1 else ROWS), []
-    for rows in map(data.rows, range(len(data.y))):
-        chosen = np.sort(random.choice(len(rows.y), min(length, len(rows.y)), replace=False)) if raw else slice(None)
-        rows = rows.map(lambda array, chosen=chosen: array[chosen]) if raw else condense(rows, random)  # type: ignore[misc]
-        rows = rows._replace(weight=np.ones(len(rows.y))) if rows.weight is None else rows
-        parts.append(rows.map(lambda array: array.take(range(length), axis=0, mode="clip")))
-        parts[-1].y[len(rows.y) :] = np.nan
-    columns, y, weight, _ = zip(*parts, strict=True)
-    return Data(tuple(map(np.stack, zip(*columns, strict=True))), np.stack(y), np.stack(weight))
-
-
-def _common_rows(data: Data) -> Data:
-    """Rows that are the same in every process: an even part of each one's."""
-    counts = from_all_processes(np.array(data.y.shape[1]))
-    stride = -(-int(counts.max()) // GATHERED)
-
-    def gathered(array: np.ndarray) -> np.ndarray:
-        own = np.zeros((-(-int(counts.max()) // stride), *array.shape[2:]))
-        own[: len(array[0, ::stride])] = array[0, ::stride]
-        parts = zip(from_all_processes(own), counts, strict=True)
-        return np.concatenate([part[: -(-count // stride)] for part, count in parts])[None]
-
-    return data.map(gathered)
-
-
-def condense(rows: Data, random: np.random.Generator) -> Data:
-    """Means over bins that are narrow wherever y has detail. Failing that, a random sample of rows.
-
-    The bins are those of the largest Haar coefficients, which look at every row and at every scale.
-    """
-    count = len(rows.y)
-    if count <= ROWS:
-        return rows
-    if len(rows.columns) == 1 and rows.columns[0].ndim == 1:
-        x = rows.columns[0]
-        if np.any(x[1:] < x[:-1]):
-            order = np.argsort(x)
-            rows = rows.map(lambda array: array[order])
-        edges = _edges(rows.y, rows.weight)
-        if edges is not None:
-            return _binned(rows, edges)
-    chosen = np.sort(random.choice(count, ROWS, replace=False))
-    return rows.map(lambda array: array[chosen])
-
-
-def _edges(y: np.ndarray, weight: np.ndarray | None) -> np.ndarray | None:
-    """Where each bin begins, or None if this many bins would average away part of the signal."""
-    sums = y - y[0] if weight is None else (y - y[0]) * weight**2
-    masses = np.ones(len(y)) if weight is None else weight**2
-    cuts, ranks = [], []
-    below, width, noise = np.zeros(len(y)), 1, 0.0
-    while len(sums) > 1:
-        if len(sums) % 2:
-            sums, masses, below = (np.append(array, 0.0) for array in (sums, masses, below))
-        left, right = masses[::2], masses[1::2]
-        with np.errstate(all="ignore"):  # the squares that cutting each pair apart would explain
-            gain = np.nan_to_num((sums[::2] * right - sums[1::2] * left) ** 2 / (left * right * (left + right)))
-        if width == 1:
-            noise = float(np.median(gain[:: len(gain) // NOISE_PAIRS + 1])) / _MEDIAN_CHI2
-        below = np.maximum(gain, np.maximum(below[::2], below[1::2]))  # a cut needs all the cuts above it
-        rank = np.where(right > 0, np.inf if len(gain) <= LEAST_BINS // 2 else below, -1)
-        top = np.argpartition(rank, -ROWS)[-ROWS:] if len(rank) > ROWS else np.arange(len(rank))
-        cuts.append((2 * top + 1) * width)
-        ranks.append(rank[top])
-        sums, masses, width = sums[::2] + sums[1::2], left + right, 2 * width
-    cut, rank = np.concatenate(cuts[::-1]), np.concatenate(ranks[::-1])
-    order = np.argsort(-rank, kind="stable")[: ROWS - 1]
-    edges = np.concatenate([[0], np.sort(cut[order][rank[order] >= 0])])
-
-    binned = _binned(Data((), y - y[0], weight), edges)
-    explained = np.sum((binned.y - np.average(binned.y, weights=binned.weight**2)) ** 2 * binned.weight**2)
-    total = np.sum((y - y[0]) ** 2 * (1 if weight is None else weight**2))
-    lost = (
-        total
-        - np.sum((binned.y * binned.weight) ** 2)
-        - (1 + 16 / np.sqrt(min(len(y), 2 * NOISE_PAIRS))) * noise * len(y)
-    )
-    return edges if lost < MOST_LOST * explained and noise * len(y) < np.inf else None
-
-
-def _binned(rows: Data, edges: np.ndarray) -> Data:
-    squares = None if rows.weight is None else rows.weight**2
-    masses = np.diff(edges, append=len(rows.y)) if squares is None else np.add.reduceat(squares, edges)
-
-    def mean(array: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(array if squares is None else array * squares, edges) / masses
-
-    return Data(tuple(map(mean, rows.columns)), mean(rows.y), np.sqrt(masses))
+        rounding = self.rounding[curves]
+        excess = mse / (self.difference_variance[curves] + rounding) - 1
+        score = np.fmax(autocorrelation, excess / VARIANCE_RATIO_ERROR) * np.sqrt(self.n[curves])
+        is_useless = self.explains_nothing(curves, mse) | np.isinf(mse)
+        return np.where(is_useless, np.inf, np.where(mse > rounding, score, 0))
