@@ -112,7 +112,7 @@ def test_any_other_function_runs_on_the_host(function, true, searched):
     init = None if searched else dict(zip(Function.of(function, ()).names, 1.2 * np.array(true), strict=True))
     fit = jaxgd.fit(function, X, y, init=init)
     assert_as_scipy(fit, whole, X, y, true)
-    assert "numerical" in internals(fit).estimate.metadata.rule and fit.predict(X[:7]) == pytest.approx(
+    assert internals(fit).estimate.metadata.has_numerical_derivatives and fit.predict(X[:7]) == pytest.approx(
         whole(X[:7], *fit.params.values())
     )
 

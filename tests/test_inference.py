@@ -304,3 +304,37 @@ def test_a_dose_that_is_constant_in_each_group_can_stand_in_derive():
     init = {"ka": 1.5, "ke": 0.08, "V": 0.5}
     fits = jaxgd.fit_many(formula, REFERENCE / "grouped" / "theoph.csv", by="Subject", init=init)
     assert [part[0] for part in fits.derive("Dose/(V*ke)")[:2]] == pytest.approx([201.772, 25.67947], rel=1e-4)
+
+
+def test_a_batch_that_shares_its_errors_in_x_can_be_pickled(decaying):
+    x, y = decaying
+    fits = jaxgd.fit_many(DECAY, x, [y, y + 1], init=TRUE, sigma=0.1, sigma_x=0.1)
+    assert pickle.loads(pickle.dumps(fits)).params["c"].tolist() == fits.params["c"].tolist()
+    assert internals(fits).data_summary.digest[1] == internals(fits[1]).data_summary.digest[0]
+
+
+def test_invert_warns_of_extrapolation_within_a_given_range(decaying):
+    fit = jaxgd.fit(DECAY, *decaying, init=TRUE)
+    with pytest.warns(FitWarning, match="extrapolated"):
+        assert fit.invert(fit.predict(-1.0), within=(-2, 5)).value == pytest.approx(-1)
+
+
+def test_invert_reaches_the_end_of_a_given_range_and_no_further(decaying):
+    fit = jaxgd.fit(DECAY, *decaying, init=TRUE)
+    assert fit.invert(fit.predict(4.0), within=(0, 4)).value == pytest.approx(4)
+    with pytest.raises(InputError, match="There is no x"):
+        fit.invert(fit.predict(4.002), within=(0, 4))
+
+
+def test_new_observations_take_sigma_or_weights_and_not_both(decaying):
+    fit = jaxgd.fit(DECAY, *decaying, init=TRUE)
+    for ask in fit.interval, fit.invert:
+        with pytest.raises(InputError, match="not both"):
+            ask(2.0, kind="prediction", sigma=0.1, weights=4.0)
+
+
+@pytest.mark.parametrize("option", [{"resamples": 39}, {"resamples": 100.5}, {"seed": -1}])
+def test_the_bootstrap_checks_whole_numbers_as_a_fit_does(decaying, option):
+    with pytest.raises(InputError, match=f"{next(iter(option))} must be a whole number") as raised:
+        jaxgd.fit(DECAY, *decaying, init=TRUE).confint(method="bootstrap", **option)
+    assert raised.value.code == "not_a_whole_number"

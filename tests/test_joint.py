@@ -187,3 +187,12 @@ def test_a_tied_parameter_is_shared_only_with_what_it_follows():
 def test_shared_takes_only_names(shared):
     with pytest.raises(jaxgd.InputError, match="takes names"):
         jaxgd.fit_many(LINE, X, NOISE, shared=shared)
+
+
+@pytest.mark.parametrize("shared", [["tau"], ["a", "tau", "c"]])
+def test_a_curve_with_no_rows_is_unusable_and_has_no_aic(shared):
+    fits = jaxgd.fit_many(DECAY, X, [*DECAYS, np.full(50, np.nan)], init=INIT, shared=shared)
+    assert fits[3].status == jaxgd.Status.UNUSABLE
+    assert np.isnan([fits[3].aic, fits[3].bic]).all() and np.isfinite(fits[0].aic)
+    with pytest.raises(jaxgd.InputError, match=r"cannot be fitted: it has (0|no) usable points"):
+        _ = fits[3].residuals

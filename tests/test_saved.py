@@ -3,13 +3,14 @@
 import copy
 import json
 import os
+import pickle
 import shutil
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BLOG
+from conftest import BLOG, DECAY, decay
 
 import jaxgd
 from jaxgd.results.output import atomic
@@ -190,3 +191,35 @@ def test_a_weighted_fit_from_0_2_0_opens_whole_and_says_what_it_lacks():
     with pytest.warns(jaxgd.FitWarning, match="typical row"):
         typical = fit.interval(2.0, kind="prediction")
     assert typical == pytest.approx(fit.interval(2.0, kind="prediction", weights=1 / x.mean()))
+
+
+@pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
+def test_a_loaded_warning_has_its_code_if_the_file_does(decaying, tmp_path):
+    fit = jaxgd.fit(DECAY, *decaying, init={"a": 3, "tau": 2, "c": 1}, sigma=0.001)
+    fit.save(path := tmp_path / "fit.json")
+    assert [warning.code for warning in jaxgd.load(path).warnings] == ["chi2_too_large"]
+
+    saved = json.loads(path.read_text()) | {"warnings": ["In {braces}."]}
+    path.write_text(json.dumps(saved))
+    assert jaxgd.load(path).warnings == ["In {braces}."]
+    del saved["warning_codes"]
+    path.write_text(json.dumps(saved))
+    assert [(warning, warning.code) for warning in jaxgd.load(path).warnings] == [("In {braces}.", "")]
+
+
+def test_a_pickled_fit_still_knows_its_function(decaying, tmp_path):
+    fit = jaxgd.fit(decay, *decaying, init={"a": 3, "tau": 2, "c": 1})
+    pickle.loads(pickle.dumps(fit)).save(path := tmp_path / "fit.json")
+    assert jaxgd.load(path, model=decay).predict(1.0) == pytest.approx(fit.predict(1.0))
+    with pytest.raises(jaxgd.InputError, match="not the function that was fitted"):
+        jaxgd.load(path, model=lambda x, a, tau, c: a * x / tau + c)
+
+
+def test_numerical_derivatives_are_saved_in_the_rule_and_reported_after_it(decaying, tmp_path):
+    jaxgd.fit(DECAY, *decaying, init={"a": 3, "tau": 2, "c": 1}).save(path := tmp_path / "fit.json")
+    rule = "learning rate with numerical derivatives"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"rule": rule}))
+    loaded = jaxgd.load(path)
+    assert "of plain gradient descent with numerical derivatives" in " ".join(repr(loaded).split())
+    loaded.save(path)
+    assert json.loads(path.read_text())["rule"] == rule

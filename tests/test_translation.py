@@ -5,11 +5,14 @@ import math
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import decay
 from numpy import zeros
 from scipy import optimize, special
 
 import jaxgd
 from jaxgd.model.python.function import Function
+from jaxgd.pipeline.function_checks import is_translation_faithful
+from jaxgd.results.fit import internals
 
 X = np.linspace(0.5, 6, 24)
 NOISE = np.random.default_rng(0).normal(0, 0.01, 24)
@@ -176,3 +179,13 @@ def test_a_vector_as_long_as_the_batch_is_refused_only_if_the_function_takes_vec
     fits = jaxgd.fit_many(polynomial, X, Y, init={"w": np.ones((2, 2))})
     assert fits.params["w"] == pytest.approx(np.array([[1, 2], [1, 3]]))
     assert jaxgd.fit_many(by_another_name, X, Y, init={"a": [2, 3], "b": 0}).params["a"] == pytest.approx([2, 3])
+
+
+def test_a_part_of_extreme_numbers_does_not_vouch_for_the_others(decaying):
+    fitted = internals(jaxgd.fit(decay, *decaying, init={"a": 3, "tau": 2, "c": 1}))
+    function = fitted.model_and_data.model
+    (ordinary,) = fitted.model_and_data.parts
+    extreme = ordinary._replace(extreme=True)
+    mistranslated = fitted.estimate.changed(rmse=2 * fitted.estimate.rmse)
+    assert is_translation_faithful(function, mistranslated, [extreme])
+    assert not is_translation_faithful(function, mistranslated, [extreme, ordinary])

@@ -86,7 +86,7 @@ def _new_noise(fitted: Fitted, data: Any, inputs: Inputs, mean: np.ndarray, sigm
         if sigma is not None:
             sigma = flattening.spread(np.asarray(sigma), "sigma")[positions]
         if weights is not None:
-            weights = flattening.spread(np.asarray(weights), "sigma")[positions]
+            weights = flattening.spread(np.asarray(weights), "weights")[positions]
     return given_noise(estimate.metadata.description, estimate.noise, len(mean), sigma, weights, data)[0]
 
 

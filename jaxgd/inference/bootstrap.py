@@ -20,6 +20,7 @@ from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.refit import Refit, separate_refits, whole_refit
 from jaxgd.inference.tolerances import BOOTSTRAP_POINTS, BOOTSTRAP_REFIT_ACCURACY, MOST_RESAMPLES
+from jaxgd.option_checks import whole_number
 from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import evaluate
 
@@ -28,7 +29,9 @@ def bootstrap_limits(
     estimate: Estimate, model_and_data: ModelAndData, level: float, resamples: int, seed: int
 ) -> np.ndarray:
     """Return (curves, 2, p): the lower and upper limits of the free parameters, with NaN for a curve with no answer."""
-    _require_valid_options(level, resamples, seed)
+    fewest = round(2 / (1 - level))  # which puts one resample in each tail
+    resamples = whole_number(resamples, "resamples", fewest, MOST_RESAMPLES)
+    seed = whole_number(seed, "seed", 0)
     size = estimate.metadata.parameters.size
     random = np.random.default_rng(seed)
     limits = np.full((len(estimate), 2, size), np.nan)
@@ -39,22 +42,6 @@ def bootstrap_limits(
         limits[refit.curve_indices] = np.moveaxis(percentiles, 0, 2)
     # A refit leaves an undetermined parameter where it starts, which would pass for precision.
     return np.where(estimate.undetermined[:, None], limits + [[-np.inf], [np.inf]], limits)
-
-
-def _require_valid_options(level: float, resamples: object, seed: object) -> None:
-    fewest = round(2 / (1 - level))  # which puts one resample in each tail
-    if not isinstance(resamples, int | np.integer) or not fewest <= resamples <= MOST_RESAMPLES:
-        raise InputError(
-            "{option.resamples} must be a whole number from {fewest:,} to {most_millions} million, not {given}.",
-            code="invalid_resamples",
-            fewest=fewest,
-            most_millions=MOST_RESAMPLES // 10**6,
-            given=repr(resamples),
-        )
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise InputError(
-            "{option.seed} must be a whole number from 0 up, not {given}.", code="invalid_seed", given=repr(seed)
-        )
 
 
 def _refits(estimate: Estimate, model_and_data: ModelAndData, most_curves: int) -> Iterator[Refit]:

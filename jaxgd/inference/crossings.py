@@ -46,13 +46,16 @@ def find_roots(band: Band, grid: np.ndarray, beyond: float) -> Roots:
     residuals = band.residual(grid)
     low, high = np.hsplit(band.span, 2)
     cell_starts = grid[:, :-1]
-    is_inside = (cell_starts >= low) & (cell_starts <= high)
+    # The cell that begins at `high` lies outside the span. It counts only for a root at `high` itself.
+    starts_at_root = np.abs(residuals[:, :-1]) <= tolerances.ROOT_ROUNDING * np.abs(band.y[:, None])
+    is_above = (cell_starts > high) | ((cell_starts == high) & ~starts_at_root)
+    is_inside = (cell_starts >= low) & ~is_above
     margin = beyond * (high - low)
-    is_within_reach = (cell_starts >= low - margin) & (cell_starts <= high + margin)
+    is_within_reach = is_inside | ((cell_starts >= low - margin) & (cell_starts < high + margin))
 
     # A root that is on a point of the grid belongs to the cell that begins there.
     changes_sign = (np.sign(residuals[:, :-1]) * np.sign(residuals[:, 1:]) <= 0) & (residuals[:, 1:] != 0)
-    is_first_above = _only_first(changes_sign & (cell_starts > high))
+    is_first_above = _only_first(changes_sign & is_above)
     is_first_below = _only_first((changes_sign & (cell_starts < low))[:, ::-1])[:, ::-1]
     lanes, cells = np.nonzero(((changes_sign & is_inside) | is_first_above | is_first_below) & is_within_reach)
 

@@ -78,7 +78,7 @@ def _summarise(data: Data, input_count: int) -> DataSummary:
             ranges[:, index, 1] = np.fmax.reduce(fitted_values, axis=1)
     hashes = _hashed(data.y)
     for sigma in data.sigma_x:
-        hashes += _hashed(sigma.reshape(*present.shape, -1).sum(axis=2))
+        hashes += _hashed(sigma.reshape(*sigma.shape[:2], -1).sum(axis=2))  # (1, rows) if the curves share it
     return DataSummary(
         ranges=ranges,
         digest=np.sum(hashes, axis=1, where=present),

@@ -39,13 +39,14 @@ class Metadata(NamedTuple):
     parameters: Parameters
     weighting: str  # "none", "sigma" or "weights"
     loss: str
-    rule: str
+    rule: str  # of the steps: "Levenberg-Marquardt", "learning rate" or "optimizer"
     device: str
     absolute: bool = False  # whether the size of the noise was known, and not estimated
     warnings: tuple[str, ...] = ()  # about the data as a whole
     signature: Signature | None = None  # of a saved function
     joint: Joint | None = None
     bounds: tuple[Any, Any] = (-np.inf, np.inf)  # of the free parameters
+    has_numerical_derivatives: bool = False  # whether the model was differentiated by finite differences
 
     @classmethod
     def of(cls, description: Description, problem: Problem, settings: Settings, warnings: tuple[str, ...]) -> Self:
@@ -57,7 +58,8 @@ class Metadata(NamedTuple):
             parameters=problem.model.parameters,
             weighting="none" if problem.data.weight is None else "sigma" if problem.absolute else "weights",
             loss=problem.likelihood.name,
-            rule=f"{rule} with numerical derivatives" if problem.model.numerical else rule,
+            rule=rule,
+            has_numerical_derivatives=problem.model.numerical,
             device=(problem.devices.spread(True) if problem.distributed else problem.devices).name,
             absolute=problem.absolute,
             warnings=warnings,
@@ -191,7 +193,10 @@ class Estimate(Record):
         return matrices[:, order[:, None], order]
 
     def criterion(self, name: str) -> np.ndarray:
-        """Return the AIC or the BIC. Each curve of a joint fit has that of the whole. Parameters count as in `dof`."""
+        """Return the AIC or the BIC. Parameters count as in `dof`.
+
+        Each curve of a joint fit has that of the whole. A curve that could not be fitted has NaN.
+        """
         whole = self.metadata.joint or self
         penalty = 2 if name == "aic" else np.log(np.maximum(whole.n, 1))
-        return whole.deviance + penalty * (whole.n - self.dof)
+        return np.where(self.status == Status.UNUSABLE, np.nan, whole.deviance + penalty * (whole.n - self.dof))

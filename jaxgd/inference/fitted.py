@@ -12,6 +12,7 @@ import numpy as np
 from jaxgd.backend import devices
 from jaxgd.data.arrays import Data
 from jaxgd.data.restore import restored_model
+from jaxgd.diagnostics.doubts import Kind
 from jaxgd.errors import InputError
 from jaxgd.inference.data_summary import data_summary, degeneracies, noise_levels, with_twins
 from jaxgd.inference.estimate import DataSummary, Estimate
@@ -41,7 +42,7 @@ class Fitted:
     def without_data(cls, estimate: Estimate, function: Any = None) -> "Fitted":
         """Return a loaded fit. Its model is rebuilt from the formula, or is the user's `function` if that is given."""
         metadata = estimate.metadata
-        model = restored_model(metadata.description, metadata.parameters, function, "numerical" in metadata.rule)
+        model = restored_model(metadata.description, metadata.parameters, function, metadata.has_numerical_derivatives)
         return cls(estimate, ModelAndData(model, parts=[]))
 
     def of_curve(self, index: int) -> "Fitted":
@@ -97,9 +98,12 @@ class Fitted:
         """Return the rows that the model was given, with no axis of curves. Those not fitted have a y of NaN.
 
         Raises:
-            InputError: that ends with `remedy`, if the fit has no data.
+            InputError: with the cause if the curve could not be fitted, or ending with `remedy` if the fit was loaded.
         """
         if self.problem is None:
+            for doubt in self.estimate.doubts.get(0, ()):
+                if doubt.kind == Kind.UNUSABLE:
+                    raise InputError(doubt.message)
             raise InputError("A loaded fit does not hold its data. {remedy}", code="fit_has_no_data", remedy=remedy)
         return self.problem.data.uncorrelated().map(lambda array: array[0])
 

@@ -51,6 +51,7 @@ class SoughtInput(NamedTuple):
 
     column: str  # its name in the data
     span: np.ndarray  # (curves, 2): the range in which it is sought first
+    fitted_range: np.ndarray  # (curves, 2): that of the fitted rows, or NaN if a saved fit does not say
     is_span_given: bool  # by the user, so that the search ends there
     constants: np.ndarray  # (curves, inputs): the value of each other input, and NaN for this one
     origin: str | None  # the date from which it counts days, if it is a column of dates
@@ -140,7 +141,14 @@ def sought_input(estimate: Estimate, model_and_data: ModelAndData, within: Any) 
             within=_WITHIN,
         )
     constants = np.where(varies, np.nan, lows)
-    return SoughtInput(column=column, span=span, is_span_given=within is not None, constants=constants, origin=origin)
+    return SoughtInput(
+        column=column,
+        span=span,
+        fitted_range=ranges[:, index],
+        is_span_given=within is not None,
+        constants=constants,
+        origin=origin,
+    )
 
 
 def _band_of_each_curve(estimate: Estimate, model_and_data: ModelAndData, sought: SoughtInput, level: float) -> Band:
@@ -252,7 +260,7 @@ def _warn_of_doubts(sought: SoughtInput, root_counts: np.ndarray, x: np.ndarray)
             some = Message("{count:,} of {total:,} values of y", count=int(flags.sum()), total=x.size)
             warn(template, code, affected=some if x.size > 1 else "this y", column=sought.column, **fields)
 
-    low, high = np.hsplit(sought.span, 2)
+    low, high = np.hsplit(sought.fitted_range, 2)
     warn_if_any(root_counts == 0, "For {affected}, there is no such {column}, so the answer is NaN.", "no_inverse")
     warn_if_any(
         root_counts > 1,

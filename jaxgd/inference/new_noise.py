@@ -102,9 +102,15 @@ def given_noise(
         description: of the fit, for the unit of y.
         noise: (curves,): the standard deviation of an observation of weight one.
         rows: the number of new observations.
-        sigma, weights: one number, one for each row, or the name of a column. `weights` counts if `sigma` is None.
+        sigma, weights: one number, one for each row, or the name of a column. Only one of the two may be given.
         data: the new inputs, which may be a table with that column.
     """
+    if sigma is not None and weights is not None:
+        raise InputError(
+            "Give {option.sigma} or {option.weights}, not both: sigma is the noise itself, and weights are only "
+            "relative.",
+            code="sigma_and_weights",
+        )
     keyword = "weights" if sigma is None else "sigma"
     given = weights if sigma is None else sigma
     table = open_table(data, [given]) if isinstance(given, str) and is_table(data) else None

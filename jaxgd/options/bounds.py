@@ -12,7 +12,7 @@ import numpy as np
 from jaxgd.errors import InputError
 from jaxgd.messages import Message, Option
 from jaxgd.model.parameters import Parameters
-from jaxgd.options.checks import matching_parameters
+from jaxgd.option_checks import matching_parameters
 from jaxgd.options.vectors import parameter_vector
 
 # (low, high). Each side is a number, an array, or None if it is open.

@@ -9,8 +9,8 @@ from jaxgd.core.descend import OPTIMIZER_STEPS
 from jaxgd.errors import InputError, require_memory
 from jaxgd.messages import Message
 from jaxgd.model.parameters import Parameters
+from jaxgd.option_checks import positive_number, require_parameters
 from jaxgd.option_types import LearningRate
-from jaxgd.options.checks import positive_number, require_parameters
 from jaxgd.options.vectors import parameter_vector
 from jaxgd.problem import Settings
 

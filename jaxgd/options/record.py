@@ -21,9 +21,9 @@ from jaxgd.errors import InputError
 from jaxgd.likelihood import LIKELIHOODS, Likelihood
 from jaxgd.model.model import Model, tied
 from jaxgd.model.parameters import Parameters, Shape
+from jaxgd.option_checks import by_name, positive_number, require_parameters, whole_number
 from jaxgd.option_types import Bounds, Fixed, Init, LearningRate, Shared, Start
 from jaxgd.options.bounds import bound_vectors, require_inside
-from jaxgd.options.checks import by_name, positive_number, require_parameters, whole_number
 from jaxgd.options.descent import learning_rates, require_feasible, starting_values
 from jaxgd.options.ties import ordered_ties, shared_keys, shared_parameters
 from jaxgd.options.vectors import parameter_shapes, parameter_vector

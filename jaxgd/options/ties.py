@@ -12,7 +12,7 @@ from jaxgd.errors import InputError
 from jaxgd.messages import Option
 from jaxgd.model.formula import CONSTANTS, parse
 from jaxgd.model.parameters import Parameters
-from jaxgd.options.checks import matching_parameters, require_parameters
+from jaxgd.option_checks import matching_parameters, require_parameters
 
 
 def ordered_ties(fixed: Mapping[str, Any], parameters: tuple[str, ...]) -> tuple[tuple[str, str], ...]:

@@ -146,15 +146,17 @@ def is_translation_faithful(function: Function, estimate: Estimate, parts: list[
     for part in parts:
         if not part.problem.model.translated:
             continue
+        # One process does not hold all the rows, and the squares of extreme numbers overflow. Neither can tell.
+        is_comparable = not (part.problem.distributed or part.extreme)
         for position in _curves_to_check(estimate.values[part.curve_indices]):
             try:
                 with jax.enable_x64(True):
                     rmse = function_rmse(function, estimate, part, position)
             except Exception:
                 return False
-            if _rmses_differ(rmse, estimate.rmse[part.curve_indices[position]], part.problem.data.y[position]):
-                # One process does not hold all the rows, and the squares of extreme numbers overflow. Neither can tell.
-                return part.problem.distributed or part.extreme
+            translated_rmse = estimate.rmse[part.curve_indices[position]]
+            if is_comparable and _rmses_differ(rmse, translated_rmse, part.problem.data.y[position]):
+                return False
     return True
 
 

@@ -120,7 +120,13 @@ def _batch_tolerance(dof: int) -> float:
 
 
 def _short_curves(counts: np.ndarray, size: int) -> dict[int, str]:
-    """Return the reason for each curve whose number of rows in `counts` is too small for `size` parameters."""
+    """Return the reason for each curve whose number of rows in `counts` is too small for `size` parameters.
+
+    A curve needs one row even if all its parameters are shared, so that `size` is zero.
+    """
+    if not size:
+        empty = np.flatnonzero(counts == 0).tolist()
+        return dict.fromkeys(empty, Message("it has no usable points", "curve_too_short", points=0, parameters=0))
     short = np.flatnonzero(counts < size)
     short_counts = counts[short].tolist()
     template = "it has {points:count usable point} for {parameters:count parameter}"

@@ -4,6 +4,7 @@ A `Fit` is a read-only view of a `Fitted`, whose arrays have a leading axis of o
 parameters, and hands out copies. The computing is in `jaxgd.inference`.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -52,7 +53,8 @@ class Fit:
     A fit is read-only. Each dict, list and array that it returns is a copy, which you may edit.
 
     A parameter's value is a float, unless it was given as an array in `init`. A fit that is loaded, pickled or copied
-    does not hold its data, so it has no `residuals` and needs inputs for `predict`.
+    does not hold its data, so it has no `residuals` and needs inputs for `predict`. Nor does it hold code: a pickled
+    or copied fit of a Python function cannot predict. Save it, and pass the function to `jaxgd.load`.
     """
 
     __slots__ = ("__weakref__", "_fitted")
@@ -483,7 +485,11 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle or copy the fit as a loaded one, with no data, since compiled code cannot be pickled."""
-        return restored_fit, (self_contained(self._estimate, self._fitted.model_and_data),)
+        estimate = self_contained(self._estimate, self._fitted.model_and_data)
+        with contextlib.suppress(Exception):  # the user's function may fail, which is no reason to lose the numbers
+            signature = prediction.signature_of(self._fitted)
+            estimate = estimate.changed(metadata=estimate.metadata._replace(signature=signature))
+        return restored_fit, (estimate,)
 
     def __repr__(self) -> str:
         """Return the report."""

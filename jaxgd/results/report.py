@@ -140,6 +140,8 @@ def _descent_lines(fit: Fit, estimate: Estimate) -> list[str]:
     if fit.status == Status.UNUSABLE:
         return ["Not fitted."]
     rule = _RULE_NAMES.get(estimate.metadata.rule, estimate.metadata.rule)
+    if estimate.metadata.has_numerical_derivatives:
+        rule += " with numerical derivatives"
     ending = f"{_ENDINGS[fit.status]} after {counted(fit.steps, 'step')} of {rule}, on {fit.device}."
     origin = _origin_line(fit, estimate)
     return [ending] if origin is None else [ending, origin]

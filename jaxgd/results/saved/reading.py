@@ -23,7 +23,7 @@ from jaxgd.inference.identifiability import Degeneracy
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
 from jaxgd.likelihood import LIKELIHOODS
-from jaxgd.messages import Message
+from jaxgd.messages import Message, literal
 from jaxgd.model.parameters import Parameters
 from jaxgd.results.output import FilePath
 from jaxgd.results.saved import schema
@@ -128,7 +128,7 @@ def _estimate(fit: schema.Fit) -> Estimate:
     metadata = _metadata(fit)
     parameters = metadata.parameters
     size = parameters.size
-    doubts = [Doubt.worded(Kind.SAVED, Message(text)) for text in fit.warnings]
+    doubts = [Doubt.worded(Kind.SAVED, warning) for warning in _warnings(fit)]
     return Estimate(
         metadata=metadata,
         values=_vector(fit.params, parameters)[None],
@@ -160,6 +160,15 @@ def _estimate(fit: schema.Fit) -> Estimate:
     )
 
 
+def _warnings(fit: schema.Fit) -> list[Message]:
+    """Return the warnings, each with its code if the file has one. Their fields are not saved."""
+    codes = [""] * len(fit.warnings) if fit.warning_codes is None else fit.warning_codes
+    if len(codes) != len(fit.warnings):
+        raise ValueError("warning_codes does not hold a code for each of the warnings")
+    pairs = zip(fit.warnings, codes, strict=True)
+    return [Message(literal(text), code) if code else Message(text) for text, code in pairs]
+
+
 def _one_curve(value: Any) -> np.ndarray:
     """Return a number or a nested list as floats, with a leading axis of one. NumPy reads "NaN" and "Infinity"."""
     return np.array([value], float)
@@ -179,7 +188,8 @@ def _metadata(fit: schema.Fit) -> Metadata:
         parameters=parameters,
         weighting=fit.weighting,
         loss=fit.loss,
-        rule=fit.rule,
+        rule=fit.rule.removesuffix(schema.NUMERICAL_SUFFIX),
+        has_numerical_derivatives=fit.rule.endswith(schema.NUMERICAL_SUFFIX),
         device=fit.device,
         absolute=fit.weighting == "sigma" or LIKELIHOODS[fit.loss].fixes_noise,
         signature=_signature(fit.signature),

@@ -17,6 +17,8 @@ FORMAT_VERSION = 2
 
 # Strict JSON has no infinity and no NaN. Python's float() and JavaScript's Number() both read these strings.
 NON_FINITE_SPELLINGS = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
+# The field `rule` ends with this if the derivatives were finite differences.
+NUMERICAL_SUFFIX = " with numerical derivatives"
 
 Number = float | Literal["Infinity", "-Infinity", "NaN"]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)] | Literal["Infinity", "NaN"]
@@ -162,6 +164,7 @@ class Fit(msgspec.Struct):
     undetermined: list[bool] | None
     path: Path | None
     group: int | str = ""
+    warning_codes: list[str] | None = None  # one for each of the `warnings`
     noise: NonNegative | None = None
     deviance: Number | None = None
     twins: list[ValuesByName] = []

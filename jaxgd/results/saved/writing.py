@@ -14,7 +14,7 @@ from jaxgd.inference.fitted import Fitted
 from jaxgd.inference.prediction import signature_of
 from jaxgd.inference.quantities import Quantity
 from jaxgd.results.fit import Fit, internals
-from jaxgd.results.saved.schema import FORMAT_VERSION, NON_FINITE_SPELLINGS
+from jaxgd.results.saved.schema import FORMAT_VERSION, NON_FINITE_SPELLINGS, NUMERICAL_SUFFIX
 from jaxgd.solve.solution import How
 
 # The members of a JSON object. Their values may still be NumPy's, or named tuples: see `plain`.
@@ -75,8 +75,9 @@ def _members(fit: Fit) -> Members:
         "format_version": FORMAT_VERSION,
         "model": _model(metadata),
         **{name: getattr(fit, name) for name in _PUBLIC_FIELDS},
+        "warning_codes": [warning.code for warning in fit.warnings],
         "search": _search(estimate),
-        "rule": metadata.rule,
+        "rule": metadata.rule + (NUMERICAL_SUFFIX if metadata.has_numerical_derivatives else ""),
         "device": metadata.device,
         "weighting": metadata.weighting,
         "loss": metadata.loss,
