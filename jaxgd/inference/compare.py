@@ -103,7 +103,9 @@ def _label(estimate: Estimate) -> str:
 def _pooled_deviance(estimate: Estimate, log_weights: np.ndarray) -> float:
     """Return the deviance of all the curves with one estimated variance, from each curve's with a variance of its own.
 
-    That is n·ln(MSE) − 2·Σ ln(weight). The MSEs are averaged as logarithms, since those of extreme numbers overflow.
+    That is n·ln(MSE) − 2·Σ ln(weight), which is −2 times `Normal.log_prob`. That method cannot serve here: it needs the
+    rows, which a loaded fit lacks, and the MSE itself, which overflows for extreme numbers. So the MSEs are recovered
+    from the deviances, and averaged, as logarithms.
     """
     from scipy.special import logsumexp
 

@@ -41,7 +41,6 @@ class Metadata(NamedTuple):
     loss: str
     rule: str  # of the steps: "Levenberg-Marquardt", "learning rate" or "optimizer"
     device: str
-    absolute: bool = False  # whether the size of the noise was known, and not estimated
     warnings: tuple[str, ...] = ()  # about the data as a whole
     signature: Signature | None = None  # of a saved function
     joint: Joint | None = None
@@ -61,7 +60,6 @@ class Metadata(NamedTuple):
             rule=rule,
             has_numerical_derivatives=problem.model.numerical,
             device=(problem.devices.spread(True) if problem.distributed else problem.devices).name,
-            absolute=problem.absolute,
             warnings=warnings,
             bounds=(problem.low, problem.high),
         )
@@ -69,6 +67,11 @@ class Metadata(NamedTuple):
     @property
     def likelihood(self) -> Likelihood:
         return LIKELIHOODS[self.loss]
+
+    @property
+    def absolute(self) -> bool:
+        """Whether the size of the noise was known, and not estimated."""
+        return self.weighting == "sigma" or self.likelihood.fixes_noise
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -87,8 +90,12 @@ class Question(NamedTuple):
     """Its answer is (curves, 2, parameters) for intervals, and (curves, 4, ...) for a derived quantity."""
 
     kind: str  # "derived", or the method of the intervals
-    name: str  # of a derived quantity
+    name: str  # of a derived quantity, and empty for intervals
     level: float
+
+    @property
+    def is_derived(self) -> bool:
+        return self.kind == "derived"
 
 
 @dataclasses.dataclass(slots=True, eq=False, kw_only=True)

@@ -117,13 +117,13 @@ def _call_for_each_curve(function: Routed, parameters: Parameters, constants: Na
 def _differentiate_numerically(call: _OfAllCurves, estimate: Estimate, index: int) -> np.ndarray:
     """Return the (curves, ...) derivatives by the parameter at `index`.
 
-    The steps are ever smaller fractions of its standard error, which is the scale that matters whatever its own size
+    The steps are ever smaller fractions of its standard error, which is the distance that matters whatever its own size
     is. Each entry takes the difference that changed least at the next smaller step.
     """
     error = estimate.errors[:, index]
     size = np.abs(estimate.values[:, index])
-    scale = np.where((error > 0) & (error < np.inf), error, np.where(size > 0, size, 1))
-    steps = (difference_step(size, fraction * scale) for fraction in DIFFERENCE_FRACTIONS)
+    step_unit = np.where((error > 0) & (error < np.inf), error, np.where(size > 0, size, 1))
+    steps = (difference_step(size, fraction * step_unit) for fraction in DIFFERENCE_FRACTIONS)
     slopes = (_slope(call, estimate.values, index, step) for step in steps)
 
     previous = next(slopes)

@@ -125,7 +125,7 @@ class KeptValue(NamedTuple):
 def latest_intervals(estimate: Estimate) -> KeptIntervals | None:
     """Return the intervals from the last call of `confint`, or None if there has been no call."""
     for question, limits in reversed(estimate.asked):
-        if not question.name:
+        if not question.is_derived:
             return KeptIntervals(method=question.kind, level=question.level, low=limits[:, 0], high=limits[:, 1])
     return None
 
@@ -133,7 +133,7 @@ def latest_intervals(estimate: Estimate) -> KeptIntervals | None:
 def derived_values(estimate: Estimate) -> Iterator[KeptValue]:
     """Yield a copy of each number that `derive` has given, with a label such as ``half_life`` or ``areas[0]``."""
     for question, answer in estimate.asked:
-        if question.name:
+        if question.is_derived:
             for index in np.ndindex(answer.shape[2:]):
                 label = question.name + (str(list(index)) if index else "")
                 yield KeptValue(label, question.level, as_quantity(answer[:, :, *index], np.copy))
@@ -147,7 +147,7 @@ def _keep(fitted: Fitted, question: Question, answer: np.ndarray) -> None:
 
 def _supersedes(question: Question, earlier: Question) -> bool:
     """Intervals are kept for each method and level, but a derived quantity only once for its name."""
-    return question.name == earlier.name if question.name else question == earlier
+    return question.name == earlier.name if question.is_derived else question == earlier
 
 
 def _unused_name(estimate: Estimate, function: Callable[..., Any], answer: np.ndarray) -> str:

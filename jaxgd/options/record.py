@@ -145,24 +145,27 @@ class Options:
         values = {**self.fixed, **dict.fromkeys(dict(parameters.ties), 0.0)}
         return parameter_vector(parameters, values, "fixed")[parameters.size :]
 
+    def _has_bounds(self, source: Source) -> bool:
+        """Return whether the user gave any bound, or the formula has a natural one."""
+        return bool(self.bounds or (source.binding and source.binding.natural_bounds))
+
     def _free_bounds(self, parameters: Parameters, source: Source, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the (p,) lower and upper bounds of the free parameters, once the `fixed` ones are within theirs."""
-        natural = source.binding.natural_bounds if source.binding else {}
-        if not self.bounds and not natural:
+        if not self._has_bounds(source):
             return parameters.unbounded
+        natural = source.binding.natural_bounds if source.binding else {}
         low, high = bound_vectors(parameters, self.bounds, natural)
         free = slice(parameters.size)
         require_inside(parameters, np.concatenate([low[free], fixed]), low, high, role="fixed value")
         return low[free], high[free]
 
     def settings(
-        self, problem: Problem, tolerance: float, progress: Progress | None, curves: int | None = None
+        self, source: Source, problem: Problem, tolerance: float, progress: Progress | None, curves: int | None = None
     ) -> Settings:
         """Return how to look for the minimum. A value in `init` may have an entry for each of the `curves`."""
         parameters = problem.model.parameters
         init = starting_values(parameters, self.init, curves)
-        has_bounds = problem.low is not parameters.unbounded[0]
-        if has_bounds:
+        if self._has_bounds(source):
             require_inside(parameters, init, problem.low, problem.high, role="start")
         if self.learning_rate is not None and self.optimizer is not None:
             raise InputError(

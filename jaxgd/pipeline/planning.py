@@ -69,7 +69,7 @@ def plan_fit(source: Source, curves: Curves, request: Request) -> Plan:
     # One problem for all the curves, and its settings.
     whole = options.problem(source, model, data, data.y.size, distributed)
     tolerance = _batch_tolerance(most_rows - model.size) if request.many else FULL_PRECISION
-    settings = options.settings(whole, tolerance, request.progress, curve_axis)
+    settings = options.settings(source, whole, tolerance, request.progress, curve_axis)
     if function is not None:
         settings = with_default_start(function, whole, settings)
     description = source.description._replace(width=widths[0]) if widths[0] else source.description

@@ -158,7 +158,7 @@ class Fits:
 
         The arguments are those of `Fit.confint`.
         """
-        return questions.confint(self._fitted, _copied, level=level, method=method, resamples=resamples, seed=seed)
+        return questions.confint(self._fitted, np.copy, level=level, method=method, resamples=resamples, seed=seed)
 
     def derive(
         self, formula: str | Callable[..., Any], level: float = 0.95, *, name: str | None = None
@@ -167,7 +167,7 @@ class Fits:
 
         The arguments are those of `Fit.derive`.
         """
-        return questions.derive(self._fitted, _copied, formula, level=level, name=name)
+        return questions.derive(self._fitted, np.copy, formula, level=level, name=name)
 
     def invert(
         self,
@@ -184,13 +184,13 @@ class Fits:
         The arguments are those of `Fit.invert`. Where there is no such x, or several, it is NaN, with a warning.
         """
         return questions.invert(
-            self._fitted, _copied, y, level=level, kind=kind, within=within, sigma=sigma, weights=weights
+            self._fitted, np.copy, y, level=level, kind=kind, within=within, sigma=sigma, weights=weights
         )
 
     @property
     def peaks(self) -> dict[str, Peak[np.ndarray]]:
         """The `height` and the `fwhm` of each line shape, as a `Peak` of arrays in a dict by its label."""
-        return questions.peaks(self._fitted, _copied)
+        return questions.peaks(self._fitted, np.copy)
 
     # Output
 
@@ -244,7 +244,3 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _copied(array: np.ndarray) -> np.ndarray:
-    return array.copy()

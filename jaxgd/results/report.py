@@ -15,6 +15,7 @@ from jaxgd.core.status import Status
 from jaxgd.diagnostics.tolerances import SAME_WHEN_PRINTED
 from jaxgd.errors import visible
 from jaxgd.inference.estimate import Estimate, Metadata
+from jaxgd.likelihood.normal import NORMAL
 from jaxgd.messages import Message, counted, listed, sentences
 from jaxgd.results.fit import Fit, internals
 from jaxgd.results.report_tables import Row, Table, derived_table, parameter_table, peak_table
@@ -202,7 +203,7 @@ def _search_outcomes(fit: Fit, estimate: Estimate) -> str:
 
 def _quality_line(fit: Fit, metadata: Metadata) -> str:
     figures = {"n": f"{fit.n:,}", "R²": f"{fit.r2:.{_r2_digits(fit.r2)}g}", "RMSE": f"{fit.rmse:.4g}"}
-    if metadata.likelihood.is_quadratic:
+    if metadata.loss == NORMAL.name:  # under any other loss, `rss` is not a sum of squared residuals
         figures[_RSS_NAMES[metadata.weighting]] = f"{fit.rss:.7g}"
     if metadata.weighting == "sigma":
         figures["reduced χ²"] = f"{fit.reduced_chi2:.4g}"

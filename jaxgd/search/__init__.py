@@ -29,7 +29,8 @@ Three kinds of problem get a variant of steps 3 to 5:
 - `widening` fits a wave of changing frequency on a few cycles first, and then on ever more;
 - `pilot` searches a few curves of a large batch, and starts the others from their answers.
 
-`plain_starts` has the starts that go through no search, and `tolerances` has the thresholds of the whole folder.
+`plain_starts` has the starts that go through no search, and `tolerances` has the folder's tolerances and thresholds.
+Budgets, such as numbers of steps and draws, and the odds of the start sampler stand beside their use.
 
 Throughout, p is the number of free parameters, and `curves` is an array of indices of curves. `init` holds the user's
 values, with NaN for those that were not given. All draws come from one generator, so their order is part of the result.

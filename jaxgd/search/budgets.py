@@ -26,12 +26,8 @@ SCREENING_STEPS = 7
 MAIN_STEPS = 16
 # The steps of a descent that goes on after those, or that begins near a minimum.
 FOLLOW_UP_STEPS = 32
-# An unfinished descent gets that follow-up if its MSE is within this factor of the best.
-FOLLOW_UP_RATIO = 30.0
 # The steps of the last stage, for a slow valley.
 VALLEY_STEPS = 150
-# A descent gets that stage only if its MSE is within this factor of the best.
-VALLEY_RATIO = 1.5
 
 # A search that still makes progress after this many rounds is lost among countless minima.
 MOST_ROUNDS = 14

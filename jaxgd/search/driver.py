@@ -21,19 +21,15 @@ from jaxgd.search.outliers import subset_fits, without_outliers
 from jaxgd.search.pilot import Pilot, choose_pilot
 from jaxgd.search.plain_starts import listed_starts, nearest_start
 from jaxgd.search.roles import modulation_parameters
-from jaxgd.search.row_sampling import sampled_rows
+from jaxgd.search.row_sampling import keeps_all_rows, sampled_rows
 from jaxgd.search.subsample import Subsample
 from jaxgd.search.sums import build_sums
 from jaxgd.search.terms import nonlinear_count_in_sums
+from jaxgd.search.tolerances import TERMWISE_FROM, TERMWISE_FROM_IN_BATCH
 from jaxgd.search.widening import may_miss_a_wave, search_by_widening
 from jaxgd.solve.descent import compile_ahead
 from jaxgd.solve.minima import rank_within_fit
 from jaxgd.solve.solution import Solution
-
-# A sum is built term by term if its like terms have this many nonlinear parameters. With fewer, multistart is as quick.
-TERMWISE_FROM = 6
-# The same in a batch, whose multistart runs many curves side by side while sums are built one curve at a time.
-TERMWISE_FROM_IN_BATCH = 10
 
 
 def find_minima(problem: Problem, settings: Settings, curves: np.ndarray, starts: int | None = None) -> Solution:
@@ -121,7 +117,7 @@ def _minima_of_chunk(
     sample = sampled_rows(least_squares, random, raw=problem.likelihood.discounts_outliers)
     is_small_batch = problem.curve_count <= SMALL_BATCH
     if problem.model.is_linear:  # its several minima come from the loss, or from errors in x
-        if problem.data.sigma_x and sample is least_squares.data:  # rows that were not reduced keep their errors in x
+        if problem.data.sigma_x and keeps_all_rows(least_squares):  # only a reduced sample loses its errors in x
             sample = problem.data.curves(curves)
         return listed_starts(subset_fits(problem, sample, random, thorough=is_small_batch))
 

@@ -10,7 +10,7 @@ from jaxgd.core.status import Status
 from jaxgd.problem import Problem
 from jaxgd.search.budgets import SMALL_BATCH
 from jaxgd.search.tolerances import CLOSE_RATIO
-from jaxgd.solve.minima import distinct_minima, rank_within_fit
+from jaxgd.solve.minima import lowest_of_same_minimum, rank_within_fit
 from jaxgd.solve.solution import How, SearchSummary, Solution
 
 # The most minima that are listed for a curve. Nobody reads more.
@@ -63,9 +63,11 @@ def _merged(ends: Solution, rounding: np.ndarray) -> Solution:
     """Return the lowest end, with `reached`, of each minimum that could be the best or in which a descent converged."""
     rounding = rounding[ends.fit_index]
     has_converged = ends.status == Status.CONVERGED
-    lowest, reached = distinct_minima(ends.fit_index, ends.mse, ends.residual_hash, rounding)
-    _, converged = distinct_minima(ends.fit_index, ends.mse, ends.residual_hash, rounding, counts=has_converged)
-    is_kept = (converged > 0) | (rank_within_fit(ends.fit_index[lowest]) < UNCONVERGED_MINIMA)
+    lowest_of_end = lowest_of_same_minimum(ends.fit_index, ends.mse, ends.residual_hash, rounding)
+    lowest, reached = np.unique(lowest_of_end, return_counts=True)  # by curve and best first, as the ends are
+    is_kept = np.isin(lowest, lowest_of_end[has_converged]) | (
+        rank_within_fit(ends.fit_index[lowest]) < UNCONVERGED_MINIMA
+    )
     return ends[lowest[is_kept]].changed(reached=reached[is_kept])
 
 

@@ -10,7 +10,6 @@ Results are the ends that `ends` describes. Inside the program, Φ and the Jacob
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -113,15 +112,22 @@ def descend_unprojected(problem: Problem, curves: np.ndarray, lanes: Lanes) -> S
     )
 
 
+class _Byproducts(NamedTuple):
+    """What else is known at a trial point. The loop keeps it with an accepted one, as `Point.extra`."""
+
+    residual_hash: Array
+    coefficients: Array  # the linear parameters
+
+
 class _ProjectedObjective(NamedTuple):
     """The objective over the nonlinear parameters, already expanded at one trial point."""
 
     expansion: Expansion
     share: Array  # as in `Objective`
-    extra: Array  # the residual hash and then the linear parameters, which the loop keeps with an accepted point
+    byproducts: _Byproducts
 
     def measure(self, params: Array, kind: type[Curvature]) -> Point:
-        return Point(params, *self.expansion.measure(self.share, kind), self.extra)
+        return Point(params, *self.expansion.measure(self.share, kind), self.byproducts)
 
 
 def _projected_descent(
@@ -164,18 +170,18 @@ def _projected_descent(
             projected = _projected_off(jnp.concatenate([residuals[None], jacobian]), basis)
             residuals = projected[0]
             jacobian = projected[1:]
-        extra = jnp.concatenate([residual_hash(residuals, totals.n)[None], coefficients])
-        return _ProjectedObjective(Expansion(residuals, jacobian), objective.share, extra), rule_for(size)
+        byproducts = _Byproducts(residual_hash(residuals, totals.n), coefficients)
+        return _ProjectedObjective(Expansion(residuals, jacobian), objective.share, byproducts), rule_for(size)
 
     start = begin(rule_for(0), _entries(lane.start, nonlinear))
-    start = start._replace(point=start.point._replace(extra=jnp.zeros(1 + len(linear))))
+    start = start._replace(point=start.point._replace(extra=_Byproducts(jnp.zeros(()), jnp.zeros(len(linear)))))
     end, _ = advance(at_trial_point, start, lane.max_steps, box=box)
-    params = all_params(end.point.params, end.point.extra[1:])
+    params = all_params(end.point.params, end.point.extra.coefficients)
     return {
         "mse": end.point.mse,
         "steps": end.steps,
         "status": end.status,
-        "residual_hash": end.point.extra[0],
+        "residual_hash": end.point.extra.residual_hash,
         "params": params,
     }
 
@@ -215,4 +221,4 @@ def _bounded_least_squares(terms: Array, target: Array, box: Box | None) -> tupl
     none_held = jnp.zeros(len(terms)), jnp.zeros_like(terms), jnp.zeros(len(terms), bool)
     passes = 1 + min(len(terms), MOST_BOUND_PASSES)
     coefficients, basis, _ = lax.fori_loop(0, passes, solve_for_the_free, none_held)
-    return jax.tree.map(jnp.asarray, (coefficients, basis))
+    return coefficients, basis

@@ -12,11 +12,9 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.search.aliases import lowest_aliases
 from jaxgd.search.budgets import (
-    FOLLOW_UP_RATIO,
     FOLLOW_UP_STEPS,
     MAIN_STEPS,
     SCREENING_STEPS,
-    VALLEY_RATIO,
     VALLEY_STEPS,
     Round,
 )
@@ -24,7 +22,7 @@ from jaxgd.search.ends import picked
 from jaxgd.search.projection import VariableProjection
 from jaxgd.search.starts import StartSampler, with_parts_to_redraw
 from jaxgd.search.subsample import Subsample
-from jaxgd.search.tolerances import PARENT_SEPARATION
+from jaxgd.search.tolerances import FOLLOW_UP_RATIO, PARENT_SEPARATION, VALLEY_RATIO
 from jaxgd.solve.solution import Solution
 
 # The most minima that are varied. With the next constant, the last of them is chosen about once in 75 times.
@@ -75,10 +73,11 @@ def run_round(
 def parents_among(subsample: Subsample, mse: np.ndarray, params: np.ndarray) -> np.ndarray:
     """Return the (curves, parents, p) parameters of the most promising minima, from those fields of a sorted table.
 
-    Each minimum comes once, so that one which many descents reached does not crowd out the next.
+    Each valley comes once, so that one which many descents reached does not crowd out the next. This is not the test
+    for the same minimum in `jaxgd.solve.minima`. It is far looser, since most of these descents are unfinished.
     """
-    is_repeat = np.diff(mse, axis=1, prepend=-np.inf) <= PARENT_SEPARATION * mse
-    positions = _most_promising(subsample, np.where(is_repeat, np.inf, mse), params, MOST_PARENTS)
+    is_near_previous = np.diff(mse, axis=1, prepend=-np.inf) <= PARENT_SEPARATION * mse
+    positions = _most_promising(subsample, np.where(is_near_previous, np.inf, mse), params, MOST_PARENTS)
     return np.take_along_axis(params, positions[..., None], axis=1)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from jaxgd.backend.devices import from_all_processes
 from jaxgd.data.arrays import Data
 from jaxgd.problem import Problem
-from jaxgd.search.tolerances import MOST_SIGNAL_LOST, SUBSAMPLE_ROWS
+from jaxgd.search.tolerances import MOST_SIGNAL_LOST, NOISE_MARGIN, SUBSAMPLE_ROWS
 
 # Rows as they are hold more noise than means do, so a single curve keeps this many of them.
 RAW_ROWS = 4 * SUBSAMPLE_ROWS
@@ -23,8 +23,6 @@ RAW_ROWS = 4 * SUBSAMPLE_ROWS
 EVEN_BINS = 256
 # The noise is estimated from at most this many pairs of adjacent rows, which gives it to a few percent.
 NOISE_PAIRS = 4096
-# That estimate, from m rows, may be too low by this fraction over √m. It is about five standard errors.
-NOISE_MARGIN = 16
 # The median of χ² with one degree of freedom.
 MEDIAN_CHI2 = 0.455
 # Each process of a distributed fit sends the others at most this many of its rows.
@@ -34,11 +32,11 @@ MOST_ROWS_SENT = 2**16
 def sampled_rows(problem: Problem, random: np.random.Generator, raw: bool = False) -> Data:
     """Return the problem's curves with few rows each. If `raw`, those are rows of the data, and never means.
 
-    The result is `problem.data` itself if the curves are short already, or if the model mixes rows.
+    The result is the problem's own data if it `keeps_all_rows`.
     """
     data = _rows_of_all_processes(problem.data) if problem.distributed else problem.data
     curve_count, row_count = data.y.shape
-    if row_count <= SUBSAMPLE_ROWS or not problem.model.row_wise:
+    if not _needs_reducing(problem, row_count):
         return data
 
     length = min(row_count, RAW_ROWS if raw and curve_count == 1 else SUBSAMPLE_ROWS)
@@ -52,6 +50,16 @@ def sampled_rows(problem: Problem, random: np.random.Generator, raw: bool = Fals
         y=np.stack([sample.y for sample in samples]),
         weight=np.stack([sample.weight for sample in samples]),
     )
+
+
+def keeps_all_rows(problem: Problem) -> bool:
+    """Return whether `sampled_rows` leaves the problem's data as they are."""
+    return not problem.distributed and not _needs_reducing(problem, problem.data.y.shape[1])
+
+
+def _needs_reducing(problem: Problem, row_count: int) -> bool:
+    """Return whether the curves are long, and the model can do without some rows, which one that mixes them cannot."""
+    return row_count > SUBSAMPLE_ROWS and problem.model.row_wise
 
 
 def _random_rows(rows: Data, count: int, random: np.random.Generator) -> Data:

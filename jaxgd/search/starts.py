@@ -8,6 +8,9 @@ units and the features of the data. The parameters of one *group*, such as a cen
 `roles` defines a role, its subexpression and its term. A value is drawn for the subexpression, and the parameter is
 worked out from that. Arrays are (curves, candidates) unless their shape is given. Ranges are (low, high) pairs, and are
 sampled evenly on a logarithmic scale.
+
+A *share* is the probability of one kind of draw. The shares and ranges below are empirical: they were chosen by the
+success rate on the generated families of experiments/benchmarks/search.py. Their comments say what each kind is for.
 """
 
 import functools
@@ -20,16 +23,16 @@ from jaxgd.search.periodogram import periodogram_of
 from jaxgd.search.roles import NodeValue, ParameterRole, modulation_parameters, roles_of
 from jaxgd.search.subsample import TINY, Subsample
 
-# The share of draws that ignore the role, in case the reading of the model has missed something.
+# In case the reading of the model has missed something.
 IGNORE_ROLE_SHARE = 0.06
 # People write models so that rates and widths are positive, so only this share of negative draws is kept.
 KEEP_NEGATIVE_SHARE = 0.6
-# The share of draws between two bounds that are spread over the whole interval, whatever the role suggests.
+# Two bounds may say more than the role does, so some draws are spread over all that lies between them.
 WHOLE_INTERVAL_SHARE = 0.2
 # Logarithmic draws above a bound of zero reach down to this fraction of the upper bound.
 LEAST_FRACTION_OF_BOUND = 1e-4
 
-# The usual range of factors around the size that a role calls for.
+# These multiply the size that a role calls for.
 USUAL_FACTORS = (0.4, 2.5)
 # A wider range, for a curve that barely bends across the data, or bends very sharply.
 WIDE_FACTORS = (0.02, 30)
@@ -42,20 +45,20 @@ PEAK_SHARE = 0.92
 
 # The range of the exponents that occur in practice.
 EXPONENTS = (0.15, 5)
-# The share of exponents that are sized by the data instead, for a base whose range is very narrow or very wide.
+# For a base whose range is very narrow or very wide.
 EXPONENT_FROM_DATA_SHARE = 0.2
 
 # A shift lies within this fraction of the distance to the partner row from the value in its seed row.
 SHIFT_JITTER = 0.25
-# The share of centres that lie beyond the ends of the data, as when only a tail was measured.
+# A centre lies beyond the ends of the data when only a tail was measured.
 CENTRE_OUTSIDE_SHARE = 0.06
-# The same for a pole, which seldom lies among the rows.
+# A pole seldom lies among the rows.
 POLE_OUTSIDE_SHARE = 0.4
 # How far outside they lie, in units of the range of the data.
 OUTSIDE_DISTANCES = (1e-3, 30)
-# The share of centres that lie on the other side of zero from the data.
+# A centre is seldom on the other side of zero from the data.
 CENTRE_MIRRORED_SHARE = 0.02
-# The same for a pole, where it is common: the K in x/(K + x) is positive.
+# A pole often is: the K in x/(K + x) is positive.
 POLE_MIRRORED_SHARE = 0.3
 
 # A parameter of unknown role takes its size from y, or from one of at most this many features.
@@ -64,12 +67,12 @@ MOST_SIZING_FEATURES = 4
 PURE_NUMBERS = (0.1, 10)
 # Raised to this power, that range covers sixteen orders of magnitude.
 ANY_SIZE_POWER = 8
-# The share of such draws that are positive, as most parameters are.
+# Most parameters of unknown role are positive too.
 POSITIVE_SHARE = 0.7
 
-# The share of variations that draw two groups again and not one, for two terms that are both misplaced.
+# A variation usually draws one group again. Two groups serve when two terms are both misplaced.
 TWO_GROUPS_SHARE = 0.25
-# The share that draw a random half of the parameters again, whatever their groups are.
+# A random half of the parameters serves when the groups do not match what is wrong.
 RANDOM_HALF_SHARE = 0.15
 
 

@@ -12,12 +12,10 @@ import numpy as np
 from jaxgd.data.arrays import Data
 from jaxgd.problem import Problem
 from jaxgd.search.periodogram import Spacing, spacing_of
-from jaxgd.search.tolerances import EXACT_FIT_OF_SQUARE, EXACT_FIT_OF_VARIANCE
+from jaxgd.search.tolerances import EXACT_FIT_OF_SQUARE, EXACT_FIT_OF_VARIANCE, VARIANCE_RATIO_ERROR
 from jaxgd.solve.flags import explains_nothing
 from jaxgd.solve.neighbours import second_differences
 
-# On pure noise, the ratio of the MSE to the difference-based variance has a standard error of about this over √n.
-VARIANCE_RATIO_ERROR = 1.5
 # The lags at which residuals are tested for autocorrelation. A wave of four rows to a cycle shows only at the second.
 LAGS = (1, 2)
 # Keeps a divisor from being zero, and changes no other.

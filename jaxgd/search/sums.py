@@ -26,7 +26,13 @@ from jaxgd.search.projection import descend_unprojected
 from jaxgd.search.subsample import Subsample
 from jaxgd.search.symmetries import symmetries_of
 from jaxgd.search.terms import ONLY_CURVE, TermModel
-from jaxgd.search.tolerances import OVERLAPPING_COSINE, PROMISING_RATIO, SIGNIFICANT_SCORE, TOUCHING_COSINE
+from jaxgd.search.tolerances import (
+    MOST_NARROWING,
+    OVERLAPPING_COSINE,
+    PROMISING_RATIO,
+    SIGNIFICANT_SCORE,
+    TOUCHING_COSINE,
+)
 from jaxgd.solve.minima import is_as_low
 from jaxgd.solve.solution import Solution
 
@@ -38,8 +44,6 @@ SPLIT_STEPS = 2 * TRIAL_STEPS
 FINAL_STEPS = 200
 # The steps for the baseline in each attempt but the first. They leave it rough, so that the attempts differ.
 ROUGH_BASELINE_STEPS = 2
-# One descent narrows a width by at most this factor. At a bound of zero it would have no slope to bring it back.
-MOST_NARROWING = 20
 
 # The sign of each attempt, in units of the one that did better at first. Their number limits the attempts.
 ATTEMPT_SIGNS = (1, 0, 1, -1, 0, 1, 1, 0, -1, 1)
@@ -115,11 +119,15 @@ class _SumBuilder:
         return ends + self._with_other_widths(_lowest(ends), usual_sign)
 
     def _enough_agree(self, attempt_mses: np.ndarray, best: Solution) -> bool:
-        """Return whether enough attempts did as well as the best. Each stops short of progress, so none does better."""
+        """Return whether enough attempts did about as well as the best.
+
+        They need not be in its minimum, as `jaxgd.solve.minima` would test. An attempt stops once its gains are too
+        small to count as progress, so it agrees with the best if the gap between their MSEs is that small too.
+        """
         # Attempts from a complete init are drawn to its minimum, so their agreement shows nothing.
         independent = attempt_mses if np.isnan(self.init).any() else attempt_mses[ATTEMPTS_FROM_INIT:]
-        agreeing = np.sum(~makes_progress(attempt_mses.min(), independent, self.rounding))
-        return bool(agreeing >= AGREEING_ATTEMPTS + self._fits_badly(best) + (len(self.terms) <= FEW_TERMS))
+        nearly_as_low = np.sum(~makes_progress(attempt_mses.min(), independent, self.rounding))
+        return bool(nearly_as_low >= AGREEING_ATTEMPTS + self._fits_badly(best) + (len(self.terms) <= FEW_TERMS))
 
     def _fits_badly(self, end: Solution) -> bool:
         return bool(self.subsample.lack_of_fit(ONLY_CURVE, end.params[None], end.mse[None])[0] > SIGNIFICANT_SCORE)

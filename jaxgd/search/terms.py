@@ -19,12 +19,10 @@ from jaxgd.model.model import Model
 from jaxgd.numerics import forward_differences
 from jaxgd.search.starts import StartSampler
 from jaxgd.search.subsample import Subsample
-from jaxgd.search.tolerances import COSINE_RIDGE, LEAST_NEW_FRACTION, TERM_DIFFERENCE_STEP
+from jaxgd.search.tolerances import COSINE_RIDGE, LEAST_NEW_FRACTION, SPLIT_DIFFERENCE, TERM_DIFFERENCE_STEP
 
 # The random candidates for a new term. They are cheap, since scoring one needs no descent.
 TERM_CANDIDATES = 192
-# The halves of a split term each differ from it by about this fraction of its curve, so that a descent can part them.
-SPLIT_DIFFERENCE = 0.2
 
 # The index of the one curve.
 ONLY_CURVE = np.zeros(1, int)

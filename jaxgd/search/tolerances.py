@@ -1,7 +1,7 @@
 """The tolerances and thresholds of the search.
 
 The test for "the same minimum" is not among them: see `jaxgd.solve.minima`. The sizes of the rounds are in `budgets`,
-and the distributions of the random starts in `starts`.
+and the odds of the random starts in `starts`. Any other budget of steps, draws or memory stands beside its use.
 """
 
 # Reading the model
@@ -32,6 +32,10 @@ EVEN_SPACING_TOLERANCE = 0.25
 REPEATED_INPUT_TOLERANCE = 1e-12
 # An alias must be lower than a frequency by this fraction, so that rounding does not make it an alias of itself.
 ALIAS_TOLERANCE = 1e-9
+# The noise, as estimated from m rows, may be too low by this fraction over √m. It is about five standard errors.
+NOISE_MARGIN = 16
+# On pure noise, the ratio of the MSE to the difference-based variance has a standard error of about this over √n.
+VARIANCE_RATIO_ERROR = 1.5
 
 # Outliers
 
@@ -62,6 +66,10 @@ LEAST_PROGRESS = 1e-4
 PARENT_SEPARATION = 1e-3
 # A wave may have been missed if the best fit leaves this fraction of the variance.
 MOST_UNEXPLAINED_BY_WAVE = 0.5
+# An unfinished descent gets `budgets.FOLLOW_UP_STEPS` more if its MSE is within this factor of the best.
+FOLLOW_UP_RATIO = 30.0
+# It gets the last stage, for a slow valley, only if its MSE is within this factor of the best.
+VALLEY_RATIO = 1.5
 
 # Batches
 
@@ -85,6 +93,14 @@ TOUCHING_COSINE = 0.05
 TERM_DIFFERENCE_STEP = 1e-8
 # Added to the diagonal of the inner products of unit vectors, so that they can be inverted when two vectors coincide.
 COSINE_RIDGE = 1e-8
+# A sum is built term by term if its like terms have this many nonlinear parameters. With fewer, multistart is as quick.
+TERMWISE_FROM = 6
+# The same in a batch, whose multistart runs many curves side by side while sums are built one curve at a time.
+TERMWISE_FROM_IN_BATCH = 10
+# The halves of a split term each differ from it by about this fraction of its curve, so that a descent can part them.
+SPLIT_DIFFERENCE = 0.2
+# One descent narrows a width by at most this factor. At a bound of zero it would have no slope to bring it back.
+MOST_NARROWING = 20
 
 # Listing and polishing minima
 
@@ -126,6 +142,16 @@ IDENTIFIABLE_POWER = 0.6
 SAME_FORM_POWER = 0.35
 # A twin's parameter is a linear function of the original ones if that explains its effect to this fraction.
 LINEAR_RELATION_TOLERANCE = 1e-3
+# A difference step has measured a parameter's effect if it moved the curve by this many tolerances, above rounding.
+LEAST_VISIBLE_CHANGE = 0.01
+# Otherwise the step grows by this factor, which keeps its effect far below the curve's range.
+DIFFERENCE_STEP_GROWTH = 1e6
+# The step of a parameter near zero is that for a value of this fraction of its unit.
+LEAST_FRACTION_OF_UNIT = 1e-2
+# A central difference has an error of higher order, and so can take a step this many times as long.
+CENTRAL_STEP_FACTOR = 10
+# A larger power in a relation is taken to be an artefact, of a twin's value that is nearly zero.
+LARGEST_POWER = 8
 
 # Choosing among twins
 

@@ -22,7 +22,6 @@ from jaxgd.inference.estimate import DataSummary, Estimate, Joint, Metadata, Que
 from jaxgd.inference.identifiability import Degeneracy
 from jaxgd.inference.new_noise import NoiseLevels
 from jaxgd.inference.signature import Signature
-from jaxgd.likelihood import LIKELIHOODS
 from jaxgd.messages import Message, literal
 from jaxgd.model.parameters import Parameters
 from jaxgd.results.output import FilePath
@@ -191,7 +190,6 @@ def _metadata(fit: schema.Fit) -> Metadata:
         rule=fit.rule.removesuffix(schema.NUMERICAL_SUFFIX),
         has_numerical_derivatives=fit.rule.endswith(schema.NUMERICAL_SUFFIX),
         device=fit.device,
-        absolute=fit.weighting == "sigma" or LIKELIHOODS[fit.loss].fixes_noise,
         signature=_signature(fit.signature),
         joint=_joint(fit.joint),
         bounds=(low, high),

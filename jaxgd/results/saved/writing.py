@@ -167,7 +167,7 @@ def _intervals(estimate: Estimate) -> list[Members]:
     named = estimate.metadata.parameters.named
     intervals = []
     for question, limits in estimate.asked:
-        if not question.name:
+        if not question.is_derived:
             low, high = limits[0]
             intervals.append({"method": question.kind, "level": question.level, "low": named(low), "high": named(high)})
     return intervals
@@ -177,7 +177,7 @@ def _derived(estimate: Estimate) -> list[Members]:
     return [
         {"name": question.name, "level": question.level, **Quantity._make(answer[0])._asdict()}
         for question, answer in estimate.asked
-        if question.name
+        if question.is_derived
     ]
 
 

@@ -15,7 +15,7 @@ from jaxgd.data.arrays import Data
 from jaxgd.numerics import principal_axes
 from jaxgd.problem import Problem
 from jaxgd.search.canonical import canonical_form
-from jaxgd.search.tolerances import IDENTIFIABLE_POWER, LINEAR_RELATION_TOLERANCE, SAME_FORM_POWER
+from jaxgd.search.tolerances import IDENTIFIABLE_POWER, LARGEST_POWER, LINEAR_RELATION_TOLERANCE, SAME_FORM_POWER
 from jaxgd.search.twins.alterations import altered_copies, copies_with_a_scale_negated
 from jaxgd.search.twins.matching import damped_least_squares, matched
 from jaxgd.search.twins.target import Target
@@ -36,8 +36,6 @@ PROBE_CANDIDATES = 5
 MOST_PROBES = 5
 # The curves that are matched at a time, which keeps their arrays in the processor's cache.
 CURVES_AT_ONCE = 2048
-# A larger power in a relation is taken to be an artefact, of a twin's value that is nearly zero.
-LARGEST_POWER = 8
 
 
 def forms_of_curves(problem: Problem, sample: Data, params: np.ndarray, ends: np.ndarray | None) -> np.ndarray:

@@ -39,38 +39,41 @@ def matched(target: Target, starts: np.ndarray, max_steps: int = MATCHING_STEPS)
     The target has one curve, or one for each lane.
     """
     params = starts.copy()
-    errors = np.abs(target.mismatch(params)).max(axis=1)
-    lanes = np.flatnonzero(~(errors <= 1))
+    # A start is kept untouched only if it matches at every point. Any other is judged by the root mean square of its
+    # mismatch, which is what the descent lowers. Both are in units of the tolerance.
+    largest_mismatch = np.abs(target.mismatch(params)).max(axis=1)
+    lanes = np.flatnonzero(~(largest_mismatch <= 1))
+    rms = np.zeros(len(starts))
     if len(lanes):
-        params[lanes], errors[lanes] = _with_linear_solved(target, params[lanes], lanes)
+        params[lanes], rms[lanes] = _with_linear_solved(target, params[lanes], lanes)
 
     is_nonlinear = ~target.problem.model.linear
     # With several curves, the starts are twins that were carried over, and nothing in them is to be held.
     is_altered = (starts != target.params) & (len(target.params) == 1)
     damping = np.full(len(starts), FIRST_DAMPING)
-    recent_errors = collections.deque([np.full(len(starts), np.inf)] * STEPS_TO_HALVE, maxlen=STEPS_TO_HALVE)
+    recent_rms = collections.deque([np.full(len(starts), np.inf)] * STEPS_TO_HALVE, maxlen=STEPS_TO_HALVE)
     for number in range(max_steps):
-        is_converging = errors[lanes] < recent_errors[0][lanes] / 2
-        lanes = lanes[(errors[lanes] > 1) & is_converging]
+        is_converging = rms[lanes] < recent_rms[0][lanes] / 2
+        lanes = lanes[(rms[lanes] > 1) & is_converging]
         if not len(lanes):
             break
         dampings = damping[lanes, None]
         if number < HOLDING_STEPS:
             dampings = dampings + HOLDING_DAMPING * is_altered[lanes]
         else:
-            recent_errors.append(errors.copy())
+            recent_rms.append(rms.copy())
 
         current = params[lanes]
         mismatch, jacobian = target.linearized(current, lanes, target.difference_steps(current, lanes))
         step = -damped_least_squares(jacobian, mismatch, dampings * is_nonlinear)
-        trials, trial_errors = _after_step(target, current, step, lanes)
+        trials, trial_rms = _after_step(target, current, step, lanes)
 
-        is_better = trial_errors < errors[lanes]
+        is_better = trial_rms < rms[lanes]
         params[lanes[is_better]] = trials[is_better]
-        errors[lanes[is_better]] = trial_errors[is_better]
+        rms[lanes[is_better]] = trial_rms[is_better]
         raised = np.maximum(damping[lanes], FIRST_DAMPING) * DAMPING_FACTOR
         damping[lanes] = np.where(is_better, damping[lanes] / DAMPING_FACTOR, raised)
-    return np.where(errors[:, None] <= 1, params, np.nan)
+    return np.where(rms[:, None] <= 1, params, np.nan)
 
 
 def damped_least_squares(jacobian: np.ndarray, values: np.ndarray, damping: np.ndarray | float = 0) -> np.ndarray:
@@ -79,17 +82,17 @@ def damped_least_squares(jacobian: np.ndarray, values: np.ndarray, damping: np.n
     The normal equations are scaled to a unit diagonal, to which `damping` is added. A row of zeros gets a zero.
     """
     gram = jacobian @ jacobian.swapaxes(1, 2)
-    scales = np.einsum("lii->li", gram) ** -0.5
-    gram = np.nan_to_num(gram * scales[:, None] * scales[..., None], posinf=0, neginf=0)
+    inverse_norms = np.einsum("lii->li", gram) ** -0.5
+    gram = np.nan_to_num(gram * inverse_norms[:, None] * inverse_norms[..., None], posinf=0, neginf=0)
     np.einsum("lii->li", gram)[:] += damping + ACCUMULATED_ROUNDING
-    scales = np.where(np.isfinite(scales), scales, 0)
-    return np.linalg.solve(gram, jacobian @ values[..., None] * scales[..., None])[..., 0] * scales
+    inverse_norms = np.where(np.isfinite(inverse_norms), inverse_norms, 0)
+    return np.linalg.solve(gram, jacobian @ values[..., None] * inverse_norms[..., None])[..., 0] * inverse_norms
 
 
 def _after_step(
     target: Target, params: np.ndarray, step: np.ndarray, lanes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the better of two trial points for each lane, and its error.
+    """Return the better of two trial points for each lane, and its root mean square mismatch.
 
     One takes the `step` as it is. The other takes it in the reciprocal of each value that it shrinks, which is right
     for a divisor, and never crosses zero.
@@ -97,10 +100,10 @@ def _after_step(
     count = len(lanes)
     direct = params + step
     by_reciprocals = np.where(step * params < 0, params / (1 - step / params), direct)
-    trials, errors = _with_linear_solved(target, np.concatenate([direct, by_reciprocals]), np.tile(lanes, 2))
-    is_direct_better = errors[:count] <= np.nan_to_num(errors[count:], nan=np.inf)
+    trials, rms = _with_linear_solved(target, np.concatenate([direct, by_reciprocals]), np.tile(lanes, 2))
+    is_direct_better = rms[:count] <= np.nan_to_num(rms[count:], nan=np.inf)
     chosen = np.arange(count) + np.where(is_direct_better, 0, count)
-    return trials[chosen], errors[chosen]
+    return trials[chosen], rms[chosen]
 
 
 def _with_linear_solved(target: Target, params: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

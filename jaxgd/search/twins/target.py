@@ -17,8 +17,12 @@ from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import evaluate
 from jaxgd.search.tolerances import (
     ACCUMULATED_ROUNDING,
+    CENTRAL_STEP_FACTOR,
     COMPILED_CURVE_PRECISION,
+    DIFFERENCE_STEP_GROWTH,
     DIFFERENCE_STEP_POWER,
+    LEAST_FRACTION_OF_UNIT,
+    LEAST_VISIBLE_CHANGE,
     NUMPY_CURVE_PRECISION,
 )
 
@@ -30,16 +34,8 @@ SPARE_POINTS = 8
 # Multiples of the golden ratio, modulo one, place the points between rows so that no alias can agree at all of them.
 GOLDEN_RATIO = 0.618
 
-# A difference step has measured a parameter's effect if it moved the curve by this many tolerances, above rounding.
-LEAST_VISIBLE_CHANGE = 0.01
-# Otherwise the step grows by this factor, which keeps its effect far below the curve's range.
-STEP_GROWTH = 1e6
-# It is tried at most this many times, which covers a value that is zero but for rounding.
+# A difference step is tried at most this many times, which covers a value that is zero but for rounding.
 MOST_STEP_TRIALS = 4
-# The step of a parameter near zero is that for a value of this fraction of its unit.
-LEAST_FRACTION_OF_UNIT = 1e-2
-# A central difference has an error of higher order, and so can take a step this many times as long.
-CENTRAL_STEP_FACTOR = 10
 
 
 def of_lanes(array: np.ndarray, lanes: Selection) -> np.ndarray:
@@ -106,7 +102,7 @@ class Target:
             is_invisible = slopes * steps < LEAST_VISIBLE_CHANGE
             if not is_invisible.any():
                 break
-            steps = np.where(is_invisible, steps * STEP_GROWTH, steps)
+            steps = np.where(is_invisible, steps * DIFFERENCE_STEP_GROWTH, steps)
         return np.where(slopes > 0, 1 / (slopes * self.precision), 1)
 
     def _model_values(self, params: np.ndarray, lanes: Selection) -> np.ndarray:
