@@ -338,3 +338,10 @@ def test_the_bootstrap_checks_whole_numbers_as_a_fit_does(decaying, option):
     with pytest.raises(InputError, match=f"{next(iter(option))} must be a whole number") as raised:
         jaxgd.fit(DECAY, *decaying, init=TRUE).confint(method="bootstrap", **option)
     assert raised.value.code == "not_a_whole_number"
+
+
+def test_new_weights_of_the_wrong_shape_are_called_weights(decaying):
+    x, y = decaying
+    fit = jaxgd.fit(lambda x, a: a * x[:, None] ** np.arange(2), x, np.column_stack([y, x]))
+    with pytest.raises(InputError, match=r"^weights has shape \(3,\)"):
+        fit.interval(kind="prediction", weights=np.ones(3))

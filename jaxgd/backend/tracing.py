@@ -3,8 +3,8 @@
 `jax.jit` keys its cache on a function's identity. A fresh lambda then compiles again, and a function whose global has
 changed silently keeps the old value. Tracing on every call and keying on the trace cures both.
 
-A trace has two parts. Its `Program` is the structure, which decides the compiled code. Its constants are the arrays and
-numbers that the function read, which are passed to that code as arguments.
+A trace has two parts. Its `TracedProgram` is the structure, which decides the compiled code. Its constants are the
+arrays and numbers that the function read, which are passed to that code as arguments.
 """
 
 import dataclasses
@@ -23,7 +23,7 @@ from jaxgd.backend.forward_mode import bind, both_modes, one_at_a_time, raises_e
 
 
 @dataclasses.dataclass(frozen=True)
-class Program:
+class TracedProgram:
     """A jaxpr that takes its constants as its first arguments. Equal programs have equal values and derivatives."""
 
     key: Hashable  # the jaxpr's structure
@@ -44,7 +44,7 @@ class Traced:
     """A traced function. It is a pytree whose leaves are its constants, so compiled code can take it as an argument."""
 
     constants: list[Any]
-    program: Program = dataclasses.field(metadata={"static": True})
+    program: TracedProgram = dataclasses.field(metadata={"static": True})
 
     def __call__(self, *args: Any) -> Any:
         """Return the function's result for arguments of the shapes that it was traced with."""
@@ -78,7 +78,7 @@ def trace(
     key = _Key(_structure(jaxpr, rules=True))
     if solver_calls:
         jaxpr = one_at_a_time(jaxpr)
-    return Traced(constants, Program(key, outputs=jax.tree.structure(result_shapes), jaxpr=jaxpr))
+    return Traced(constants, TracedProgram(key, outputs=jax.tree.structure(result_shapes), jaxpr=jaxpr))
 
 
 def usual_promotion(function: Callable[..., Any]) -> Callable[..., Any]:

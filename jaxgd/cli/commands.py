@@ -308,10 +308,10 @@ def predict(
         "dates": dates,
     }
 
-    from jaxgd.cli.predicting import Request, predict_file
+    from jaxgd.cli.predicting import PredictionRequest, predict_file
 
     options = _without_none(kind=interval, level=level, within=search_range)
-    request = Request(invert=invert, options=options, noise=noise)
+    request = PredictionRequest(invert=invert, options=options, noise=noise)
     predict_file(saved, file, request=request, reading=reading, output_path=output)
     return ExitStatus.SUCCESS
 

@@ -34,7 +34,7 @@ RowSelector = list[int] | slice
 _NO_GROUP = ""
 
 
-class Request(NamedTuple):
+class PredictionRequest(NamedTuple):
     """What to compute for each row.
 
     Attributes:
@@ -74,7 +74,7 @@ class Request(NamedTuple):
 
 
 def predict_file(
-    fit_path: str, table_path: str, *, request: Request, reading: dict[str, Any], output_path: str | None
+    fit_path: str, table_path: str, *, request: PredictionRequest, reading: dict[str, Any], output_path: str | None
 ) -> None:
     """Apply the fit saved at `fit_path` to the file at `table_path`, and write CSV to `output_path` or standard output.
 
@@ -140,7 +140,7 @@ def _description(fit: Fit) -> Description:
 def _load_fits(path: str) -> tuple[str | None, dict[str, Fit]]:
     """Return the name of the column of groups, or None, and the saved fit of each group by its label."""
     contents = saved.read_any(path)
-    by, estimates = contents if isinstance(contents, saved.Groups) else (None, {_NO_GROUP: contents})
+    by, estimates = contents if isinstance(contents, saved.GroupEstimates) else (None, {_NO_GROUP: contents})
     fits = {label: restored_fit(estimate) for label, estimate in estimates.items()}
     description = _description(next(iter(fits.values())))
     if description.kind != "formula":
@@ -169,7 +169,7 @@ def _read_column(table: Table, name: str, spelling: str, description: Descriptio
     return with_empty_lines
 
 
-def _read_noise_columns(table: Table, request: Request, description: Description, row_count: int) -> Columns:
+def _read_noise_columns(table: Table, request: PredictionRequest, description: Description, row_count: int) -> Columns:
     """Return the `sigma` or the `weights` of the new observations, with one number repeated for every row."""
     noise = {}
     for keyword, given in request.noise.items():

@@ -18,7 +18,7 @@ POINTS = 6
 # Points to try, since the model may not be finite at some, and how far they lie from the given one, relative to it.
 ATTEMPTS, SPREAD = 4 * POINTS, 0.5
 # The gradients must agree to half their digits, within this factor, so that another order of summing passes.
-SLACK = 4
+AGREEMENT_FACTOR = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +97,7 @@ def check_gradient(
         )
 
     # Relative to each entry's largest size over the points, since a gradient near a minimum is all cancellation.
-    tolerance = SLACK * float(np.finfo(centre.dtype).eps) ** 0.5
+    tolerance = AGREEMENT_FACTOR * float(np.finfo(centre.dtype).eps) ** 0.5
     faults = {}
     for index, name in enumerate(names):
         theirs = np.array([leaves[index] for leaves in by_hand], complex)

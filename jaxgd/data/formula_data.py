@@ -20,7 +20,7 @@ from jaxgd.errors import InputError
 from jaxgd.model.formula import Binding, Formula, MissingColumn, bind, evaluate, match_column, names_in
 
 
-class _OpenData(NamedTuple):
+class _FormulaData(NamedTuple):
     """The user's data, ready for a formula's names to be looked up in it."""
 
     reader: ColumnReader
@@ -59,7 +59,7 @@ def read_for_formula(formula: Formula, given: Given, declared: frozenset[str]) -
     )
 
 
-def _open_table(formula: Formula, given: Given) -> _OpenData:
+def _open_table(formula: Formula, given: Given) -> _FormulaData:
     """Open a file or a table. With no left side and no `y`, the observations are the column called y."""
     if given.y is not None and formula.target:
         raise InputError("The formula's left side says what to fit, so leave out y.", code="y_and_left_side")
@@ -68,13 +68,13 @@ def _open_table(formula: Formula, given: Given) -> _OpenData:
     table = open_table(given.data, (*implied_target, *formula.names, *reserved, *given.hints))
     reader = ColumnReader(table, {})
     if formula.target:
-        return _OpenData(reader, table.names, reserved, y=None)
+        return _FormulaData(reader, table.names, reserved, y=None)
     y = match_column("y", table.names) if given.y is None else given.y
     y_name = y if isinstance(y, str) else "y"
-    return _OpenData(reader, table.names, reserved, y=read_observations(y, table), y_name=y_name)
+    return _FormulaData(reader, table.names, reserved, y=read_observations(y, table), y_name=y_name)
 
 
-def _open_arrays(formula: Formula, given: Given) -> _OpenData:
+def _open_arrays(formula: Formula, given: Given) -> _FormulaData:
     """Name the bare arrays. The first name of a left side that is not an input stands for y."""
     x = read_values(given.data, "x")
     y = read_observations(given.y, None)
@@ -86,7 +86,7 @@ def _open_arrays(formula: Formula, given: Given) -> _OpenData:
         arrays.setdefault(y_name, y)
     x_with_clock = {"x": x} if x.values.ndim == 1 else {}  # the `Column` keeps the time zone of dates
     reader = ColumnReader(None, {"y": y, **arrays, **x_with_clock})
-    return _OpenData(reader, tuple(arrays), given.named, y=None if formula.target else y)
+    return _FormulaData(reader, tuple(arrays), given.named, y=None if formula.target else y)
 
 
 def _read_left_side(

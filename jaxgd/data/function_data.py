@@ -35,7 +35,7 @@ from jaxgd.model.python.function import Function
 _TRIAL_ROWS = 3
 
 
-class _OpenData(NamedTuple):
+class _FunctionData(NamedTuple):
     """The user's data, with the form in which the function takes it."""
 
     reader: ColumnReader
@@ -75,7 +75,7 @@ def read_for_function(model: Callable[..., Any], given: Given, declared: frozens
     return _flattened(source, function, given) if _needs_flattening(data, given) else source
 
 
-def _open_table(function: Function, given: Given) -> _OpenData:
+def _open_table(function: Function, given: Given) -> _FunctionData:
     """Open a file or a table. With no `y`, the observations are the column called y."""
     y_hint = ["y"] if given.y is None else [given.y] if isinstance(given.y, str) else []
     table = open_table(given.data, (*y_hint, function.input_name, *given.hints))
@@ -83,7 +83,7 @@ def _open_table(function: Function, given: Given) -> _OpenData:
     reserved = {match_column(name, table.names) for name in (*given.named, y) if isinstance(name, str)}
     observations = read_observations(y, table, allow_complex=True)
     form, inputs = _inputs_in_table(function, table, reserved)
-    return _OpenData(ColumnReader(table, {}), form, inputs, observations)
+    return _FunctionData(ColumnReader(table, {}), form, inputs, observations)
 
 
 def _inputs_in_table(function: Function, table: Table, reserved: set[str | None]) -> tuple[InputForm, dict[str, str]]:
@@ -126,7 +126,7 @@ class _ColumnRecorder(Mapping[str, np.ndarray]):
         return len(self.table.names)
 
 
-def _open_arrays(function: Function, given: Given) -> _OpenData:
+def _open_arrays(function: Function, given: Given) -> _FunctionData:
     """Name the arrays in x. In `where`, the first of them can also be called x."""
     x = given.data
     input_name = function.input_name
@@ -135,7 +135,7 @@ def _open_arrays(function: Function, given: Given) -> _OpenData:
     has_times = form == "array" and arrays[input_name].dtype.kind in "mM" and not isinstance(x, AsGiven)
     x_with_clock = dict.fromkeys(("x", input_name), read_values(x, "x")) if has_times else {}
     reader = ColumnReader(None, {"y": y, "x": next(iter(arrays.values())), **arrays, **x_with_clock})
-    return _OpenData(reader, form, {name: name for name in arrays}, y)
+    return _FunctionData(reader, form, {name: name for name in arrays}, y)
 
 
 def _curve_shape(y: np.ndarray, given: Given) -> Shape:
@@ -190,7 +190,7 @@ def _inputs_in_object(x: Any, input_name: str) -> tuple[InputForm, dict[str, np.
     return "array" if input_name in finite else "mapping", finite
 
 
-def _needs_flattening(data: _OpenData, given: Given) -> bool:
+def _needs_flattening(data: _FunctionData, given: Given) -> bool:
     """Return whether the data is anything other than rows of x with one real number of y for each."""
     has_one_real_per_row = data.y.dtype.kind == "f" and _curve_shape(data.y, given)[1:] in ((), (1,))
     return not has_one_real_per_row or data.form in ("tuple", "stack") or isinstance(given.data, AsGiven)

@@ -15,7 +15,7 @@ from jaxgd.model.formula import FUNCTIONS, Expression, Instruction, applied
 
 SECONDS_PER_DAY = 86_400
 
-_ONE_DAY = (Instruction(kind="number", value=float(SECONDS_PER_DAY), operands=0, start=0, end=0),)
+_DAY_INSTRUCTIONS = (Instruction(kind="number", value=float(SECONDS_PER_DAY), operands=0, start=0, end=0),)
 
 # The ratios between days, hours, minutes and seconds. Multiplying or dividing by one of these converts a time to a unit
 # of the user's choice. Any other number only scales the time, which keeps its unit.
@@ -25,7 +25,7 @@ _UNIT_RATIOS = {SECONDS_PER_DAY, 3600, 1440, 60, 24}
 _UNIT_PRESERVING = {"+", "-", "negative", "positive", "abs", "minimum", "maximum", "clip", "where"}
 
 
-class _Term(NamedTuple):
+class _Subexpression(NamedTuple):
     """A subexpression, with the names of the columns that give it its unit."""
 
     expression: Expression
@@ -48,7 +48,7 @@ def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tu
     Raises:
         InputError: where dates with a time zone meet dates that have none.
     """
-    stack: list[_Term] = []
+    stack: list[_Subexpression] = []
     clashes: list[UnitClash] = []
     for step in expression:
         if step.kind != "apply":
@@ -66,7 +66,7 @@ def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tu
         combined = (*(instruction for operand in operands for instruction in operand.expression), step)
         operation = _operation_of(step)
         keeps_unit = operation in _UNIT_PRESERVING or _is_scaling(operation, operands)
-        stack.append(_Term(combined, dates, durations) if keeps_unit else _Term(combined))
+        stack.append(_Subexpression(combined, dates, durations) if keeps_unit else _Subexpression(combined))
     return (stack[0].expression if stack else ()), clashes
 
 
@@ -80,7 +80,7 @@ def _operation_of(step: Instruction) -> str:
     return FUNCTIONS[step.value].name if step.value in FUNCTIONS else step.value
 
 
-def _is_scaling(operation: str, operands: list[_Term]) -> bool:
+def _is_scaling(operation: str, operands: list[_Subexpression]) -> bool:
     """Return whether an operation multiplies or divides by a number that converts no unit, as in ``2*pause``."""
     if operation not in ("*", "/"):
         return False
@@ -90,18 +90,18 @@ def _is_scaling(operation: str, operands: list[_Term]) -> bool:
     return bool(numbers) and _UNIT_RATIOS.isdisjoint(numbers)
 
 
-def _leaf_term(step: Instruction, columns: Mapping[str, Column]) -> _Term:
+def _leaf_term(step: Instruction, columns: Mapping[str, Column]) -> _Subexpression:
     """Return the term for a number or a name."""
     if step.kind != "name" or step.value not in columns:
-        return _Term((step,))
+        return _Subexpression((step,))
     if columns[step.value].values.dtype.kind == "M":
-        return _Term((step,), dates=(step.value,))
-    return _Term((step,), durations=(step.value,))
+        return _Subexpression((step,), dates=(step.value,))
+    return _Subexpression((step,), durations=(step.value,))
 
 
-def _in_days(term: _Term) -> _Term:
+def _in_days(term: _Subexpression) -> _Subexpression:
     """Return a term that is in seconds divided by the seconds in a day, and any other term unchanged."""
-    return _Term(applied("/", term.expression, _ONE_DAY)) if term.durations else term
+    return _Subexpression(applied("/", term.expression, _DAY_INSTRUCTIONS)) if term.durations else term
 
 
 def _require_one_clock(dates: tuple[str, ...], columns: Mapping[str, Column]) -> None:

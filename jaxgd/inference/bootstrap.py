@@ -7,7 +7,7 @@
 The inputs stay as they are, unless they have errors of their own. See Efron and Tibshirani, An Introduction to the
 Bootstrap, 1993, chapters 6, 9 and 13.
 
-A *lane* is one resample of one fit. The noise of a lane is one row, with the rows of all that fit's curves end to end.
+A *resample* is one data set for one fit. Its noise is one row, with the rows of all that fit's curves end to end.
 """
 
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def _refits(estimate: Estimate, model_and_data: ModelAndData, most_curves: int) 
         yield whole
 
 
-class _Source(NamedTuple):
+class _Simulator(NamedTuple):
     """One problem of a `Refit`, with what its data sets are drawn from."""
 
     problem: Problem
@@ -61,8 +61,8 @@ class _Source(NamedTuple):
     residuals: np.ndarray  # (fits, rows of those curves): weighted, with NaN for an absent row
 
     @classmethod
-    def of(cls, problem: Problem, params: np.ndarray, fit_count: int) -> "_Source":
-        """Return the source of a `problem` whose curves have the (curves, p) estimates `params`."""
+    def of(cls, problem: Problem, params: np.ndarray, fit_count: int) -> "_Simulator":
+        """Return the simulator of a `problem` whose curves have the (curves, p) estimates `params`."""
         data = problem.data
         mean = evaluate(problem.model, problem.with_fixed(params), data.columns, problem.devices)
         return cls(
@@ -73,7 +73,7 @@ class _Source(NamedTuple):
         )
 
     def simulate(self, fits: np.ndarray, noise: np.ndarray, random: np.random.Generator) -> Problem:
-        """Return a problem with new curves for each lane, given its fit and its row of `noise` of weight one."""
+        """Return a problem with new curves for each resample, given its fit and its row of `noise` of weight one."""
         curves = self.curves[fits].ravel()
         data = self.problem.data.curves(curves)
         mean = (self.mean if len(self.mean) == 1 else self.mean[curves]) + 0 * data.y  # absent rows stay NaN
@@ -93,23 +93,23 @@ def _resampled_params(refit: Refit, resamples: int, random: np.random.Generator)
             "Rows that several processes hold cannot be resampled. Use {option.method:profile}.",
             code="bootstrap_of_distributed_rows",
         )
-    sources = [_Source.of(curves.problem, curves.params, refit.fit_count) for curves in refit.by_problem()]
-    residuals = np.hstack([source.residuals for source in sources])
-    source_edges = np.cumsum([source.residuals.shape[1] for source in sources])[:-1]
+    simulators = [_Simulator.of(curves.problem, curves.params, refit.fit_count) for curves in refit.by_problem()]
+    residuals = np.hstack([simulator.residuals for simulator in simulators])
+    edges = np.cumsum([simulator.residuals.shape[1] for simulator in simulators])[:-1]
 
-    fit_of_lane = np.arange(refit.fit_count).repeat(resamples)
-    numbers_per_lane = residuals.shape[1] + refit.params.shape[1] * problem.model.size  # its rows and its curvature
-    batch_count = min(len(fit_of_lane), 1 + len(fit_of_lane) * numbers_per_lane // BOOTSTRAP_POINTS)
+    fit_of_resample = np.arange(refit.fit_count).repeat(resamples)
+    numbers_per_resample = residuals.shape[1] + refit.params.shape[1] * problem.model.size  # rows and curvature
+    batch_count = min(len(fit_of_resample), 1 + len(fit_of_resample) * numbers_per_resample // BOOTSTRAP_POINTS)
     fitted = []
-    for fits in np.array_split(fit_of_lane, batch_count):
+    for fits in np.array_split(fit_of_resample, batch_count):
         if problem.likelihood.resamples_residuals(problem.absolute):
             noise = _draw_residuals(residuals, refit.dof, fits, random)
         else:
             noise = random.standard_normal((len(fits), residuals.shape[1]))
-        noise_by_source = zip(sources, np.split(noise, source_edges, axis=1), strict=True)
+        with_noise = zip(simulators, np.split(noise, edges, axis=1), strict=True)
         simulated = refit._replace(
             curve_indices=refit.curve_indices[fits],
-            problems=tuple(source.simulate(fits, its_noise, random) for source, its_noise in noise_by_source),
+            problems=tuple(simulator.simulate(fits, its_noise, random) for simulator, its_noise in with_noise),
             params=refit.params[fits],
             scale=refit.scale[fits],
             dof=refit.dof[fits],
@@ -121,19 +121,19 @@ def _resampled_params(refit: Refit, resamples: int, random: np.random.Generator)
 def _draw_residuals(
     residuals: np.ndarray, dof: np.ndarray, fits: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    """Return (lanes, rows) noise, drawn from the (fits, rows) `residuals` with either sign. `fits` is rising.
+    """Return (resamples, rows) noise, drawn from the (fits, rows) `residuals` with either sign. `fits` is rising.
 
-    Residuals are smaller than the noise, whose size is itself in doubt. So each lane is scaled by √(n/χ²), with a new
-    draw of χ² on its fit's `dof`. For a linear model that gives Student's interval, however few the rows.
+    Residuals are smaller than the noise, whose size is itself in doubt. So each resample is scaled by √(n/χ²), with a
+    new draw of χ² on its fit's `dof`. For a linear model that gives Student's interval, however few the rows.
     """
     needed = residuals[fits[0] : fits[-1] + 1]
     pools = np.sort(np.hstack([needed, -needed]), axis=1)  # the NaN of absent rows go last, where no pick reaches
-    pool_of_lane = fits[:, None] - fits[0]
-    n = np.sum(~np.isnan(needed), axis=1)[pool_of_lane]
+    pool_of_resample = fits[:, None] - fits[0]
+    n = np.sum(~np.isnan(needed), axis=1)[pool_of_resample]
 
     pool_size = 2 * n.item(0) if len(needed) == 1 else 2 * n  # NumPy draws faster below one bound
     picks = random.integers(pool_size, size=(len(fits), needed.shape[1]))
-    picks += pool_of_lane * pools.shape[1]
+    picks += pool_of_resample * pools.shape[1]
     noise = pools.take(picks, mode="clip")
     noise *= np.sqrt(n / random.chisquare(np.maximum(dof[fits, None], 1)))
     return noise

@@ -28,7 +28,7 @@ from jaxgd.likelihood import Likelihood
 from jaxgd.messages import Message, Option, listed
 
 
-class _Candidate(NamedTuple):
+class _ComparedFit(NamedTuple):
     """One row of the comparison: a fit, with its totals over all its curves."""
 
     fitted: Fitted
@@ -44,7 +44,7 @@ class _Candidate(NamedTuple):
     weight_pattern: float  # tells weightings apart, unless they differ only by a factor. NaN if a saved fit lacks it
 
     @classmethod
-    def of(cls, fitted: Fitted) -> "_Candidate":
+    def of(cls, fitted: Fitted) -> "_ComparedFit":
         estimate = fitted.estimate
         metadata = estimate.metadata
         summary = fitted.data_summary
@@ -71,7 +71,7 @@ def comparison(fits: Sequence[Fitted]) -> dict[str, np.ndarray]:
     """Return the columns of `jaxgd.compare`, each of shape (fits,). ``against`` holds a row's index, or None."""
     for number, fitted in enumerate(fits, 1):
         _require_likelihood_and_data(fitted, number)
-    candidates = [_Candidate.of(fitted) for fitted in fits]
+    candidates = [_ComparedFit.of(fitted) for fitted in fits]
     for number, candidate in enumerate(candidates, 1):
         _require_comparable(candidates[0], candidate, number)
 
@@ -149,7 +149,7 @@ def _require_likelihood_and_data(fitted: Fitted, number: int) -> None:
         )
 
 
-def _require_comparable(first: _Candidate, other: _Candidate, number: int) -> None:
+def _require_comparable(first: _ComparedFit, other: _ComparedFit, number: int) -> None:
     """Raise `InputError` unless the two have the same y, and log-likelihoods of the same kind."""
     if other.n != first.n or other.digest != first.digest:
         other_y = Message("other y, as with y and log(y), or other {option.sigma_x}", code="other_y")
@@ -177,7 +177,7 @@ def _require_comparable(first: _Candidate, other: _Candidate, number: int) -> No
 # Information criteria
 
 
-def _information_criteria(candidates: list[_Candidate]) -> dict[str, np.ndarray]:
+def _information_criteria(candidates: list[_ComparedFit]) -> dict[str, np.ndarray]:
     """Return the columns ``aic``, ``aicc``, ``bic`` and ``weight``.
 
     An estimated variance is one more parameter, and its deviance leaves out a constant n. If every fit has one, neither
@@ -205,7 +205,7 @@ def _information_criteria(candidates: list[_Candidate]) -> dict[str, np.ndarray]
 # Tests
 
 
-def _best_nested(candidates: list[_Candidate], larger: _Candidate) -> int | None:
+def _best_nested(candidates: list[_ComparedFit], larger: _ComparedFit) -> int | None:
     """Return the index of the best fit among the special cases of `larger`, or None if there is none."""
     simpler = [index for index, other in enumerate(candidates) if _could_be_tested(other, larger)]
     # Ties are broken by what each fit is, so that the order of the arguments does not matter.
@@ -222,7 +222,7 @@ def _best_nested(candidates: list[_Candidate], larger: _Candidate) -> int | None
     return best
 
 
-def _could_be_tested(smaller: _Candidate, larger: _Candidate) -> bool:
+def _could_be_tested(smaller: _ComparedFit, larger: _ComparedFit) -> bool:
     """Return whether `smaller` has fewer parameters and the same noise. Relative weights may differ by a factor."""
     if smaller.dof <= larger.dof or smaller.is_noise_known != larger.is_noise_known:
         return False
@@ -234,7 +234,7 @@ def _could_be_tested(smaller: _Candidate, larger: _Candidate) -> bool:
     return pattern_difference <= tolerance and (has_same_size or not smaller.is_noise_known)
 
 
-def _is_known_to_be_nested(smaller: _Candidate, larger: _Candidate) -> bool:
+def _is_known_to_be_nested(smaller: _ComparedFit, larger: _ComparedFit) -> bool:
     """Return whether `smaller` is a special case of `larger`. If that cannot be checked, warn and return False."""
     try:
         return is_nested(smaller.fitted, larger.fitted)
@@ -257,7 +257,7 @@ class _Test(NamedTuple):
 _NO_TEST = _Test(statistic=np.nan, p=np.nan)
 
 
-def _test(smaller: _Candidate, larger: _Candidate) -> _Test:
+def _test(smaller: _ComparedFit, larger: _ComparedFit) -> _Test:
     """Return the test of the hypothesis that the `smaller` model is enough."""
     from scipy.special import chdtrc, fdtrc
 

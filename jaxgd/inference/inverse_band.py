@@ -1,6 +1,6 @@
 """The band about a fitted curve as a function of one input, for inverse prediction.
 
-A *lane* is one y on one curve. The methods take x of shape (lanes, points), and return an array of that shape.
+A *query* is one y on one curve. The methods take x of shape (queries, points), and return an array of that shape.
 """
 
 import dataclasses
@@ -18,16 +18,16 @@ from jaxgd.runtime.evaluate import evaluate, standard_errors
 
 @dataclasses.dataclass(slots=True, eq=False, kw_only=True)
 class Band(Record):
-    """Each array has an entry for each lane. Without `y` and `noise`, it has one for each curve."""
+    """Each array has an entry for each query. Without `y` and `noise`, it has one for each curve."""
 
     model: Model
     likelihood: Likelihood
-    values: np.ndarray  # (lanes, all parameters)
-    factor: np.ndarray  # (lanes, p, p): F, where FᵀF is the covariance
-    null_directions: np.ndarray  # (lanes, p, p): those of a `Degeneracy`, or zeros if there is none
-    equal_fits: np.ndarray  # (lanes, fits, all parameters): the same, padded with each lane's own `values`
-    constants: np.ndarray  # (lanes, inputs): the value of each input, or NaN for the one that is sought
-    span: np.ndarray  # (lanes, 2): the range of that one in which x is sought first
+    values: np.ndarray  # (queries, all parameters)
+    factor: np.ndarray  # (queries, p, p): F, where FᵀF is the covariance
+    null_directions: np.ndarray  # (queries, p, p): those of a `Degeneracy`, or zeros if there is none
+    equal_fits: np.ndarray  # (queries, fits, all parameters): the same, padded with each query's own `values`
+    constants: np.ndarray  # (queries, inputs): the value of each input, or NaN for the one that is sought
+    span: np.ndarray  # (queries, 2): the range of that one in which x is sought first
     quantile: np.ndarray  # the half-width of the band, in units of `error`
     y: np.ndarray = ABSENT
     noise: np.ndarray = ABSENT  # the standard deviation of y, or NaN if the likelihood has it from the curve

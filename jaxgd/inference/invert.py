@@ -9,7 +9,7 @@ For a straight line this is Fieller's interval. It need not be symmetric, and a 
 go of y, as near a plateau. See Seber and Wild, Nonlinear Regression, 1989, chapter 5.
 
 This file prepares the question and words the answer, and `crossings` finds the roots and the limits. Every y is sought
-on every curve. Arrays are (curves, values of y), or are flattened in that order to one *lane* for each pair.
+on every curve. Arrays are (curves, values of y), or are flattened in that order to one *query* for each pair.
 """
 
 from typing import Any, NamedTuple
@@ -77,7 +77,7 @@ def inverted(
     beyond = 0 if sought.is_span_given else tolerances.EXTRAPOLATION_WIDTHS
     answer, roots = _invert_all(bands, y.ravel(), noise, noise_model, beyond)
 
-    root_counts = np.bincount(roots.lanes, minlength=noise.size).reshape(noise.shape)
+    root_counts = np.bincount(roots.queries, minlength=noise.size).reshape(noise.shape)
     is_asked = np.outer(~np.isnan(estimate.mse), ~np.isnan(y))  # NaN in gives NaN out, with no warning
     if y.ndim == 0 and len(estimate) == 1 and is_asked.item() and root_counts.item() != 1:
         raise InputError(_no_single_root(sought, float(y), roots.x))
@@ -90,24 +90,24 @@ def inverted(
 def _invert_all(
     bands: Band, y: np.ndarray, noise: np.ndarray, noise_model: NoiseModel | None, beyond: float
 ) -> tuple[Quantity[np.ndarray], Roots]:
-    """Return the (lanes,) answers, which are NaN unless a lane has exactly one root, and all the roots."""
+    """Return the (queries,) answers, which are NaN unless a query has exactly one root, and all the roots."""
     answer: Quantity[np.ndarray] = Quantity._make(np.full(noise.size, np.nan) for _ in Quantity._fields)
     all_roots = []
-    for lanes in np.array_split(np.arange(noise.size), 1 + noise.size // tolerances.INVERSE_LANES):
-        curves, y_indices = np.divmod(lanes, max(len(y), 1))
+    for queries in np.array_split(np.arange(noise.size), 1 + noise.size // tolerances.INVERSE_QUERIES):
+        curves, y_indices = np.divmod(queries, max(len(y), 1))
         band = bands[curves].changed(y=y[y_indices], noise=noise[curves, y_indices])
         grid = grid_for(band)
         roots = find_roots(band, grid, beyond)
-        all_roots.append(roots._replace(lanes=lanes[roots.lanes]))
+        all_roots.append(roots._replace(queries=queries[roots.queries]))
 
-        is_only_root = np.bincount(roots.lanes, minlength=len(lanes))[roots.lanes] == 1
-        solved = roots.lanes[is_only_root]
+        is_only_root = np.bincount(roots.queries, minlength=len(queries))[roots.queries] == 1
+        solved = roots.queries[is_only_root]
         x = roots.x[is_only_root]
         band = band[solved]
         if noise_model is not None:
             band = _with_noise_at(band, x, curves[solved], noise_model)
         for field, of_solved in zip(answer, with_interval(band, grid[solved], x), strict=True):
-            field[lanes[solved]] = of_solved
+            field[queries[solved]] = of_solved
     return answer, Roots._make(map(np.concatenate, zip(*all_roots, strict=True)))
 
 
@@ -223,7 +223,7 @@ def _noise_of_y(
 
 
 def _with_noise_at(band: Band, x: np.ndarray, curves: np.ndarray, noise_model: NoiseModel) -> Band:
-    """Return the `band` with the noise that each lane's curve has at its `x`."""
+    """Return the `band` with the noise that each query's curve has at its `x`."""
     columns = band.columns(x[:, None])
     noise = band.noise.copy()
     for curve in np.unique(curves).tolist():

@@ -10,7 +10,7 @@ import numpy as np
 from jaxgd.data.arrays import Data
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted
-from jaxgd.inference.noise_free import Target, noise_free_targets
+from jaxgd.inference.noise_free import NoiseFreeTarget, noise_free_targets
 from jaxgd.inference.tolerances import LEAST_SPREAD, NESTED_EXACTLY, NESTED_NEARLY, NESTING_CURVES
 from jaxgd.problem import Problem, Settings, no_guess
 from jaxgd.runtime.program import Lanes
@@ -33,7 +33,7 @@ def is_nested(smaller: Fitted, larger: Fitted) -> bool:
     return all(_is_reproduced_apart(smaller.estimate, larger.estimate, target) for target in targets)
 
 
-def _is_reproduced_apart(smaller: Estimate, larger: Estimate, target: Target) -> bool:
+def _is_reproduced_apart(smaller: Estimate, larger: Estimate, target: NoiseFreeTarget) -> bool:
     """Return whether a sample of the curves is reproduced: from the fitted values, or failing that by a search."""
     sample = np.unique(np.linspace(0, target.problem.curve_count - 1, NESTING_CURVES).astype(int))
     problem = target.problem.on(target.problem.data.curves(sample))
@@ -68,7 +68,9 @@ def _allowed_misfit(problem: Problem, ends: Solution) -> np.ndarray:
     return np.where(is_final, NESTED_EXACTLY, NESTED_NEARLY)
 
 
-def _is_reproduced_jointly(smaller: Estimate, larger: Estimate, targets: list[Target], shared: tuple[str, ...]) -> bool:
+def _is_reproduced_jointly(
+    smaller: Estimate, larger: Estimate, targets: list[NoiseFreeTarget], shared: tuple[str, ...]
+) -> bool:
     """Return whether a joint descent from the fitted values reproduces all the curves together."""
     problems = tuple(target.problem for target in targets)
     starts = np.concatenate([_starts(smaller, larger, target) for target in targets], axis=1)
@@ -77,7 +79,7 @@ def _is_reproduced_jointly(smaller: Estimate, larger: Estimate, targets: list[Ta
     return bool(np.min(ends.mse * ends.n) <= NESTED_NEARLY**2 * total_squares)
 
 
-def _starts(smaller: Estimate, larger: Estimate, target: Target) -> np.ndarray:
+def _starts(smaller: Estimate, larger: Estimate, target: NoiseFreeTarget) -> np.ndarray:
     """Return (2, curves, p) starts: the larger fit with the smaller one's values where names agree, and as it is."""
     parameters = larger.metadata.parameters
     smaller_labels = smaller.metadata.parameters.labels

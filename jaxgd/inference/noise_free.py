@@ -17,7 +17,7 @@ from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import evaluate
 
 
-class Target(NamedTuple):
+class NoiseFreeTarget(NamedTuple):
     """Some curves of the larger fit, as a problem of least squares whose y is the smaller fit's prediction."""
 
     problem: Problem
@@ -25,7 +25,7 @@ class Target(NamedTuple):
     smaller_curves: np.ndarray  # (curves,): the first curve of the smaller fit that gave each its y
 
 
-def noise_free_targets(smaller: Fitted, larger: Fitted) -> list[Target]:
+def noise_free_targets(smaller: Fitted, larger: Fitted) -> list[NoiseFreeTarget]:
     """Return targets that hold all the curves of the `larger` fit, or raise `InputError` if no rows suit both fits."""
     if smaller.model_and_data.parts and larger.model_and_data.parts:
         return _on_fitted_rows(smaller, larger)
@@ -40,7 +40,7 @@ def _input_columns(fitted: Fitted) -> list[str]:
 # The fitted rows
 
 
-def _on_fitted_rows(smaller: Fitted, larger: Fitted) -> list[Target]:
+def _on_fitted_rows(smaller: Fitted, larger: Fitted) -> list[NoiseFreeTarget]:
     """Return a target for each part of the larger fit.
 
     The two fits may group and order the same rows differently, so rows are paired by their rank in y and the inputs.
@@ -61,7 +61,7 @@ def _on_fitted_rows(smaller: Fitted, larger: Fitted) -> list[Target]:
         problem = part.problem.as_least_squares(np.arange(part.problem.curve_count))
         problem = problem.on(problem.data._replace(y=y))
         smaller_curves = np.nanmin(curves, axis=1).astype(int)
-        targets.append(Target(problem, larger_curves=part.curve_indices, smaller_curves=smaller_curves))
+        targets.append(NoiseFreeTarget(problem, larger_curves=part.curve_indices, smaller_curves=smaller_curves))
     return targets
 
 
@@ -112,7 +112,7 @@ def _unflatten_rows(parts: list[Part], values: np.ndarray) -> list[np.ndarray]:
 # Made-up rows
 
 
-def _on_made_up_rows(smaller: Fitted, larger: Fitted) -> Target:
+def _on_made_up_rows(smaller: Fitted, larger: Fitted) -> NoiseFreeTarget:
     """Return one target for all the curves, with inputs that are drawn over the ranges of the larger fit."""
     inputs = _input_columns(larger)
     smaller_inputs = _input_columns(smaller)
@@ -139,7 +139,7 @@ def _on_made_up_rows(smaller: Fitted, larger: Fitted) -> Target:
     low, high = larger.estimate.metadata.bounds
     fixed = larger.estimate.values[0, model.size :]
     problem = Problem(model=model, data=Data(columns, y), fixed=fixed, low=low, high=high, devices=device)
-    return Target(problem, larger_curves=curves, smaller_curves=smaller_curves)
+    return NoiseFreeTarget(problem, larger_curves=curves, smaller_curves=smaller_curves)
 
 
 def _random_columns(ranges: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -39,7 +39,7 @@ REGION_MARGIN = 1.1
 # This near its goal τ is straight, and one more Newton step gives the limit to six digits.
 TAU_TOLERANCE = 1e-3
 # After a step is accepted, the next may be this many times as long. A thousandfold distance then takes seven steps.
-STEP_GROWTH = 3
+PROFILE_STEP_GROWTH = 3
 # A step that fails, and does not show by how much it was too long, is cut to this fraction, which undoes one growth.
 FAILED_STEP_FRACTION = 0.3
 # One that overshoots is cut in proportion, but not below this fraction, since τ may rise only at its very end.
@@ -131,7 +131,7 @@ LEAST_SLOPE_STEP = 1e-10
 # A band is at least this many standard errors wide, so that it holds the curve itself at a level near zero.
 LEAST_BAND_QUANTILE = 1e-9
 # Pairs of a curve and a y that are inverted at a time. Each has a grid of about a thousand points.
-INVERSE_LANES = 1024
+INVERSE_QUERIES = 1024
 # A function treats each row alone if its values agree to this fraction, which an ODE solver's tolerance allows.
 POINTWISE_TOLERANCE = 1e-5
 # Dates come back in whole seconds, unless an error is below this many days, which is half a minute.

@@ -13,8 +13,8 @@ method (Bates and Watts, Nonlinear Regression Analysis and Its Applications, 198
 A walk ends at the goal, at a bound, at a wall where the model stops being finite, or far out where τ has levelled off
 below the goal. In the last case the side is *open*, and its limit is infinite.
 
-Many walks advance together. Each *lane* is one side of one parameter of one fit, and each array has a leading axis of
-lanes. A *position* is the held parameter's value times the side's sign, so that positions rise on both sides.
+Many walks advance together. Each *side* is one direction of one parameter of one fit, and each array has a leading axis
+of sides. A *position* is the held parameter's value times the side's sign, so that positions rise on both sides.
 """
 
 import dataclasses
@@ -34,10 +34,10 @@ _NEGLIGIBLE_FRACTION = ZERO_CROSSING_FRACTION / ZERO_APPROACH_RATIO
 class Sides(NamedTuple):
     """The walks that are wanted."""
 
-    params: np.ndarray  # (lanes, p): the estimate
+    params: np.ndarray  # (sides, p): the estimate
     held_index: np.ndarray  # of the parameter that is held
     sign: np.ndarray  # −1 for the lower limit, and 1 for the upper
-    # (lanes, p): each parameter's covariance with the held one, over the standard error of the held one. The entry at
+    # (sides, p): each parameter's covariance with the held one, over the standard error of the held one. The entry at
     # `held_index` is therefore that standard error.
     covariance: np.ndarray
     goal: np.ndarray  # the τ at the limit
@@ -48,12 +48,12 @@ class Sides(NamedTuple):
 class ProfilePoints(NamedTuple):
     """The results of refits in which some parameters were held."""
 
-    params: np.ndarray  # (lanes, p)
+    params: np.ndarray  # (sides, p)
     tau_squared: np.ndarray
-    gradient: np.ndarray  # (lanes, p), of τ²
+    gradient: np.ndarray  # (sides, p), of τ²
 
 
-# Refits from (lanes, p) starts. It also takes (lanes, p) flags for what is held, and each lane's index in `Sides`.
+# Refits from (sides, p) starts. It also takes (sides, p) flags for what is held, and each side's index in `Sides`.
 Measure = Callable[[np.ndarray, np.ndarray, np.ndarray], ProfilePoints]
 
 
@@ -69,17 +69,17 @@ class Visited(Record):
 class Walked(NamedTuple):
     """Where the walks ended, and how they got there."""
 
-    limits: np.ndarray  # (lanes,): values of the held parameters, infinite on an open side
+    limits: np.ndarray  # (sides,): values of the held parameters, infinite on an open side
     visited: Visited
 
 
 @dataclasses.dataclass(slots=True, eq=False)
-class _State(Record):
-    """Each lane at the last point that it accepted."""
+class _WalkState(Record):
+    """Each side at the last point that it accepted."""
 
     # The same throughout the walk
     index: np.ndarray
-    is_held: np.ndarray  # (lanes, p): true at `index`
+    is_held: np.ndarray  # (sides, p): true at `index`
     sign: np.ndarray
     origin: np.ndarray  # the position of the estimate
     error: np.ndarray  # its standard error, or its size if it has none
@@ -87,17 +87,17 @@ class _State(Record):
     bound: np.ndarray  # as a position
 
     # Changed by each step
-    params: np.ndarray  # (lanes, p)
+    params: np.ndarray  # (sides, p)
     position: np.ndarray
     tau: np.ndarray
     slope: np.ndarray  # of τ by the position. It is never negative
-    direction: np.ndarray  # (lanes, p): the derivative of the parameters by the position
+    direction: np.ndarray  # (sides, p): the derivative of the parameters by the position
     is_straight: np.ndarray  # whether τ is rising, and its slope less than doubled in the last step
     max_step: np.ndarray  # a trust radius for the position
     limit: np.ndarray  # the position that is the answer if the walk ends here
 
     @classmethod
-    def at_estimate(cls, sides: Sides) -> "_State":
+    def at_estimate(cls, sides: Sides) -> "_WalkState":
         """Return the state before the first step, in which the covariance gives the slope and the direction."""
         is_held = np.arange(sides.params.shape[1]) == sides.held_index[:, None]
         origin = sides.sign * sides.params[is_held]
@@ -124,7 +124,7 @@ class _State(Record):
         )
 
     def points(self) -> Visited:
-        """Return the point at which each lane stands."""
+        """Return the point at which each side stands."""
         return Visited(index=self.index, value=self.params[self.is_held], tau=self.sign * self.tau)
 
 
@@ -137,22 +137,22 @@ def walk(sides: Sides, measure: Measure, is_linear: np.ndarray, stride: float) -
         is_linear: (p,) flags for the parameters in which the model is linear.
         stride: the fraction of its goal by which one step may raise τ.
     """
-    state = _State.at_estimate(sides)
+    state = _WalkState.at_estimate(sides)
     visited = [state.points()]
-    lanes = np.flatnonzero(sides.is_walked)
+    walking = np.flatnonzero(sides.is_walked)
     for _ in range(tolerances.MOST_WALK_STEPS):
-        lanes = lanes[state.position[lanes] < state.bound[lanes]]
-        if not len(lanes):
+        walking = walking[state.position[walking] < state.bound[walking]]
+        if not len(walking):
             break
-        before = state[lanes]
+        before = state[walking]
         position = _proposed_position(before, stride, is_linear)
-        points = measure(_predicted_params(before, position, is_linear), before.is_held, lanes)
+        points = measure(_predicted_params(before, position, is_linear), before.is_held, walking)
         step = _Step(before, position, points)
         after = step.next_state()
-        state[lanes] = after
+        state[walking] = after
         visited.append(after.points()[step.is_accepted])
-        lanes = lanes[~(step.is_at_goal | step.is_open | _is_at_wall(after, step.length_scale))]
-    state.limit[lanes] = np.inf  # those that ran out of steps
+        walking = walking[~(step.is_at_goal | step.is_open | _is_at_wall(after, step.length_scale))]
+    state.limit[walking] = np.inf  # those that ran out of steps
 
     limit = np.where(np.abs(state.limit) < _NEGLIGIBLE_FRACTION * np.abs(state.origin), 0, state.limit)
     values = state.sign * np.minimum(limit, state.bound) + 0.0  # the sum turns −0 into 0
@@ -162,7 +162,7 @@ def walk(sides: Sides, measure: Measure, is_linear: np.ndarray, stride: float) -
 # Proposing a step
 
 
-def _proposed_position(state: _State, stride: float, is_linear: np.ndarray) -> np.ndarray:
+def _proposed_position(state: _WalkState, stride: float, is_linear: np.ndarray) -> np.ndarray:
     """Return the end of a Newton step towards the goal, cut short by the stride, the trust radius and the bound."""
     wanted_rise = np.minimum(state.goal - state.tau, stride * state.goal)
     step = np.minimum(wanted_rise / state.slope, state.max_step)
@@ -170,10 +170,10 @@ def _proposed_position(state: _State, stride: float, is_linear: np.ndarray) -> n
     return position if is_linear.all() else np.minimum(position, _stop_near_zero(state))
 
 
-def _stop_near_zero(state: _State) -> np.ndarray:
+def _stop_near_zero(state: _WalkState) -> np.ndarray:
     """Return the furthest position that a step may reach, given that a nonlinear model may be singular at zero.
 
-    Another valley may lie beyond zero, so a lane that is heading there closes in by a fixed ratio. It crosses, as far
+    Another valley may lie beyond zero, so a side that is heading there closes in by a fixed ratio. It crosses, as far
     as its mirror image, after one such step if τ is straight, and otherwise only when next to nothing is left.
     """
     near_enough = np.where(state.is_straight, 2 * ZERO_APPROACH_RATIO, ZERO_CROSSING_FRACTION)
@@ -182,8 +182,8 @@ def _stop_near_zero(state: _State) -> np.ndarray:
     return np.where(state.position >= 0, np.inf, stop)
 
 
-def _predicted_params(state: _State, position: np.ndarray, is_linear: np.ndarray) -> np.ndarray:
-    """Return (lanes, p) starts for the refits at `position`.
+def _predicted_params(state: _WalkState, position: np.ndarray, is_linear: np.ndarray) -> np.ndarray:
+    """Return (sides, p) starts for the refits at `position`.
 
     The other parameters go on in a straight line. A nonlinear one that this would throw across zero decays
     exponentially instead, at the same initial rate.
@@ -200,9 +200,9 @@ def _predicted_params(state: _State, position: np.ndarray, is_linear: np.ndarray
 
 
 class _Step:
-    """A step that has been measured, and the verdicts on it. Each attribute has an entry for each lane."""
+    """A step that has been measured, and the verdicts on it. Each attribute has an entry for each side."""
 
-    def __init__(self, before: _State, position: np.ndarray, points: ProfilePoints) -> None:
+    def __init__(self, before: _WalkState, position: np.ndarray, points: ProfilePoints) -> None:
         self.before = before
         self.position = position
         self.params = points.params
@@ -234,7 +234,7 @@ class _Step:
         return has_turned & (self.before.slope > 0) & is_long
 
     def _has_levelled_off(self) -> np.ndarray:
-        """Return whether the lane is far from its estimate, and gains so little that it will never reach the goal.
+        """Return whether the side is far from its estimate, and gains so little that it will never reach the goal.
 
         A step that was rejected measured no rise. It is judged more leniently, by what the last slope would gain over
         several times the distance so far.
@@ -243,7 +243,7 @@ class _Step:
         leniency = np.where(self.is_accepted, 1, tolerances.BLOCKED_LENIENCY)
         far_distance = tolerances.OPEN_SIDE_DISTANCE * np.maximum(np.abs(before.origin), before.error)
         is_far = leniency * (self.distance + self.length) > far_distance
-        rise = np.where(self.is_accepted, self.rise, tolerances.STEP_GROWTH * before.slope * self.distance)
+        rise = np.where(self.is_accepted, self.rise, tolerances.PROFILE_STEP_GROWTH * before.slope * self.distance)
         return is_far & (rise < leniency * tolerances.OPEN_SIDE_GAIN * self.rise_to_goal)
 
     def _next_max_step(self) -> np.ndarray:
@@ -251,7 +251,7 @@ class _Step:
         has_overshot = (self.rise > self.rise_to_goal) & (self.rise < np.inf)
         fraction_to_goal = np.maximum(self.rise_to_goal / self.rise, tolerances.LEAST_STEP_FRACTION)
         shortened = self.length * np.where(has_overshot, fraction_to_goal, tolerances.FAILED_STEP_FRACTION)
-        grown = np.maximum(tolerances.STEP_GROWTH * self.length, self.before.max_step)
+        grown = np.maximum(tolerances.PROFILE_STEP_GROWTH * self.length, self.before.max_step)
         return np.where(self.is_accepted, grown, shortened)
 
     def _limit(self) -> np.ndarray:
@@ -261,7 +261,7 @@ class _Step:
         reached = np.where(self.is_accepted, self.position + refinement, self.before.position)
         return np.where(self.is_open, np.inf, reached)
 
-    def next_state(self) -> _State:
+    def next_state(self) -> _WalkState:
         """Return the state at the end of each accepted step, and at the beginning of each other."""
         before = self.before
         accepted = self.is_accepted
@@ -279,6 +279,6 @@ class _Step:
         )
 
 
-def _is_at_wall(state: _State, length_scale: np.ndarray) -> np.ndarray:
+def _is_at_wall(state: _WalkState, length_scale: np.ndarray) -> np.ndarray:
     """Return whether steps have been rejected until they are negligible, as where the model stops being finite."""
     return state.max_step < tolerances.WALL_STEP_FRACTION * length_scale

@@ -16,14 +16,14 @@ from jaxgd.errors import InputError
 from jaxgd.landscape.names import choose_parameters, coordinates, named_entries
 from jaxgd.landscape.of_model import solution_of_runs
 from jaxgd.landscape.ranges import Ranges, grid_points, is_within, limits_from
-from jaxgd.landscape.sources import Source, landscape_of
+from jaxgd.landscape.sources import FitOrModel, landscape_of
 from jaxgd.landscape.tolerances import BASINS_ZOOM
 from jaxgd.landscape.valley import default_limits
 from jaxgd.solve.minima import lowest_of_same_minimum
 from jaxgd.solve.solution import Solution
 
-# A `Source` to descend on, or the `Run` of descents that the user has made under `vmap`.
-BasinsSource: TypeAlias = Source | Run
+# A `FitOrModel` to descend on, or the `Run` of descents that the user has made under `vmap`.
+BasinsSource: TypeAlias = FitOrModel | Run
 
 # The rank of a start whose descent reached no minimum.
 NO_MINIMUM = -1
@@ -62,7 +62,7 @@ def basins_of_attraction(
     return _basins_on_grid(source, names, ranges, side)
 
 
-def _basins_on_grid(source: Source, names: Sequence[str], ranges: Ranges | None, side: int) -> Basins:
+def _basins_on_grid(source: FitOrModel, names: Sequence[str], ranges: Ranges | None, side: int) -> Basins:
     landscape = landscape_of(source)
     indices = choose_parameters(landscape.labels, names, 2, landscape.preference)
     shown_names = [landscape.labels[index] for index in indices]

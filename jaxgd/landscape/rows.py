@@ -17,7 +17,7 @@ from jaxgd.results.fit import Fit, internals
 from jaxgd.results.fits import Fits
 
 
-class Rows(NamedTuple):
+class PlainRows(NamedTuple):
     """The rows of a fit whose y is one real number for each."""
 
     data: Data  # with no axis of curves
@@ -38,7 +38,7 @@ def has_data(result: Fit | Fits) -> bool:
     return bool(internals(result).model_and_data.parts)
 
 
-def rows_to_draw(fit: Fit, data: Any, y: ArrayLike | str | None) -> Rows:
+def rows_to_draw(fit: Fit, data: Any, y: ArrayLike | str | None) -> PlainRows:
     """Return the rows of `data` and `y`, which are given as to `jaxgd.fit`, or the fitted rows if `data` is None."""
     fitted = internals(fit)
     if data is None:
@@ -50,7 +50,7 @@ def rows_to_draw(fit: Fit, data: Any, y: ArrayLike | str | None) -> Rows:
     rows = _without_gaps(fit, rows)
     predicted = fitted.model_at(rows.columns)
     outlier_count = 0 if data is not None or fit.discounted is None else len(fit.discounted)
-    return Rows(data=rows, predicted=predicted, is_discounted=_is_furthest_out(rows, predicted, outlier_count))
+    return PlainRows(data=rows, predicted=predicted, is_discounted=_is_furthest_out(rows, predicted, outlier_count))
 
 
 def _without_gaps(fit: Fit, rows: Data) -> Data:

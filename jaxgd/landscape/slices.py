@@ -12,7 +12,7 @@ import numpy as np
 from jaxgd.landscape.names import choose_parameters, coordinates
 from jaxgd.landscape.paths import Descents, is_before_blowing_up, recorded_paths
 from jaxgd.landscape.ranges import Ranges, drawable, grid_points, is_within, limits_from
-from jaxgd.landscape.sources import Source, landscape_of
+from jaxgd.landscape.sources import FitOrModel, landscape_of
 from jaxgd.landscape.valley import default_limits
 
 
@@ -36,7 +36,7 @@ class Slice(NamedTuple):
 
 
 def mse_slice(
-    source: Source,
+    source: FitOrModel,
     names: Sequence[str],
     *,
     dimensions: Literal[1, 2],

@@ -12,10 +12,10 @@ from jaxgd.landscape.of_model import ModelLandscape
 from jaxgd.results.fit import Fit
 
 # A fit, or the arguments of `jaxgd.mse` as the tuple (model, params, x, y), in which `params` may be a `Run`.
-Source: TypeAlias = Fit | tuple[Model, Params, Inputs, ArrayLike]
+FitOrModel: TypeAlias = Fit | tuple[Model, Params, Inputs, ArrayLike]
 
 
-def landscape_of(source: Source) -> Landscape:
+def landscape_of(source: FitOrModel) -> Landscape:
     """Return the landscape of a `source`, or raise `InputError` if it is none."""
     if isinstance(source, Fit):
         return FitLandscape(source)

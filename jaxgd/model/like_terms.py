@@ -46,7 +46,7 @@ class _Subexpression(NamedTuple):
     indices: tuple[int, ...]  # of its parameters, in order of use
 
 
-class _Term(NamedTuple):
+class _AdditiveTerm(NamedTuple):
     private_indices: list[int]  # of the parameters that appear nowhere else
     operands: list[Operand]
 
@@ -106,7 +106,7 @@ def _root_of(graph: "Graph", index: int) -> tuple[int, int]:
     return index, sign
 
 
-def _groups_of_like_terms(graph: "Graph", operands: list[Operand]) -> list[list[_Term]]:
+def _groups_of_like_terms(graph: "Graph", operands: list[Operand]) -> list[list[_AdditiveTerm]]:
     """Return each group of two or more like terms among the operands of one sum or product, in order of parameters."""
     if len(operands) < 2:
         return []
@@ -119,7 +119,7 @@ def _groups_of_like_terms(graph: "Graph", operands: list[Operand]) -> list[list[
         if private_indices:
             wiring = tuple((operand.pattern, operand.sign, *map(indices.index, operand.indices)) for operand in term)
             sharing = tuple(index if index in used_outside else None for index in indices)
-            groups[wiring, sharing].append(_Term(private_indices, term))
+            groups[wiring, sharing].append(_AdditiveTerm(private_indices, term))
     return [sorted(terms) for terms in groups.values() if len(terms) > 1]
 
 

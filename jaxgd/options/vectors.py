@@ -17,7 +17,7 @@ from jaxgd.messages import Message, Option
 from jaxgd.model.parameters import Parameters, Shape
 
 # Nearly every value has one of these types, and needs no conversion.
-_SCALAR_TYPES = (float, int, np.float64)
+_PLAIN_NUMBER_TYPES = (float, int, np.float64)
 
 
 def parameter_shapes(
@@ -30,11 +30,11 @@ def parameter_shapes(
     shapes: dict[str, Shape] = {}
     for start in init:
         for name, value in start.items():
-            if type(value) not in _SCALAR_TYPES:
+            if type(value) not in _PLAIN_NUMBER_TYPES:
                 shape = _shape_of_value(name, value)
                 shapes.setdefault(name, shape[1:] if shape[:1] == (curves,) else shape)
     for name, value in fixed.items():
-        if type(value) not in _SCALAR_TYPES and not isinstance(value, str):  # a string is a tie
+        if type(value) not in _PLAIN_NUMBER_TYPES and not isinstance(value, str):  # a string is a tie
             shapes.setdefault(name, _shape_of_value(name, value))
     return tuple([shapes.get(name, ()) for name in names])
 
@@ -62,7 +62,7 @@ def parameter_vector(
     """
     ordered = [values.get(name, default) for name in parameters.indices]
     all_scalars = parameters.total == len(ordered)
-    if all_scalars and all(type(value) in _SCALAR_TYPES and math.isfinite(value) for value in values.values()):
+    if all_scalars and all(type(value) in _PLAIN_NUMBER_TYPES and math.isfinite(value) for value in values.values()):
         return np.array(ordered, float)
 
     blocks = []

@@ -24,7 +24,7 @@ from jaxgd.pipeline.tolerances import BATCH_LAST_STEP, LOOSEST_BATCH_TOLERANCE
 from jaxgd.problem import FULL_PRECISION, Problem, Progress, Settings
 
 
-class Request(NamedTuple):
+class FitRequest(NamedTuple):
     """What the user asked for, apart from the model and the data."""
 
     options: Options
@@ -46,7 +46,7 @@ class Plan(NamedTuple):
     row_mixing_function: Function | None
 
 
-def plan_fit(source: Source, curves: Curves, request: Request) -> Plan:
+def plan_fit(source: Source, curves: Curves, request: FitRequest) -> Plan:
     """Return the plan for these curves, or raise `InputError` if the options do not suit them."""
     options = request.options
     data = curves.data

@@ -29,7 +29,7 @@ from jaxgd.options import Options
 from jaxgd.pipeline import function_checks
 from jaxgd.pipeline.captured_parameters import with_capture_warnings
 from jaxgd.pipeline.impossible_rows import refuse_impossible_rows
-from jaxgd.pipeline.planning import Request, plan_fit
+from jaxgd.pipeline.planning import FitRequest, plan_fit
 from jaxgd.pipeline.solving import solve_batch, solve_piece
 from jaxgd.results.progress import ProgressBar
 from jaxgd.runtime.split import with_own_data
@@ -48,7 +48,7 @@ def run(model: str | Callable[..., Any], given: Given, options: Options) -> Outc
         validate_y = options.likelihood.validate if options.likelihood.restricts_y else None
         source = read_source(model, given, options.declared, validate_y)
         curves, groups = prepare_curves(source, given)
-        request = Request(options=options, many=given.many or given.by is not None, progress=progress)
+        request = FitRequest(options=options, many=given.many or given.by is not None, progress=progress)
 
         if isinstance(source.model, Function):
             fitted = _fit_function(model, source.model, source, curves, request)
@@ -57,7 +57,7 @@ def run(model: str | Callable[..., Any], given: Given, options: Options) -> Outc
     return Outcome(fitted, groups)
 
 
-def _fit_formula(source: Source, curves: Curves, request: Request) -> Fitted:
+def _fit_formula(source: Source, curves: Curves, request: FitRequest) -> Fitted:
     """Return the fit of a formula, with a warning for each constant column that should have been a parameter."""
     estimate, parts = _fit_curves(source, curves, request)
     if source.table is not None and source.binding is not None and len(source.columns) > 1 and parts:
@@ -65,7 +65,7 @@ def _fit_formula(source: Source, curves: Curves, request: Request) -> Fitted:
     return Fitted(estimate, ModelAndData(source.model, parts, source.table.path if source.table else None))
 
 
-def _fit_function(original: Any, function: Function, source: Source, curves: Curves, request: Request) -> Fitted:
+def _fit_function(original: Any, function: Function, source: Source, curves: Curves, request: FitRequest) -> Fitted:
     """Return the fit of a Python function. If its translation to JAX was wrong, the `original` is fitted instead."""
     estimate, parts = _fit_curves(source, curves, request)
     frozen = function_checks.freeze_function(function, parts)
@@ -76,7 +76,7 @@ def _fit_function(original: Any, function: Function, source: Source, curves: Cur
     return Fitted(estimate, ModelAndData(frozen, parts, source.table.path if source.table else None))
 
 
-def _fit_curves(source: Source, curves: Curves, request: Request) -> tuple[Estimate, list[Part]]:
+def _fit_curves(source: Source, curves: Curves, request: FitRequest) -> tuple[Estimate, list[Part]]:
     """Return the estimate of all the curves, and the problems in which they were solved."""
     plan = plan_fit(source, curves, request)
 

@@ -19,7 +19,7 @@ from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
 from jaxgd.inference.model_and_data import Columns
 from jaxgd.landscape.ranges import drawable
-from jaxgd.landscape.rows import Rows
+from jaxgd.landscape.rows import PlainRows
 from jaxgd.plot.lettering import name_axes
 from jaxgd.plot.log_axis import set_log_axis, suits_log_axis
 from jaxgd.plot.points import Points, visible_indices
@@ -47,7 +47,7 @@ class Scene:
         points: the observations, ready to draw.
     """
 
-    def __init__(self, fit: Fit, rows: Rows, ax: Axes, log_x: bool | None) -> None:
+    def __init__(self, fit: Fit, rows: PlainRows, ax: Axes, log_x: bool | None) -> None:
         self.fit = fit
         self.ax = ax
         self.rows = rows.data

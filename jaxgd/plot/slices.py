@@ -16,7 +16,7 @@ from jaxgd.errors import InputError
 from jaxgd.landscape.paths import Descents
 from jaxgd.landscape.ranges import Ranges
 from jaxgd.landscape.slices import Slice, mse_slice
-from jaxgd.landscape.sources import Source
+from jaxgd.landscape.sources import FitOrModel
 from jaxgd.plot.canvas import axes_or_new
 from jaxgd.plot.contour_lines import draw_contours, round_levels
 from jaxgd.plot.descents import draw_path
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 def contours(
-    source: Source,
+    source: FitOrModel,
     *names: str,
     ax: Axes | None = None,
     paths: Descents | None = None,
@@ -75,7 +75,9 @@ def contours(
     return ax
 
 
-def section(source: Source, name: str | None = None, *, ax: Axes | None = None, ranges: Ranges | None = None) -> Axes:
+def section(
+    source: FitOrModel, name: str | None = None, *, ax: Axes | None = None, ranges: Ranges | None = None
+) -> Axes:
     """Draw the MSE against one parameter, with a star at the best known minimum.
 
     The other parameters are held at their values in the `source`. To have them fitted again, use `profiles`.
@@ -103,7 +105,7 @@ def section(source: Source, name: str | None = None, *, ax: Axes | None = None, 
 
 
 def surface(
-    source: Source,
+    source: FitOrModel,
     *names: str,
     ax: Axes | None = None,
     paths: Descents | None = None,

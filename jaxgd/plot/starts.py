@@ -19,7 +19,7 @@ from jaxgd.plot.style import COLOURS, GREY, PALE
 # The area in square points that scattered starts share, which is most of the axes.
 _TOTAL_MARKER_AREA = 6e4
 # The area of one start, from just visible to that of an ordinary marker.
-_MARKER_AREAS = (2, 40)
+_START_AREAS = (2, 40)
 
 
 class _Categories(NamedTuple):
@@ -107,7 +107,7 @@ def _draw_starts(ax: Axes, starts: np.ndarray, categories: _Categories) -> None:
         cells[rows, columns] = categories.of_starts
         ax.pcolormesh(grid_x, grid_y, cells, rasterized=True, **style)
     else:
-        area = float(np.clip(_TOTAL_MARKER_AREA / len(starts), *_MARKER_AREAS))
+        area = float(np.clip(_TOTAL_MARKER_AREA / len(starts), *_START_AREAS))
         ax.scatter(x, y, c=categories.of_starts, s=area, linewidths=0, **style)
 
 

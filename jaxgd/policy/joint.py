@@ -218,8 +218,8 @@ class JointSolver(Solver):
         start = as_start(joint, chosen)
         twins = _common_twins(joint, [choice.others for choice in choices])[:1, :, joint.shared]
         twins = twins[:, ~np.isclose(twins[0], start.params, rtol=LEAST_GAIN, atol=0).all(axis=1)]
-        is_tied = twins.size > 0 and all(choice.tied.all() for choice in choices)
-        return start, Twins(start.params, twins, np.array([is_tied]))
+        is_ambiguous = twins.size > 0 and all(choice.is_ambiguous.all() for choice in choices)
+        return start, Twins(start.params, twins, np.array([is_ambiguous]))
 
     def all_params(self, ends: Solution, lane: int) -> np.ndarray:
         return ends.members[lane].params

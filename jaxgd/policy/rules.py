@@ -174,7 +174,9 @@ def _best_of(solver: Solver, minima: Solution, how: How, was_searched: bool) -> 
     if was_searched and solver.draws_starts and not solver.problem.model.is_linear:
         was_reached_once = (roughly_best.reached == 1) & (roughly_best.search.starts > 1)
         best = doubting(best, is_trusted & was_reached_once, Kind.SELDOM_REACHED, wording.seldom_reached)
-    best = doubting(best, twins.tied & ~has_failed, Kind.TWIN, functools.partial(wording.tied_twin, solver.parameters))
+    best = doubting(
+        best, twins.is_ambiguous & ~has_failed, Kind.TWIN, functools.partial(wording.tied_twin, solver.parameters)
+    )
     best = _with_pole_doubts(solver, best, solver.poles(best, fits).spurious_at)
     if not was_searched:  # listed starts ask for the best of their own minima, whatever that leaves
         return best

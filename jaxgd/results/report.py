@@ -18,7 +18,7 @@ from jaxgd.inference.estimate import Estimate, Metadata
 from jaxgd.likelihood.normal import NORMAL
 from jaxgd.messages import Message, counted, listed, sentences
 from jaxgd.results.fit import Fit, internals
-from jaxgd.results.report_tables import Row, Table, derived_table, parameter_table, peak_table
+from jaxgd.results.report_tables import Row, TextTable, derived_table, parameter_table, peak_table
 from jaxgd.results.terminal import aligned, printable
 from jaxgd.solve.solution import How
 
@@ -56,7 +56,7 @@ _WEIGHTING_LINES = {
 class _Report(NamedTuple):
     title: str
     above: list[str]  # the lines above the tables: what was fitted, and how
-    tables: list[Table]
+    tables: list[TextTable]
     below: list[str]  # the quality of the fit, and remarks
     warnings: list[Message]
 
@@ -91,7 +91,7 @@ def _element(tag: str, content: str, style: str) -> str:
     return f'<{tag} style="{style}">{escape(visible(content))}</{tag}>'
 
 
-def _html_table(table: Table) -> str:
+def _html_table(table: TextTable) -> str:
     styles = ["text-align:left" if side == "<" else "text-align:right" for side in table.sides]
 
     def html_row(cells: Row, tag: str) -> str:

@@ -22,7 +22,7 @@ END_ROWS = 2
 _SIDES = "<><><"
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Cells of text. The report leaves out a table that has no `rows`."""
 
     header: Row
@@ -34,7 +34,7 @@ class Table(NamedTuple):
         return _SIDES[: len(self.header)]
 
 
-def parameter_table(estimate: Estimate) -> Table:
+def parameter_table(estimate: Estimate) -> TextTable:
     """Return a row for each entry of the parameters, in the user's order, with its latest interval if there is one."""
     parameters = estimate.metadata.parameters
     errors = estimate.errors[0]
@@ -53,7 +53,7 @@ def parameter_table(estimate: Estimate) -> Table:
         if intervals:
             row += (interval_text(intervals.low[0, index], intervals.high[0, index], errors[index]),)
         rows.append(row)
-    return Table(header, rows)
+    return TextTable(header, rows)
 
 
 def _shown_indices(parameters: Parameters) -> list[int]:
@@ -82,24 +82,24 @@ def _parameter_row(parameters: Parameters, index: int, value: float, error: floa
     return (label, *_value_and_error(value, error), in_full(value))
 
 
-def peak_table(peaks: dict[str, Peak[float]]) -> Table:
+def peak_table(peaks: dict[str, Peak[float]]) -> TextTable:
     """Return a row for each line shape, with its height and its width."""
     rows: list[Row] = []
     for label, peak in peaks.items():
         height = " ".join(_value_and_error(peak.height.value, peak.height.stderr))
         width = " ".join(_value_and_error(peak.fwhm.value, peak.fwhm.stderr))
         rows.append((label, height, width))
-    return Table(("peak", "height", "FWHM"), rows)
+    return TextTable(("peak", "height", "FWHM"), rows)
 
 
-def derived_table(estimate: Estimate) -> Table:
+def derived_table(estimate: Estimate) -> TextTable:
     """Return a row for each number that `derive` has given."""
     rows: list[Row] = []
     for derived in derived_values(estimate):
         value, error, low, high = (field.item() for field in derived.quantity)
         level = f"{100 * derived.level:g}%"
         rows.append((derived.label, *_value_and_error(value, error), level, interval_text(low, high, error)))
-    return Table(("derived", "value", "± std. error", "level", "interval"), rows[:LONG_TABLE_ROWS])
+    return TextTable(("derived", "value", "± std. error", "level", "interval"), rows[:LONG_TABLE_ROWS])
 
 
 def _value_and_error(value: float, error: float) -> tuple[str, str]:

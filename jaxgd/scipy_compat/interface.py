@@ -16,7 +16,7 @@ from jaxgd.pipeline import run
 from jaxgd.results.fit import Fit, internals
 from jaxgd.scipy_compat import arguments
 from jaxgd.scipy_compat.covariance import scipy_covariance
-from jaxgd.scipy_compat.losses import Objective, Rho, ScipyLossName, objective_for, rho_of
+from jaxgd.scipy_compat.losses import FitArguments, Rho, ScipyLossName, objective_for, rho_of
 
 # The last entry of SciPy's full output. Its codes from 1 to 4 all mean that a minimum was found.
 _SUCCESS_CODE = 1
@@ -141,7 +141,7 @@ def curve_fit(
     return popt, pcov, infodict, fit.message, _SUCCESS_CODE
 
 
-def _fit_or_raise(objective: Objective, x: Any, y: np.ndarray, options: Options) -> Fit:
+def _fit_or_raise(objective: FitArguments, x: Any, y: np.ndarray, options: Options) -> Fit:
     """Return the fit and issue its warnings. Where `fit` would return a failure, raise `RuntimeError` as SciPy does.
 
     A descent that is stuck because the data does not determine a parameter has still found a minimum.

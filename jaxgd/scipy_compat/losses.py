@@ -113,7 +113,7 @@ class FoldedLoss(NamedTuple):
         return folded
 
 
-class Objective(NamedTuple):
+class FitArguments(NamedTuple):
     """The function, sigma and loss that `fit` is given, and what is needed to express its result in SciPy's terms."""
 
     function: Callable[..., Any]
@@ -149,16 +149,16 @@ def objective_for(
     loss: ScipyLossName | Rho,
     rho: Rho | None,
     f_scale: float,
-) -> Objective:
+) -> FitArguments:
     """Return the objective that has the minimum of SciPy's `loss`, whose function is `rho`."""
     if rho is None:
-        return Objective(function=function, sigma=sigma)
+        return FitArguments(function=function, sigma=sigma)
     fit_has_this_loss = not callable(loss) and loss in LIKELIHOODS
     if fit_has_this_loss and not is_covariance(sigma, y):
         name = cast(LossName, loss)
-        return Objective(function=function, sigma=sigma, loss=name, loss_scale=f_scale, rho=rho, f_scale=f_scale)
+        return FitArguments(function=function, sigma=sigma, loss=name, loss_scale=f_scale, rho=rho, f_scale=f_scale)
     folded = FoldedLoss(function=function, y=y, whitening=_whitening(sigma, y), rho=rho, scale=f_scale)
-    return Objective(function=folded.model(), sigma=folded.typical_sigma, rho=rho, f_scale=f_scale, folded=folded)
+    return FitArguments(function=folded.model(), sigma=folded.typical_sigma, rho=rho, f_scale=f_scale, folded=folded)
 
 
 def _whitening(sigma: np.ndarray | None, y: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from jaxgd.search.tolerances import (
     NEAR_PHASE,
     OUT_OF_BOUNDS_PENALTY,
     PHASE_PENALTY,
-    SCALE_SIGN_PENALTY,
+    WIDTH_SIGN_PENALTY,
 )
 
 
@@ -105,7 +105,7 @@ def _with_best_signs(problem: Problem, params: np.ndarray, init: np.ndarray) -> 
     is_given = ~np.isnan(init)
     target = np.nan_to_num(init)
     sign_penalty = np.where(is_given & (target != 0), GIVEN_SIGN_PENALTY, 1)
-    sign_penalty = sign_penalty * np.where(symmetries.scales, SCALE_SIGN_PENALTY, 1)
+    sign_penalty = sign_penalty * np.where(symmetries.is_width_or_rate, WIDTH_SIGN_PENALTY, 1)
     sign_penalty[:, phases] = 0
     phase_penalty = np.where(is_given[:, phases], GIVEN_PHASE_PENALTY, PHASE_PENALTY)
 
@@ -154,7 +154,9 @@ def _with_terms_in_order(problem: Problem, indices: np.ndarray, params: np.ndarr
     targets = problem.with_fixed(init)
     low = problem.with_fixed(problem.low)
     high = problem.with_fixed(problem.high)
-    is_scale = [any(index < size and symmetries.scales[index] for index in column) for column in indices.T]
+    is_width_or_rate = [
+        any(index < size and symmetries.is_width_or_rate[index] for index in column) for column in indices.T
+    ]
 
     def disorder(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return a number for each curve that is positive if the two terms are against the stated or rising order."""
@@ -167,7 +169,7 @@ def _with_terms_in_order(problem: Problem, indices: np.ndarray, params: np.ndarr
     def approach_to_init(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Return (curves, parameters): how much an exchange would lower the squared distance to `init`, if given."""
         one, other, for_one, for_other = (
-            np.where(is_scale, np.log(np.abs(part)), part)  # scales are compared by their ratio
+            np.where(is_width_or_rate, np.log(np.abs(part)), part)  # compared by their ratio
             for part in (values[:, first], values[:, second], targets[:, first], targets[:, second])
         )
         in_first = np.nan_to_num((one - for_one) ** 2 - (other - for_one) ** 2)

@@ -73,7 +73,7 @@ class Pilot:
     def common_start(self) -> np.ndarray | None:
         """Return the (p,) answer that best serves the pilot as a start, or None if its curves differ too much."""
         subsample = self.subsample
-        unexplained = self.best.mse / subsample.variance[self.curves]
+        unexplained = self.best.mse / subsample.y_variance[self.curves]
         starts = self.best.params[np.argsort(unexplained)[:STARTS_TRIED]]
 
         # There is a lane for each pair of a curve and a start.

@@ -29,7 +29,7 @@ from jaxgd.model.graph import Graph
 from jaxgd.model.model import Model
 from jaxgd.model.nodes import Node, compute
 from jaxgd.model.operations import BY_PRIMITIVE, Trait, primitives_with
-from jaxgd.search.tolerances import MAX_WAYS_UP, POLE_REACH
+from jaxgd.search.tolerances import MAX_WAYS_UP, POLE_OPERATIONS
 
 # Returns the value of the node with a given index, for each candidate.
 NodeValue = Callable[[int], Any]
@@ -79,7 +79,7 @@ class ParameterRole:
     carrier: int | None = None  # the node of the data that a slope or a wave runs along
 
     @property
-    def is_scale(self) -> bool:
+    def is_width_or_rate(self) -> bool:
         """Whether it is a width, a rate, a frequency or a power, which people write as positive."""
         if self.kind == "shift":
             return len(self.chain) > 1 and not self.periodic
@@ -165,7 +165,7 @@ def _ways_up(graph: Graph, start: int) -> Iterator[tuple[int, ...]]:
 
 def _priority(role: ParameterRole) -> tuple[int, int]:
     """Return a key that is least for the role that tells the most, and among equal kinds for the shortest chain."""
-    kind = "scaled shift" if role.kind == "shift" and role.is_scale else role.kind
+    kind = "scaled shift" if role.kind == "shift" and role.is_width_or_rate else role.kind
     return _PRIORITY.index(kind), len(role.chain)
 
 
@@ -224,7 +224,7 @@ class _Ascent:
     def _is_pole(self) -> bool:
         """Return whether the model is singular where a shift cancels the data."""
         is_rooted = self.degrees[min(2, self.top)] % 1 != 0  # by the operation just after the shift
-        is_divided_by = min(self.degrees[: POLE_REACH + 1]) < 0
+        is_divided_by = min(self.degrees[: POLE_OPERATIONS + 1]) < 0
         is_at_branch_point = self._outer_is(_BRANCH_POINTS) and self._is_outer_input(0) and self.degrees[self.top] == 1
         return is_rooted or is_divided_by or is_at_branch_point
 

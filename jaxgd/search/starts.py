@@ -76,7 +76,7 @@ TWO_GROUPS_SHARE = 0.25
 RANDOM_HALF_SHARE = 0.15
 
 
-class _Rows(NamedTuple):
+class _RowPair(NamedTuple):
     """The two rows by which each candidate sizes one group of parameters."""
 
     seed: np.ndarray
@@ -100,7 +100,7 @@ class StartSampler:
         self.last_row = subsample.last_row[curves, None]
         # The free and the fixed parameters. Each is one until it is drawn, and the linear ones stay so.
         self.params: list[Any] = [*np.ones(self.problem.model.size), *self.problem.fixed]
-        self._rows_by_group: dict[int, _Rows] = {}
+        self._rows_by_group: dict[int, _RowPair] = {}
 
     @np.errstate(all="ignore")
     def draw(self, kept: np.ndarray | None = None) -> np.ndarray:
@@ -304,11 +304,11 @@ class StartSampler:
         parts = [subsample.is_present[self.curves], subsample.deviation[self.curves] ** 2, self.signal**2]
         return np.sum([np.nan_to_num(_normalised(part)) for part in parts], axis=0)
 
-    def _rows(self, role: ParameterRole) -> _Rows:
+    def _rows(self, role: ParameterRole) -> _RowPair:
         """Return the rows of the role's group, which are drawn when they are first needed."""
         if role.group not in self._rows_by_group:
             seed = _weighted_choice(self.random, self._seed_odds, self.shape[1])
-            self._rows_by_group[role.group] = _Rows(seed=seed, partner=self._partner_of(seed))
+            self._rows_by_group[role.group] = _RowPair(seed=seed, partner=self._partner_of(seed))
         return self._rows_by_group[role.group]
 
     def _partner_of(self, seed: np.ndarray) -> np.ndarray:
@@ -339,7 +339,7 @@ class StartSampler:
             is_below = self._nodes_in(middle)(role.other) < centre
             low = np.where(is_below, np.minimum(middle + 1, high), low)
             high = np.where(is_below, high, middle)
-        self._rows_by_group[role.group] = _Rows(
+        self._rows_by_group[role.group] = _RowPair(
             seed=np.where(is_kept, low, rows.seed), partner=np.where(is_kept, self._partner_of(low), rows.partner)
         )
 

@@ -80,7 +80,7 @@ class Subsample:
         return np.where(self.is_present, self.y - median, 0) * self.weight
 
     @functools.cached_property
-    def variance(self) -> np.ndarray:
+    def y_variance(self) -> np.ndarray:
         """(curves,) the MSE of the best constant."""
         mean = np.sum(self.deviation * self.weight, axis=1) / np.sum(self.weight**2, axis=1)
         return np.sum((self.deviation - mean[:, None] * self.weight) ** 2, axis=1) / self.n
@@ -89,7 +89,7 @@ class Subsample:
     def rounding(self) -> np.ndarray:
         """(curves,) the difference between MSEs that means nothing. A fit whose MSE is below it is exact."""
         sum_of_squares = np.nansum((self.y * self.weight) ** 2, axis=1)
-        return EXACT_FIT_OF_VARIANCE * self.variance + EXACT_FIT_OF_SQUARE * sum_of_squares / self.n
+        return EXACT_FIT_OF_VARIANCE * self.y_variance + EXACT_FIT_OF_SQUARE * sum_of_squares / self.n
 
     @functools.cached_property
     def difference_variance(self) -> np.ndarray:
@@ -129,7 +129,7 @@ class Subsample:
 
     def explains_nothing(self, curves: np.ndarray, mse: np.ndarray) -> np.ndarray:
         """Return for each of the `curves` whether a fit with this `mse` is no better than a constant."""
-        return explains_nothing(mse, self.variance[curves], self.n[curves], self.problem.model.size)
+        return explains_nothing(mse, self.y_variance[curves], self.n[curves], self.problem.model.size)
 
     def lack_of_fit(self, curves: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
         """Return by how many standard errors one fit on each of the `curves` is worse than noise.

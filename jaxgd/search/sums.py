@@ -97,7 +97,7 @@ class _SumBuilder:
         self.no_init = np.full_like(init, np.nan)
         self.model = TermModel(subsample, random)
         self.terms = self.model.terms
-        self.is_scale = symmetries_of(self.problem.model).scales
+        self.is_width_or_rate = symmetries_of(self.problem.model).is_width_or_rate
         self.rounding = subsample.rounding[0]
 
     def search(self, least_ends: int) -> list[Solution]:
@@ -236,7 +236,7 @@ class _SumBuilder:
         overlaps = self.model.overlaps(best.params)
         by_importance = np.argsort(overlaps.importance)
         touching = by_importance[overlaps.largest_cosines[by_importance] > TOUCHING_COSINE]
-        all_widths = np.flatnonzero(self.is_scale & ~self.problem.model.linear)
+        all_widths = np.flatnonzero(self.is_width_or_rate & ~self.problem.model.linear)
 
         ends = []
         for number, factor in itertools.product(touching[:MOST_TERMS_TRIED], WIDTH_FACTORS):
@@ -266,7 +266,7 @@ class _SumBuilder:
     def _descend(self, start: np.ndarray, sign: int, max_steps: int, is_off: np.ndarray | None = None) -> Solution:
         """Return the end of a descent within `TermModel.bounds`."""
         low, high = self.model.bounds(sign, is_off)
-        may_reach_zero = self.is_scale & (low == 0) & (high > 0)
+        may_reach_zero = self.is_width_or_rate & (low == 0) & (high > 0)
         low = np.where(may_reach_zero, start / MOST_NARROWING, low)
         return self._run(Lanes(np.clip(start, low, high), low=low, high=high, max_steps=max_steps))
 

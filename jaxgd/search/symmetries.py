@@ -61,8 +61,8 @@ class Flip(NamedTuple):
 class Symmetries(NamedTuple):
     """What the graph shows of a model's symmetries."""
 
-    scales: np.ndarray  # (size,) flags for the widths, rates and frequencies
-    times: np.ndarray  # (size,) flags for those scales that divide the data, so that a fast term has a small one
+    is_width_or_rate: np.ndarray  # (size,) flags for the widths, rates and frequencies
+    times: np.ndarray  # (size,) flags for those of them that divide the data, so that a fast term has a small one
     phases: dict[int, ParameterRole]  # by the parameter's index, with the path to the argument of its sine
     flips: list[Flip]  # those that are only a matter of convention
     terms: list[np.ndarray]  # (terms, parameters) indices of each set of like terms, ordered by the first column
@@ -75,25 +75,25 @@ def symmetries_of(model: Model) -> Symmetries:
     graph = model.graph
     phases, phases_by_sine = _phases(model)
     roles = {role.index: role for role in roles_of(model) if role.index not in phases}
-    scales = np.array([index in roles and roles[index].is_scale for index in range(model.size)])
-    times = np.array([is_scale and _shrinks_its_term(graph, roles[index]) for index, is_scale in enumerate(scales)])
+    is_width_or_rate = np.array([index in roles and roles[index].is_width_or_rate for index in range(model.size)])
+    times = np.array([flag and _shrinks_its_term(graph, roles[index]) for index, flag in enumerate(is_width_or_rate)])
     return Symmetries(
-        scales=scales,
+        is_width_or_rate=is_width_or_rate,
         times=times,
         phases=phases,
-        flips=_flips(model, scales, phases, phases_by_sine),
+        flips=_flips(model, is_width_or_rate, phases, phases_by_sine),
         terms=[_with_sort_key_first(like_terms.indices, roles) for like_terms in graph.like_terms],
-        orders=_orders_stated_by_names(model, scales, times),
+        orders=_orders_stated_by_names(model, is_width_or_rate, times),
     )
 
 
-def is_convention(negated: np.ndarray, scales: np.ndarray) -> Any:
+def is_convention(negated: np.ndarray, is_width_or_rate: np.ndarray) -> Any:
     """Return whether negating the parameters with these (..., size) flags is only another way to write the same fit.
 
     It is if one sign has no effect, or if a width is among them. Two other signs that only make up for each other are
     different answers, which the user should hear about.
     """
-    return (negated.sum(axis=-1) <= 1) | (negated & scales).any(axis=-1)
+    return (negated.sum(axis=-1) <= 1) | (negated & is_width_or_rate).any(axis=-1)
 
 
 def phase_rate(graph: Graph, phase: ParameterRole, params: Any) -> Any:
@@ -110,7 +110,7 @@ def _with_sort_key_first(indices: np.ndarray, roles: dict[int, ParameterRole]) -
             return 3
         if roles[index].kind == "wave":
             return 0
-        return 1 if roles[index].kind == "shift" and not roles[index].is_scale else 2
+        return 1 if roles[index].kind == "shift" and not roles[index].is_width_or_rate else 2
 
     return indices[:, np.argsort([min(map(rank, column)) for column in indices.T], kind="stable")]
 
@@ -123,14 +123,16 @@ def _shrinks_its_term(graph: Graph, role: ParameterRole) -> bool:
     return bool(np.abs(at_four) < np.abs(at_three))
 
 
-def _orders_stated_by_names(model: Model, scales: np.ndarray, times: np.ndarray) -> list[tuple[int, int]]:
+def _orders_stated_by_names(model: Model, is_width_or_rate: np.ndarray, times: np.ndarray) -> list[tuple[int, int]]:
     """Return the pairs of parameters whose names differ only in words such as max and min, with the larger first."""
     indices = {label.lower(): index for index, label in enumerate(model.parameters.labels[: model.size])}
     orders = []
     for (name, index), (larger_word, smaller_word) in itertools.product(indices.items(), _LARGER_AND_SMALLER):
         partner = indices.get(name.replace(larger_word, smaller_word), index)
         is_speed = larger_word == "fast"
-        if partner == index or (is_speed and not scales[index]):  # the fast term need not have the larger amplitude
+        if partner == index or (
+            is_speed and not is_width_or_rate[index]
+        ):  # the fast term need not have the larger amplitude
             continue
         orders.append((partner, index) if is_speed and times[index] else (index, partner))
     return orders
@@ -192,19 +194,19 @@ def _scales_by_a_constant(graph: Graph, node: Node, way: tuple[int, ...]) -> boo
 
 
 def _flips(
-    model: Model, scales: np.ndarray, phases: dict[int, ParameterRole], phases_by_sine: dict[int, list[int]]
+    model: Model, is_width_or_rate: np.ndarray, phases: dict[int, ParameterRole], phases_by_sine: dict[int, list[int]]
 ) -> list[Flip]:
     """Return a basis of the flips, less those that are no mere convention."""
     size = model.size
     single_bits = [1 << bit for bit in (*range(size), *(size + index for index in phases))]
     basis = _null_space(single_bits, _parity_constraints(model.graph, size, phases_by_sine))
     # Give each width a flip that leaves the other widths alone, and then each amplitude.
-    pivots = sorted(range(size), key=lambda index: (not scales[index], index in phases))
+    pivots = sorted(range(size), key=lambda index: (not is_width_or_rate[index], index in phases))
     flips = []
     for vector in _reduced(basis, pivots):
         bits = np.array([_has_bit(vector, bit) for bit in range(2 * size)])
         flips.append(Flip(negated=bits[:size], half_turned=bits[size:]))
-    return [flip for flip in flips if is_convention(flip.negated, scales) or flip.half_turned.any()]
+    return [flip for flip in flips if is_convention(flip.negated, is_width_or_rate) or flip.half_turned.any()]
 
 
 def _has_bit(vector: int, bit: int) -> bool:

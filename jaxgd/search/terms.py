@@ -42,7 +42,7 @@ def nonlinear_count_in_sums(model: Model) -> int:
     return sum(np.isin(like.indices, nonlinear).sum() for like in buildable_sums(model))
 
 
-class Term(NamedTuple):
+class SumTerm(NamedTuple):
     """One term of a sum."""
 
     like: LikeTerms  # the set that it belongs to
@@ -93,7 +93,7 @@ class TermModel:
         self.sums = buildable_sums(model)
         self.is_linear = np.append(model.linear, np.zeros(len(self.problem.fixed), bool))
         self.terms = [
-            Term(like=like, indices=indices, amplitudes=indices[self.is_linear[indices]])
+            SumTerm(like=like, indices=indices, amplitudes=indices[self.is_linear[indices]])
             for like in self.sums
             for indices in like.indices
         ]
@@ -144,7 +144,9 @@ class TermModel:
         factor = np.linalg.cholesky(directions @ directions.T + COSINE_RIDGE * np.eye(len(directions)))
         return Linearization(residuals=_finite(self.weighted_y - fitted), basis=np.linalg.inv(factor) @ directions)
 
-    def proposal(self, params: np.ndarray, term: Term, current: Linearization, sign: int, init: np.ndarray) -> Proposal:
+    def proposal(
+        self, params: np.ndarray, term: SumTerm, current: Linearization, sign: int, init: np.ndarray
+    ) -> Proposal:
         """Return the best of many random ways to switch on `term`, in the `current` sum at `params`.
 
         The term takes over its values in the (p,) `init`. `sign` is as for `bounds`.
@@ -177,7 +179,7 @@ class TermModel:
         start[term.amplitudes] = amplitudes[best]
         return Proposal(gain=gains[best], params=start)
 
-    def split(self, params: np.ndarray, term: Term, spare: Term) -> np.ndarray:
+    def split(self, params: np.ndarray, term: SumTerm, spare: SumTerm) -> np.ndarray:
         """Return `params` with `term` split into two slightly different halves, one of which replaces `spare`."""
         all_params = self.problem.with_fixed(params).copy()
         values = all_params[term.indices]
@@ -190,7 +192,7 @@ class TermModel:
         all_params[spare.indices] = np.where(is_amplitude, values / 2, values - offsets)
         return all_params[: len(params)]
 
-    def _shared_to_draw(self, params: np.ndarray, term: Term) -> np.ndarray:
+    def _shared_to_draw(self, params: np.ndarray, term: SumTerm) -> np.ndarray:
         """Return the nonlinear parameters that all the terms share, such as one width, if no term is on yet."""
         if any(params[other.amplitudes].any() for other in self.terms):
             return np.zeros(0, int)

@@ -9,7 +9,7 @@ and the odds of the random starts in `starts`. Any other budget of steps, draws 
 # A parameter can have exponentially many ways up to the output. Only this many are read.
 MAX_WAYS_UP = 64
 # A shift is a pole if it is divided by within this many operations, as in 1/(x − m) and 1/(x − m)².
-POLE_REACH = 3
+POLE_OPERATIONS = 3
 # A host function is linear along a direction if its second difference is below this fraction of its values. That
 # leaves room for the rounding of a long calculation.
 LINEARITY_TOLERANCE = 1e-11
@@ -119,7 +119,7 @@ OUT_OF_BOUNDS_PENALTY = 1e12
 # The factor for a sign that differs from that in `init`.
 GIVEN_SIGN_PENALTY = 1e6
 # The factor for the wrong sign of a width, a rate or a frequency.
-SCALE_SIGN_PENALTY = 1e4
+WIDTH_SIGN_PENALTY = 1e4
 # For each period between a phase and its `init`.
 GIVEN_PHASE_PENALTY = 1e2
 # For each period between any other phase and zero. This only breaks ties.
@@ -158,7 +158,7 @@ LARGEST_POWER = 8
 # Values in two forms are the same if they agree to this fraction, which allows for the error of a match.
 SAME_VALUE_TOLERANCE = 1e-4
 # Two forms tie on a criterion, such as their distance from init, if it agrees to this fraction.
-TIE_TOLERANCE = 1e-6
+AMBIGUITY_TOLERANCE = 1e-6
 # Part of an init is a rough guess, so it chooses a form only if that is nearer by this factor. A guess that lies
 # between two forms would otherwise pick one for some curves of a batch, and the other for the rest.
 CLEARLY_NEARER_RATIO = 2.0

@@ -32,7 +32,7 @@ def may_miss_a_wave(subsample: Subsample, ends: Solution) -> np.ndarray:
     """
     best_mse = ends.mse[:, 0]
     scores = subsample.lack_of_fit(np.arange(len(ends)), ends.params[:, 0], best_mse)
-    return (scores > SIGNIFICANT_SCORE) | (best_mse > MOST_UNEXPLAINED_BY_WAVE * subsample.variance)
+    return (scores > SIGNIFICANT_SCORE) | (best_mse > MOST_UNEXPLAINED_BY_WAVE * subsample.y_variance)
 
 
 def search_by_widening(subsample: Subsample, whole: Problem, random: np.random.Generator, budget: Round) -> Solution:

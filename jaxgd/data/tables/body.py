@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from jaxgd.data.tables.cells import MISSING, NUMBER, WORD
-from jaxgd.data.tables.layout import Layout
+from jaxgd.data.tables.layout import TableLayout
 from jaxgd.data.tables.rows import ASSIGNMENT_SIGNS, Row, filled_count, value_indices
 from jaxgd.errors import InputError
 
@@ -20,7 +20,7 @@ from jaxgd.errors import InputError
 class BodyReader:
     """Applies a layout to the lines of a file. In its methods, `previous` is the last row that was accepted, if any."""
 
-    def __init__(self, layout: Layout, line_prefix: str) -> None:
+    def __init__(self, layout: TableLayout, line_prefix: str) -> None:
         """`line_prefix` stands before a line's number in messages, as "data.csv, line" does."""
         self.layout = layout
         self.run = layout.run

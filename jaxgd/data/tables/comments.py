@@ -10,14 +10,14 @@ from collections.abc import Iterable
 from jaxgd.data.tables.errors import quoted
 from jaxgd.data.tables.markers import COMMENT_MARKERS, has_detached_marker
 from jaxgd.data.tables.rows import Row, value_indices
-from jaxgd.data.tables.runs import Run
+from jaxgd.data.tables.runs import RowRun
 from jaxgd.errors import InputError
 
 
 class Comments:
     """Classifies the marked lines in and around one run of rows."""
 
-    def __init__(self, run: Run, rows_above: Iterable[Row] = ()) -> None:
+    def __init__(self, run: RowRun, rows_above: Iterable[Row] = ()) -> None:
         """The plain comments among `rows_above` show which markers this file uses for comments."""
         self.run = run
         self.markers_in_use = {row.marker for row in rows_above if row.is_plain_comment and _is_free_text(row)}

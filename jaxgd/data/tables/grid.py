@@ -23,7 +23,7 @@ from jaxgd.data.tables.cells import (
 from jaxgd.data.tables.column import Column
 from jaxgd.data.tables.decimal_mark import mark_from_column, mark_from_file, proven_decimal_marks
 from jaxgd.data.tables.errors import NotANumber, located, quoted
-from jaxgd.data.tables.layout import Layout
+from jaxgd.data.tables.layout import TableLayout
 from jaxgd.data.tables.options import ReadOptions, name_list
 from jaxgd.data.tables.rows import filled_width
 from jaxgd.data.tables.table import Table
@@ -54,7 +54,7 @@ class Grid(Table):
     row_lines: Sequence[int] | np.ndarray
     sampled_rows: dict[int, Sequence[str]]
 
-    def __init__(self, source: str, layout: Layout, options: ReadOptions) -> None:
+    def __init__(self, source: str, layout: TableLayout, options: ReadOptions) -> None:
         self.source = source
         self.layout = layout
         self.options = options

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from jaxgd.data.tables.cells import MISSING, NUMBER, WORD
 from jaxgd.data.tables.markers import COMMENT_MARKERS, has_detached_marker, split_marker
 from jaxgd.data.tables.rows import SPACES, UNIT, Row, filled_width
-from jaxgd.data.tables.runs import Run
+from jaxgd.data.tables.runs import RowRun
 from jaxgd.names import fold
 
 # A caption in front of the names, as in "Data:  y  x", "VARIABLES = y x" or "#L y x".
@@ -44,7 +44,7 @@ def is_units_row(row: Row, rows_above: list[Row]) -> bool:
     return row.holds_formats or unit_count == len(filled_cells) or (unit_count > 1 and follows_row_of_same_width)
 
 
-def candidate_names(row: Row, run: Run, separator: str, hints: list[str]) -> Iterator[list[str]]:
+def candidate_names(row: Row, run: RowRun, separator: str, hints: list[str]) -> Iterator[list[str]]:
     """Yield the lists of names that `row` could stand for above `run`, the likeliest first."""
     first, *rest = row.cells
     marker, unmarked = ("", first) if fold(first) in hints else split_marker(first)
@@ -99,7 +99,7 @@ def _split_at_other_separators(line: str) -> Iterator[list[str]]:
             yield [name.strip('"') for name in names]
 
 
-def align(names: list[str], run: Run, separator: str) -> tuple[list[str], Alignment]:
+def align(names: list[str], run: RowRun, separator: str) -> tuple[list[str], Alignment]:
     """Return the names in the order of the fields of `run`, with "" for a field that has none, and how they fit."""
     name_count = filled_width(names)
     field_count = len(run.kinds)
@@ -124,7 +124,7 @@ def align(names: list[str], run: Run, separator: str) -> tuple[list[str], Alignm
     return names, Alignment.NONE
 
 
-def _ends_in_remarks(names: list[str], run: Run) -> bool:
+def _ends_in_remarks(names: list[str], run: RowRun) -> bool:
     """Return whether the names beyond the last field are those of remarks, which most rows leave out.
 
     Between spaces this needs evidence, since one name may be two words, or the first word may be a caption.
@@ -133,14 +133,14 @@ def _ends_in_remarks(names: list[str], run: Run) -> bool:
     return run.max_remark_width == len(names) or all(map(_REMARK_NAME.fullmatch, surplus_names))
 
 
-def may_be_shifted(names: list[str], run: Run, hinted_indices: frozenset[int]) -> bool:
+def may_be_shifted(names: list[str], run: RowRun, hinted_indices: frozenset[int]) -> bool:
     """Return whether, of more names than fields, the surplus one could be the first as well as the last."""
     first_is_a_name = 0 in hinted_indices or run.kinds.startswith(MISSING)
     last_is_left_out = run.max_line_width >= len(names) or _ends_in_remarks(names, run)
     return not (first_is_a_name or last_is_left_out)
 
 
-def _are_row_names(first_cells: list[str], run: Run, separator: str) -> bool:
+def _are_row_names(first_cells: list[str], run: RowRun, separator: str) -> bool:
     """Return whether the first field only names the rows, as R and pandas write it, or only indents them."""
     has_repeats = len(set(first_cells)) < len(first_cells)
     may_be_split_decimals = separator == "," and not any("." in row.raw for row in run.rows)

@@ -10,7 +10,7 @@ from jaxgd.data.tables.comments import Comments
 from jaxgd.data.tables.header import Alignment, may_be_shifted
 from jaxgd.data.tables.missing_code import MissingCode
 from jaxgd.data.tables.rows import Row
-from jaxgd.data.tables.runs import Run
+from jaxgd.data.tables.runs import RowRun
 
 
 class HintMatch(NamedTuple):
@@ -34,7 +34,7 @@ class Merit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """One reading of a file: its separator, its header and the pattern of its rows.
 
     Attributes:
@@ -52,7 +52,7 @@ class Layout:
 
     names: list[str]
     header: Row | None
-    run: Run
+    run: RowRun
     comments: Comments
     separator: str
     first_line: int

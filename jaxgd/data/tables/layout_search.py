@@ -19,11 +19,11 @@ from typing import NamedTuple
 from jaxgd.data.tables.cells import MISSING, NUMBER, TIME, kind_of
 from jaxgd.data.tables.comments import Comments
 from jaxgd.data.tables.header import Alignment, align, candidate_names, is_units_row
-from jaxgd.data.tables.layout import HintMatch, Layout, Merit
+from jaxgd.data.tables.layout import HintMatch, Merit, TableLayout
 from jaxgd.data.tables.markers import COMMENT_MARKERS
 from jaxgd.data.tables.missing_code import declared_missing_code
 from jaxgd.data.tables.rows import RULE_CHARACTERS, SPACES, Row, value_indices
-from jaxgd.data.tables.runs import Run
+from jaxgd.data.tables.runs import RowRun
 from jaxgd.data.tables.tolerances import HEADER_CONTEXT_LINES, MAX_SHORT_NAME_LENGTH
 from jaxgd.names import fold
 
@@ -35,7 +35,7 @@ _DEFAULT_NAME_STRENGTH = 0.5
 
 def find_layout(
     rows: Iterable[Row], separator: str, hints: Sequence[str], *, names_are_given: bool, first_line: int
-) -> Layout:
+) -> TableLayout:
     """Return the most plausible layout of `rows`, which were split at `separator`.
 
     Args:
@@ -48,7 +48,7 @@ def find_layout(
     rows = [row for row in rows if row.width]
     hints = [] if names_are_given else [fold(hint) for hint in hints]
     runs = _find_runs([row for row in rows if row.line >= first_line and not _is_ignored_in_runs(row)])
-    main_run = max(runs, key=lambda run: (len(run.value_indices) > 1, run.score), default=Run())
+    main_run = max(runs, key=lambda run: (len(run.value_indices) > 1, run.score), default=RowRun())
 
     headerless = _headerless_layout(main_run, separator, hints, first_line, names_are_given)
     with_header = _best_layout_with_header(rows, runs, headerless, hints, names_are_given)
@@ -64,15 +64,15 @@ def _is_ignored_in_runs(row: Row) -> bool:
     return row.is_all_missing or (row.is_plain_comment and row.marker in COMMENT_MARKERS)
 
 
-def _find_runs(rows: list[Row]) -> list[Run]:
+def _find_runs(rows: list[Row]) -> list[RowRun]:
     """Return the runs of consecutive rows that hold values, in the order of the file."""
     groups = itertools.groupby(rows, lambda row: bool(value_indices(row.kinds)))
-    runs = [Run(list(group), all_rows=rows) for has_values, group in groups if has_values]
+    runs = [RowRun(list(group), all_rows=rows) for has_values, group in groups if has_values]
     _discount_settings(runs)
     return runs
 
 
-def _discount_settings(runs: list[Run]) -> None:
+def _discount_settings(runs: list[RowRun]) -> None:
     """Set the score of each block of settings to 0 if there is a table of numbers, which may be shorter than they."""
     tables = [run for run in runs if len(run.value_indices) > 1 and len(run.rows) > 1 and not run.may_be_settings]
     if not tables:
@@ -84,7 +84,7 @@ def _discount_settings(runs: list[Run]) -> None:
             run.score = 0
 
 
-def _header_is_preferred(with_header: Layout, headerless: Layout, names_are_given: bool) -> bool:
+def _header_is_preferred(with_header: TableLayout, headerless: TableLayout, names_are_given: bool) -> bool:
     """Return whether to take the best layout with a header, and not the one without."""
     # A header that has a hint is kept even if it fits no row. The rows are then reported as ragged.
     if with_header.merit.hint_match.strength:
@@ -96,7 +96,9 @@ def _header_is_preferred(with_header: Layout, headerless: Layout, names_are_give
     return with_header.merit >= headerless.merit
 
 
-def _headerless_layout(run: Run, separator: str, hints: list[str], first_line: int, names_are_given: bool) -> Layout:
+def _headerless_layout(
+    run: RowRun, separator: str, hints: list[str], first_line: int, names_are_given: bool
+) -> TableLayout:
     """Return the layout in which `run` is the table and has no header.
 
     Two columns are named x and y. If the hints ask for x or y, so are two columns among empty ones, and the first two
@@ -122,7 +124,7 @@ def _headerless_layout(run: Run, separator: str, hints: list[str], first_line: i
         alignment=Alignment.EXACT,
     )
     ignores_third_column = matches_hints and is_x_y_error
-    return Layout(
+    return TableLayout(
         names=[name_by_index.get(index, "") for index in range(run.width)],
         header=None,
         run=run,
@@ -134,10 +136,10 @@ def _headerless_layout(run: Run, separator: str, hints: list[str], first_line: i
     )
 
 
-class _Candidate(NamedTuple):
+class _CandidateLayout(NamedTuple):
     """A layout with a header, and what the position of that header says about it."""
 
-    layout: Layout
+    layout: TableLayout
     is_inside_table: bool  # whether rows of the same table stand above the header
     is_units: bool
     nearness: int  # larger for a header that is nearer to the rows
@@ -162,12 +164,12 @@ class _Candidate(NamedTuple):
 
 
 def _best_layout_with_header(
-    rows: list[Row], runs: list[Run], headerless: Layout, hints: list[str], names_are_given: bool
-) -> Layout:
+    rows: list[Row], runs: list[RowRun], headerless: TableLayout, hints: list[str], names_are_given: bool
+) -> TableLayout:
     """Return the best layout in which one of `rows` names the run below it, or `headerless` if none can."""
     candidates = []
     for index, row in enumerate(rows if runs else rows[:HEADER_CONTEXT_LINES]):
-        run_below = next((run for run in runs if run.rows[-1].line > row.line), Run())
+        run_below = next((run for run in runs if run.rows[-1].line > row.line), RowRun())
         if _is_data(row, run_below, names_are_given):
             continue
         rows_above = rows[max(index - HEADER_CONTEXT_LINES, 0) : index]
@@ -182,24 +184,26 @@ def _best_layout_with_header(
             if _is_title(row, layout, rows_below, headerless):
                 continue
             if layout.merit.hint_match.strength or not is_inside_table:
-                candidate = _Candidate(
+                candidate = _CandidateLayout(
                     layout=layout,
                     is_inside_table=is_inside_table,
                     is_units=is_units_row(row, rows_above),
                     nearness=index if runs else -index,  # with no rows at all, the first line is the header
                 )
                 candidates.append(candidate)
-    return max(candidates, key=_Candidate.rank).layout if candidates else headerless
+    return max(candidates, key=_CandidateLayout.rank).layout if candidates else headerless
 
 
-def _is_data(row: Row, run_below: Run, names_are_given: bool) -> bool:
+def _is_data(row: Row, run_below: RowRun, names_are_given: bool) -> bool:
     """Return whether `row` cannot be a header. One with values needs a word where `run_below` has a value."""
     if not value_indices(row.kinds):
         return False
     return not run_below.word_indices(row) or (names_are_given and NUMBER in row.kinds)
 
 
-def _layouts_with_header(header: Row, run: Run, separator: str, hints: list[str], first_line: int) -> Iterator[Layout]:
+def _layouts_with_header(
+    header: Row, run: RowRun, separator: str, hints: list[str], first_line: int
+) -> Iterator[TableLayout]:
     """Yield a layout for each way in which `header` can be read as the names of `run`."""
     has_no_numbers = NUMBER not in map(kind_of, header.cells)
     for written_names in candidate_names(header, run, separator, hints):
@@ -224,7 +228,7 @@ def _layouts_with_header(header: Row, run: Run, separator: str, hints: list[str]
         if alignment == Alignment.FROM_ONE_END:
             end = "left" if names[0] == written_names[0] else "right"
             assumption = f"The names were lined up with the fields from the {end}."
-        yield Layout(
+        yield TableLayout(
             names=names,
             header=header,
             run=run,
@@ -237,7 +241,7 @@ def _layouts_with_header(header: Row, run: Run, separator: str, hints: list[str]
         )
 
 
-def _is_title(header: Row, layout: Layout, rows_below: list[Row], headerless: Layout) -> bool:
+def _is_title(header: Row, layout: TableLayout, rows_below: list[Row], headerless: TableLayout) -> bool:
     """Return whether the `header` of `layout` is really a title, an equation, a setting or a remark."""
     if "=" in layout.names:  # "y = a x + b"
         return True

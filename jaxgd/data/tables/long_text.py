@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxgd.data.tables.cells import MISSING, MISSING_SPELLINGS, normalized
-from jaxgd.data.tables.layout import Layout
+from jaxgd.data.tables.layout import TableLayout
 from jaxgd.data.tables.markers import MARKER_FIRST_CHARACTERS
 from jaxgd.data.tables.options import ReadOptions
 from jaxgd.data.tables.records import COMMENT_AFTER_NUMBERS, FileBytes, iter_lines
@@ -61,7 +61,14 @@ class LongText(TextGrid):
     """A long, regular text file, parsed by pandas."""
 
     def __init__(
-        self, source: str, layout: Layout, options: ReadOptions, *, data: FileBytes, path: str | None, head: list[str]
+        self,
+        source: str,
+        layout: TableLayout,
+        options: ReadOptions,
+        *,
+        data: FileBytes,
+        path: str | None,
+        head: list[str],
     ) -> None:
         """Parse the UTF-8 `data`, whose first lines are `head`, or raise `ValueError`. `path` is its file, if any."""
         super().__init__(source, layout, options)

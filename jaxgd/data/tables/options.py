@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from jaxgd.data.tables.layout import Layout
+from jaxgd.data.tables.layout import TableLayout
 from jaxgd.data.tables.layout_search import find_layout
 from jaxgd.data.tables.rows import Row
 from jaxgd.data.tables.times import TimeStyle
@@ -69,7 +69,7 @@ class ReadOptions:
         first_rows = range(start, min(self.line_range.stop, start + HEAD_LINES))
         return [(section.start, lines[section.start : section.stop]) for section in (top, just_above, first_rows)]
 
-    def find_layout(self, rows: Iterable[Row], separator: str) -> Layout:
+    def find_layout(self, rows: Iterable[Row], separator: str) -> TableLayout:
         """Return the most plausible layout of `rows` under these options."""
         return find_layout(
             rows, separator, self.hints, names_are_given=self.names is not None, first_line=self.line_range.start

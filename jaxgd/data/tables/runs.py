@@ -13,8 +13,8 @@ from jaxgd.data.tables.cells import MISSING, NUMBER, TIME, WORD
 from jaxgd.data.tables.rows import UNIT, Row, begins_with_value, filled_count, value_indices
 
 
-class Run:
-    """Consecutive rows with values, and the pattern that most of them follow. ``Run()`` is the empty run.
+class RowRun:
+    """Consecutive rows with values, and the pattern that most of them follow. ``RowRun()`` is the empty run.
 
     Attributes:
         kinds: the pattern, with one letter for each field.

@@ -12,7 +12,7 @@ import re
 import numpy as np
 
 from jaxgd.data.tables.grid import Grid
-from jaxgd.data.tables.layout import Layout
+from jaxgd.data.tables.layout import TableLayout
 from jaxgd.data.tables.long_text import LongText
 from jaxgd.data.tables.options import ReadOptions
 from jaxgd.data.tables.records import FileBytes, iter_lines, split_records
@@ -112,7 +112,7 @@ def _refuse_empty_head(head: list[str], source: str, options: ReadOptions) -> No
     )
 
 
-def _best_layout(head: list[str], source: str, options: ReadOptions) -> Layout:
+def _best_layout(head: list[str], source: str, options: ReadOptions) -> TableLayout:
     """Return the most plausible layout of the first lines of a file, over all the separators that it could have."""
     layouts = []
     for separator in _possible_separators(head, options):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from jaxgd.data.tables.body import BodyReader
 from jaxgd.data.tables.grid import Grid
-from jaxgd.data.tables.layout import Layout
+from jaxgd.data.tables.layout import TableLayout
 from jaxgd.data.tables.options import ReadOptions
 from jaxgd.data.tables.records import FileBytes, split_records
 from jaxgd.data.tables.rows import Row
@@ -39,7 +39,7 @@ class TextGrid(Grid):
 class LineByLineText(TextGrid):
     """A text file that the `csv` module splits, one record at a time."""
 
-    def __init__(self, source: str, layout: Layout, options: ReadOptions, data: FileBytes) -> None:
+    def __init__(self, source: str, layout: TableLayout, options: ReadOptions, data: FileBytes) -> None:
         """`data` is the whole file in UTF-8."""
         super().__init__(source, layout, options)
         lines = io.StringIO(bytes(data).decode(), newline="").readlines()

@@ -15,7 +15,7 @@ import numpy as np
 from jaxgd.data.tables.body import BodyReader
 from jaxgd.data.tables.decimal_mark import proven_decimal_marks
 from jaxgd.data.tables.grid import Grid
-from jaxgd.data.tables.layout import HintMatch, Layout
+from jaxgd.data.tables.layout import HintMatch, TableLayout
 from jaxgd.data.tables.options import ReadOptions
 from jaxgd.data.tables.rows import Row
 from jaxgd.data.tables.tolerances import HEAD_LINES, MAX_SHEET_CELLS
@@ -40,12 +40,12 @@ _FILLED_CELL_TAG = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 _LETTERS_IN_ALPHABET = 26
 
 
-class _Candidate(NamedTuple):
+class _CandidateSheet(NamedTuple):
     """A sheet that holds a table."""
 
     name: str
     stored: StoredCells
-    layout: Layout
+    layout: TableLayout
 
 
 def read_workbook(data: bytes, source: str, options: ReadOptions) -> Grid:
@@ -64,7 +64,7 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Grid:
         head = (row for first_line, rows in options.head_sections(stored) for row in _as_text_rows(rows, first_line))
         layout = options.find_layout(head, _SEPARATOR)
         if not layout.is_empty:
-            candidates.append(_Candidate(name=name, stored=stored, layout=layout))
+            candidates.append(_CandidateSheet(name=name, stored=stored, layout=layout))
     if not candidates and options.sheet is None:
         raise InputError("{source} is empty.", code="empty_file", source=source)
     if not candidates:
@@ -79,11 +79,11 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Grid:
     return table
 
 
-def _best_sheet(candidates: list[_Candidate], hints: Sequence[str], source: str) -> _Candidate:
+def _best_sheet(candidates: list[_CandidateSheet], hints: Sequence[str], source: str) -> _CandidateSheet:
     """Return the sheet whose names best match `hints`. A tie is an error, and is never settled by size."""
     folded_hints = set(map(fold, hints))
 
-    def rank(candidate: _Candidate) -> tuple[bool, HintMatch, int]:
+    def rank(candidate: _CandidateSheet) -> tuple[bool, HintMatch, int]:
         merit = candidate.layout.merit
         return merit.is_aligned, merit.hint_match, len(folded_hints.intersection(map(fold, candidate.layout.names)))
 
@@ -151,7 +151,7 @@ class Sheet(Grid):
 
     line_word = "row"
 
-    def __init__(self, source: str, layout: Layout, options: ReadOptions, stored: StoredCells) -> None:
+    def __init__(self, source: str, layout: TableLayout, options: ReadOptions, stored: StoredCells) -> None:
         super().__init__(source, layout, options)
         all_rows = list(_as_text_rows(stored, 0))
         data_rows = list(BodyReader(layout, self.line_prefix).data_rows(all_rows[: options.line_range.stop]))

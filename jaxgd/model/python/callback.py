@@ -21,12 +21,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgd.backend.forward_mode import with_jacobians
-from jaxgd.backend.tracing import Program, Traced, trace
+from jaxgd.backend.tracing import Traced, TracedProgram, trace
 from jaxgd.model.model import placeholder
 from jaxgd.model.parameters import Shape
 
 
-class Request(NamedTuple):
+class HostRequest(NamedTuple):
     """What compiled code asks of a function."""
 
     point: bytes  # of float64, which can be hashed in this form
@@ -37,7 +37,7 @@ class Request(NamedTuple):
 class Server(Protocol):
     """Whatever answers requests."""
 
-    requests: queue.SimpleQueue[Request | None]
+    requests: queue.SimpleQueue[HostRequest | None]
 
 
 # Identifiers are floats, so that one can travel with the point.
@@ -70,13 +70,15 @@ class _Callback:
         reply = queue.SimpleQueue[Any]()
         for lane, vector in enumerate(vectors):
             server = _SERVERS[vector[0]]
-            server.requests.put(Request(point=vector[1:].tobytes(), differentiated=self.differentiated, reply=reply))
+            server.requests.put(
+                HostRequest(point=vector[1:].tobytes(), differentiated=self.differentiated, reply=reply)
+            )
             answers[lane] = reply.get()
         return answers.view(np.uint32).reshape(*batch_shape, *self.answer_shape, 2)
 
 
 @functools.lru_cache(maxsize=32)
-def _program(shapes: tuple[Shape, ...], rows: int) -> Program:
+def _program(shapes: tuple[Shape, ...], rows: int) -> TracedProgram:
     """Return the program that takes an identifier and then arguments of these `shapes`."""
 
     def jacobians(differentiated: tuple[int, ...], *inputs: Array) -> tuple[list[Array], list[list[Array]]]:

@@ -23,7 +23,7 @@ from jaxgd.backend.tracing import Traced
 from jaxgd.errors import silenced
 from jaxgd.model.parameters import Shape
 from jaxgd.model.python import tolerances
-from jaxgd.model.python.callback import Request, traced_callback
+from jaxgd.model.python.callback import HostRequest, traced_callback
 from jaxgd.model.python.differences import Differentiator
 from jaxgd.model.python.watchdog import TimedOut, call_within
 
@@ -66,7 +66,7 @@ class Host:
     ) -> None:
         self.evaluate = evaluate
         self.calls = 0
-        self.requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self.requests: queue.SimpleQueue[HostRequest | None] = queue.SimpleQueue()
 
         self._shapes = (*parameter_shapes, *column_shapes)
         self._rows = column_shapes[0][0]
@@ -94,7 +94,7 @@ class Host:
         Another thread waits for the program, so that the function runs in this one, which is where Ctrl-C arrives.
         """
         with calling():
-            requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+            requests: queue.SimpleQueue[HostRequest | None] = queue.SimpleQueue()
             self.requests = requests
             self._set_mode(rough)
             result = _waiting_threads.submit(program, *arguments)

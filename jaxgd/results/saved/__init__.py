@@ -4,7 +4,7 @@ A file holds no code and no data. `schema` declares the format, `writing` makes 
 restores the estimate. The format is described for users in docs/saved-fits.md.
 """
 
-from jaxgd.results.saved.reading import Groups, read, read_any
+from jaxgd.results.saved.reading import GroupEstimates, read, read_any
 from jaxgd.results.saved.writing import dumps, dumps_groups, plain
 
-__all__ = ["Groups", "dumps", "dumps_groups", "plain", "read", "read_any"]
+__all__ = ["GroupEstimates", "dumps", "dumps_groups", "plain", "read", "read_any"]

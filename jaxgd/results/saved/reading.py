@@ -31,7 +31,7 @@ from jaxgd.solve.solution import How, Minimum, SearchSummary
 _WHERE_FITS_COME_FROM = "A saved fit comes from fit.save, or from jaxgd fit with --save or --json."
 
 
-class Groups(NamedTuple):
+class GroupEstimates(NamedTuple):
     """A fit for each label in the column `by`."""
 
     by: str
@@ -41,7 +41,7 @@ class Groups(NamedTuple):
 def read(path: FilePath, group: object = None) -> Estimate:
     """Return the fit in a file, or that of one `group` in a file of groups."""
     contents = read_any(path)
-    if not isinstance(contents, Groups):
+    if not isinstance(contents, GroupEstimates):
         if group is not None:
             raise InputError(
                 "{file} holds one fit and no groups, so leave out {option.group}.",
@@ -60,7 +60,7 @@ def read(path: FilePath, group: object = None) -> Estimate:
     return contents.estimates[str(group)]
 
 
-def read_any(path: FilePath) -> Estimate | Groups:
+def read_any(path: FilePath) -> Estimate | GroupEstimates:
     """Return the one fit, or the fits of the groups, in a file. A `path` of ``"-"`` is standard input."""
     file_name = "standard input" if path == "-" else os.fspath(path)
     document = _parse(path, file_name)
@@ -69,7 +69,7 @@ def read_any(path: FilePath) -> Estimate | Groups:
         if "groups" not in document:
             return _estimate(msgspec.convert(document, schema.Fit))
         saved = msgspec.convert(document, schema.Groups)
-        return Groups(saved.by, {str(fit.group): _estimate(fit) for fit in saved.groups})
+        return GroupEstimates(saved.by, {str(fit.group): _estimate(fit) for fit in saved.groups})
     except (msgspec.ValidationError, ValueError, TypeError, KeyError, OverflowError) as damage:
         raise InputError(
             "{file} is damaged, or is not as it was saved ({cause}). Fit again.",

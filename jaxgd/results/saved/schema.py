@@ -91,7 +91,7 @@ class Joint(msgspec.Struct):
     deviance: Number
 
 
-class Rows(msgspec.Struct):
+class DataSummary(msgspec.Struct):
     """A `DataSummary`."""
 
     ranges: list[tuple[Number, Number]]
@@ -169,7 +169,7 @@ class Fit(msgspec.Struct):
     deviance: Number | None = None
     twins: list[ValuesByName] = []
     signature: Signature | None = None
-    rows: Rows | None = None
+    rows: DataSummary | None = None
     intervals: list[Intervals] = []
     derived: list[Derived] = []
     joint: Joint | None = None

@@ -41,7 +41,7 @@ def choose_twins(
     params = canonical_form(problem, params, init)
     forms = params[:, None] if problem.model.is_linear else forms_of_curves(problem, sample, params, ends)
     if forms.shape[1] == 1:
-        return Twins(params=params, others=forms[:, 1:], tied=np.zeros(len(params), bool))
+        return Twins(params=params, others=forms[:, 1:], is_ambiguous=np.zeros(len(params), bool))
     for number in range(1, forms.shape[1]):
         forms[:, number] = canonical_form(problem, forms[:, number], init)
     return choose_form(problem, forms, init)

@@ -44,7 +44,7 @@ def altered_copies(problem: Problem, params: np.ndarray, random_count: int) -> n
 def copies_with_a_scale_negated(problem: Problem, params: np.ndarray) -> np.ndarray:
     """Return a (starts, p) copy for each width or rate whose sign no proven symmetry settles, with that one negated."""
     symmetries = symmetries_of(problem.model)
-    is_open = symmetries.scales & ~problem.model.linear
+    is_open = symmetries.is_width_or_rate & ~problem.model.linear
     for flip in symmetries.flips:
         is_open = is_open & ~flip.negated
     return np.where(np.eye(len(params), dtype=bool)[is_open], -params, params)

@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxgd.problem import Problem
 from jaxgd.search.symmetries import is_convention, symmetries_of
-from jaxgd.search.tolerances import CLEARLY_NEARER_RATIO, NEGLIGIBLE_BASELINE, SAME_VALUE_TOLERANCE, TIE_TOLERANCE
+from jaxgd.search.tolerances import AMBIGUITY_TOLERANCE, CLEARLY_NEARER_RATIO, NEGLIGIBLE_BASELINE, SAME_VALUE_TOLERANCE
 
 # Two values that change places are twins, as two rates can be. If this many do, they are those of like terms.
 VALUES_IN_EXCHANGED_TERMS = 4
@@ -28,8 +28,10 @@ class Twins(NamedTuple):
     """The chosen form of each curve's fit, and the others."""
 
     params: np.ndarray  # (curves, p): the chosen form
-    others: np.ndarray  # (curves, twins, p): the rest within the bounds, with any tied one first, padded with NaN
-    tied: np.ndarray  # (curves,): whether no rule prefers the chosen form to all the others
+    others: (
+        np.ndarray
+    )  # (curves, twins, p): the rest within the bounds, with any equally good one first, padded with NaN
+    is_ambiguous: np.ndarray  # (curves,): whether no rule prefers the chosen form to all the others
 
 
 def choose_form(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
@@ -51,14 +53,14 @@ def choose_form(problem: Problem, forms: np.ndarray, init: np.ndarray) -> Twins:
     params = forms[np.arange(len(forms)), choice]
     is_best = _least(is_allowed, distance, misordered, negatives)
 
-    is_twin = is_allowed & ~_differs_only_by_convention(forms, params[:, None], symmetries.scales)
+    is_twin = is_allowed & ~_differs_only_by_convention(forms, params[:, None], symmetries.is_width_or_rate)
     repeatable_key = np.arcsinh(forms) @ np.arange(1.0, problem.model.size + 1)  # whatever order they were found in
     order = np.lexsort((repeatable_key, ~is_best, ~is_twin), axis=1)
     twins = np.take_along_axis(np.where(is_twin[..., None], forms, np.nan), order[..., None], axis=1)
     return Twins(
         params=params,
         others=twins[:, : is_twin.sum(axis=1).max()],
-        tied=(is_best & is_twin).any(axis=1) & (is_best.sum(axis=1) > 1),
+        is_ambiguous=(is_best & is_twin).any(axis=1) & (is_best.sum(axis=1) > 1),
     )
 
 
@@ -66,7 +68,7 @@ def _least(among: np.ndarray, *criteria: np.ndarray) -> np.ndarray:
     """Return flags for the least of the flagged forms `among`: by the first criterion, then by the next, and so on."""
     for criterion in criteria:
         least = np.where(among, criterion, np.inf).min(axis=1, keepdims=True)
-        among = among & ~(criterion > least + TIE_TOLERANCE * np.abs(least))
+        among = among & ~(criterion > least + AMBIGUITY_TOLERANCE * np.abs(least))
     return among
 
 
@@ -85,7 +87,9 @@ def _distance_from_init(forms: np.ndarray, init: np.ndarray) -> tuple[np.ndarray
 
     is_missing = np.isnan(init)
     is_rough_guess = is_missing.any(axis=2) & np.all(is_by_ratio | is_missing, axis=2)
-    margin = np.where(is_rough_guess, np.log(CLEARLY_NEARER_RATIO), TIE_TOLERANCE * distance.min(axis=1, keepdims=True))
+    margin = np.where(
+        is_rough_guess, np.log(CLEARLY_NEARER_RATIO), AMBIGUITY_TOLERANCE * distance.min(axis=1, keepdims=True)
+    )
     return distance, margin
 
 
@@ -101,7 +105,7 @@ def _tie_breakers(problem: Problem, forms: np.ndarray, is_negative: np.ndarray) 
     """Return the criteria that settle a tie, in order.
 
     They prefer positive widths and rates, positive differences such as ka − ke, and positive linear parameters. Then
-    the values themselves decide, with the scales first: a faster rate, a shorter time, and a larger value otherwise.
+    the values themselves decide, widths and rates first: a faster rate, a shorter time, or else a larger value.
     """
     model = problem.model
     graph = model.graph
@@ -113,16 +117,16 @@ def _tie_breakers(problem: Problem, forms: np.ndarray, is_negative: np.ndarray) 
             negative_differences += graph.value(index, all_params, {}, np.asarray) < 0
 
     slowness = np.moveaxis(np.where(symmetries.times, forms, -forms), -1, 0)
-    scales_first = np.lexsort((model.linear, ~symmetries.scales))
+    widths_first = np.lexsort((model.linear, ~symmetries.is_width_or_rate))
     return [
-        is_negative[..., symmetries.scales].sum(axis=2),
+        is_negative[..., symmetries.is_width_or_rate].sum(axis=2),
         negative_differences,
         is_negative[..., model.linear].sum(axis=2),
-        *slowness[scales_first],
+        *slowness[widths_first],
     ]
 
 
-def _differs_only_by_convention(forms: np.ndarray, chosen: np.ndarray, is_scale: np.ndarray) -> np.ndarray:
+def _differs_only_by_convention(forms: np.ndarray, chosen: np.ndarray, is_width_or_rate: np.ndarray) -> np.ndarray:
     """Return flags for the forms that are the (curves, 1, p) `chosen` one, or that one written another way.
 
     These are the conventions of `canonical`, for a model whose graph does not show them: signs, half turns of a phase,
@@ -133,7 +137,7 @@ def _differs_only_by_convention(forms: np.ndarray, chosen: np.ndarray, is_scale:
     is_opposite = np.abs(forms + chosen) <= tolerance
     is_turned = _is_whole_half_turns(forms - chosen) | _is_whole_half_turns(forms + chosen)
     has_same_magnitudes = (is_same | is_opposite | is_turned).all(axis=2)
-    is_flipped = has_same_magnitudes & (is_convention(is_opposite & ~is_same, is_scale) | is_turned.any(axis=2))
+    is_flipped = has_same_magnitudes & (is_convention(is_opposite & ~is_same, is_width_or_rate) | is_turned.any(axis=2))
 
     has_same_values = np.isclose(np.sort(forms), np.sort(chosen), rtol=SAME_VALUE_TOLERANCE, atol=0).all(axis=2)
     is_reordered = has_same_values & (np.sum(~is_same, axis=2) >= VALUES_IN_EXCHANGED_TERMS)

@@ -18,7 +18,7 @@ from jaxgd.search.canonical import canonical_form
 from jaxgd.search.tolerances import IDENTIFIABLE_POWER, LARGEST_POWER, LINEAR_RELATION_TOLERANCE, SAME_FORM_POWER
 from jaxgd.search.twins.alterations import altered_copies, copies_with_a_scale_negated
 from jaxgd.search.twins.matching import damped_least_squares, matched
-from jaxgd.search.twins.target import Target
+from jaxgd.search.twins.target import TargetCurves
 
 # The most forms of a curve. A sum of n like terms that each have a twin has 2ⁿ.
 MOST_FORMS = 16
@@ -50,7 +50,7 @@ def forms_of_curves(problem: Problem, sample: Data, params: np.ndarray, ends: np
     for _ in range(MOST_PROBES):
         if not len(pending) or (probe := _choose_probe(problem, sample, params, pending)) is None:
             break
-        target = Target(problem, sample.curves([probe]), params[[probe]])
+        target = TargetCurves(problem, sample.curves([probe]), params[[probe]])
         twins = _search_for_twins(target, np.zeros((0, size)) if ends is None else ends[probe])
         known_count = forms.shape[1] - 1
         if not len(twins) or len(twins) < known_count:  # the pending curves lack the forms that others have
@@ -63,7 +63,7 @@ def forms_of_curves(problem: Problem, sample: Data, params: np.ndarray, ends: np
         relations = [_Relation.between(target, twin) for twin in twins]
         for first in range(0, len(pending), CURVES_AT_ONCE):
             curves = pending[first : first + CURVES_AT_ONCE]
-            others = Target(problem, sample.curves(curves), params[curves])
+            others = TargetCurves(problem, sample.curves(curves), params[curves])
             for number, relation in enumerate(relations, 1):
                 forms[curves, number] = matched(others, relation.applied_to(others.params))
         pending = pending[np.isnan(forms[pending]).any(axis=(1, 2))]
@@ -76,7 +76,7 @@ def _choose_probe(problem: Problem, sample: Data, params: np.ndarray, curves: np
     Where some change of the parameters has no effect, a continuum of them gives the same curve, and none is a twin.
     """
     candidates = curves[np.unique(np.linspace(0, len(curves) - 1, PROBE_CANDIDATES).astype(int))]
-    target = Target(problem, sample.curves(candidates), params[candidates])
+    target = TargetCurves(problem, sample.curves(candidates), params[candidates])
     jacobians = np.nan_to_num(target.accurate_jacobian(target.params), posinf=0, neginf=0).swapaxes(1, 2)
     # The mismatch is in tolerances, so these units give each column a largest entry of about one.
     least_singular_values = principal_axes(jacobians, target.units * target.precision).singular_values[:, -1]
@@ -86,7 +86,7 @@ def _choose_probe(problem: Problem, sample: Data, params: np.ndarray, curves: np
     return None
 
 
-def _search_for_twins(target: Target, ends: np.ndarray) -> np.ndarray:
+def _search_for_twins(target: TargetCurves, ends: np.ndarray) -> np.ndarray:
     """Return the (twins, p) twins of a `target` of one curve. The (descents, p) `ends` are further starts.
 
     Each twin is searched from in turn, so it matters little which of the forms the fit happened to reach.
@@ -107,7 +107,7 @@ def _search_for_twins(target: Target, ends: np.ndarray) -> np.ndarray:
     return np.array(forms)[1:]
 
 
-def _matches_near(target: Target, form: np.ndarray, ends: np.ndarray | None) -> np.ndarray:
+def _matches_near(target: TargetCurves, form: np.ndarray, ends: np.ndarray | None) -> np.ndarray:
     """Return the (starts, p) results of `matched` from altered copies of a `form`.
 
     The first form, which alone has `ends`, also gets those and some random starts.
@@ -125,7 +125,7 @@ def _matches_near(target: Target, form: np.ndarray, ends: np.ndarray | None) -> 
     return matched(target, starts, max_steps=0) if is_large else matched(target, starts)
 
 
-def _other_than(form: np.ndarray, matches: np.ndarray, target: Target) -> np.ndarray:
+def _other_than(form: np.ndarray, matches: np.ndarray, target: TargetCurves) -> np.ndarray:
     """Return those of the (matches, p) `matches` that are not this `form` again."""
     is_same = np.all(np.abs(matches - form) <= target.units * target.precision**SAME_FORM_POWER, axis=1)
     return matches[~is_same]
@@ -144,7 +144,7 @@ class _Relation(NamedTuple):
     powers: np.ndarray  # (p, p), likewise
 
     @classmethod
-    def between(cls, target: Target, twin: np.ndarray) -> "_Relation":
+    def between(cls, target: TargetCurves, twin: np.ndarray) -> "_Relation":
         """Return the relation between the one fit of a `target` and its `twin`."""
         fit = target.params[0]
         at_fit, at_twin = target.accurate_jacobian(np.stack([fit, twin]))

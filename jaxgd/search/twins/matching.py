@@ -17,7 +17,7 @@ import collections
 import numpy as np
 
 from jaxgd.search.tolerances import ACCUMULATED_ROUNDING
-from jaxgd.search.twins.target import Target, of_lanes
+from jaxgd.search.twins.target import TargetCurves, of_lanes
 
 # The most steps towards a twin. Few starts get that far, since a slow one is dropped.
 MATCHING_STEPS = 30
@@ -33,7 +33,7 @@ HOLDING_DAMPING = 1e6
 HOLDING_STEPS = 2
 
 
-def matched(target: Target, starts: np.ndarray, max_steps: int = MATCHING_STEPS) -> np.ndarray:
+def matched(target: TargetCurves, starts: np.ndarray, max_steps: int = MATCHING_STEPS) -> np.ndarray:
     """Return for each of the (lanes, p) `starts` the parameters that reproduce the `target`, or NaN if none is reached.
 
     The target has one curve, or one for each lane.
@@ -90,7 +90,7 @@ def damped_least_squares(jacobian: np.ndarray, values: np.ndarray, damping: np.n
 
 
 def _after_step(
-    target: Target, params: np.ndarray, step: np.ndarray, lanes: np.ndarray
+    target: TargetCurves, params: np.ndarray, step: np.ndarray, lanes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the better of two trial points for each lane, and its root mean square mismatch.
 
@@ -106,7 +106,7 @@ def _after_step(
     return trials[chosen], rms[chosen]
 
 
-def _with_linear_solved(target: Target, params: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_linear_solved(target: TargetCurves, params: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Solve for the linear ones of `params` in place. Return them, and each lane's root mean square mismatch."""
     is_linear = target.problem.model.linear
     if is_linear.any():

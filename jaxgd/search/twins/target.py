@@ -1,4 +1,4 @@
-"""`Target`: fitted curves that other parameters are to reproduce, with the mismatch and its derivatives.
+"""`TargetCurves`: fitted curves that other parameters are to reproduce, with the mismatch and its derivatives.
 
 A curve is compared at a few *points* between its rows, so that an alias, which agrees only in the rows, is no match.
 The mismatch is measured in units of the curve's tolerance, so parameters match if it is at most one.
@@ -43,7 +43,7 @@ def of_lanes(array: np.ndarray, lanes: Selection) -> np.ndarray:
     return array if len(array) == 1 else array[lanes]
 
 
-class Target:
+class TargetCurves:
     """The curves that the (curves, p) `params` give.
 
     Attributes:
