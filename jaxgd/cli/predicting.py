@@ -26,7 +26,7 @@ from jaxgd.results import csv_text, output, saved
 from jaxgd.results.fit import Fit, internals, restored_fit
 
 # Arrays of shape (rows,), by name.
-Columns = dict[str, np.ndarray]
+ColumnsByName = dict[str, np.ndarray]
 # The numbers of some rows of the file, or a slice of all of them.
 RowSelector = list[int] | slice
 
@@ -59,7 +59,7 @@ class PredictionRequest(NamedTuple):
         measured = [name for name in names_in(description.formula.target) if name not in CONSTANTS]
         return {name: name for name in measured or [description.target]}
 
-    def compute(self, fit: Any, known: Columns, noise: Columns) -> Columns:
+    def compute(self, fit: Any, known: ColumnsByName, noise: ColumnsByName) -> ColumnsByName:
         """Return the columns to add, for rows that have the `known` values and this `noise`."""
         if not self.invert:
             band = fit.interval(known, **self.options, **noise)._asdict() if self.options else {}
@@ -114,7 +114,7 @@ def predict_file(
         repeated_columns.insert(0, (by, labels))
         rows_by_group = _rows_by_group(labels, fits, by)
 
-    results: Columns = {}
+    results: ColumnsByName = {}
     with caught_warnings() as warnings:
         for label, rows in rows_by_group.items():
             for name, values in request.compute(fits[label], _select(known, rows), _select(noise, rows)).items():
@@ -169,7 +169,9 @@ def _read_column(table: Table, name: str, spelling: str, description: Descriptio
     return with_empty_lines
 
 
-def _read_noise_columns(table: Table, request: PredictionRequest, description: Description, row_count: int) -> Columns:
+def _read_noise_columns(
+    table: Table, request: PredictionRequest, description: Description, row_count: int
+) -> ColumnsByName:
     """Return the `sigma` or the `weights` of the new observations, with one number repeated for every row."""
     noise = {}
     for keyword, given in request.noise.items():
@@ -183,7 +185,7 @@ def _missing_values(count: int, dtype: np.dtype) -> np.ndarray:
     return np.full(count, np.nan).astype(dtype)
 
 
-def _select(columns: Columns, rows: RowSelector) -> Columns:
+def _select(columns: ColumnsByName, rows: RowSelector) -> ColumnsByName:
     return {name: column[rows] for name, column in columns.items()}
 
 
@@ -206,7 +208,7 @@ def _rows_by_group(labels: np.ndarray, fits: dict[str, Fit], by: str) -> dict[st
     return {label: rows for label, rows in rows_by_label.items() if label in fits}
 
 
-def _command_warnings(fits: dict[str, Fit], results: Columns) -> Iterator[Message]:
+def _command_warnings(fits: dict[str, Fit], results: ColumnsByName) -> Iterator[Message]:
     """Yield a warning if any of `fits` was saved with warnings, and one if some rows got no prediction."""
     if labels := [label for label, fit in fits.items() if fit.warnings]:
         if labels == [_NO_GROUP]:

@@ -14,9 +14,9 @@ from jaxgd.errors import InputError
 from jaxgd.messages import listed
 
 # One point can hide a mistake: a missing factor of a is invisible at a = 1, and everything vanishes at the minimum.
-POINTS = 6
+CHECKED_POINTS = 6
 # Points to try, since the model may not be finite at some, and how far they lie from the given one, relative to it.
-ATTEMPTS, SPREAD = 4 * POINTS, 0.5
+ATTEMPTS, SPREAD = 4 * CHECKED_POINTS, 0.5
 # The gradients must agree to half their digits, within this factor, so that another order of summing passes.
 AGREEMENT_FACTOR = 4
 
@@ -84,11 +84,11 @@ def check_gradient(
         shift = random.uniform(-SPREAD, SPREAD, centre.shape) * np.where(centre == 0, 1, centre) * (attempt > 0)
         point = unravel((centre + shift).astype(centre.dtype))
         exact = jax.tree.leaves(jax.grad(mse, argnums=1)(model, point, x, y))
-        if len(by_hand) < POINTS and all(np.isfinite(leaf).all() for leaf in exact):
+        if len(by_hand) < CHECKED_POINTS and all(np.isfinite(leaf).all() for leaf in exact):
             by_autodiff.append(exact)
             given = hand({name: point[name] for name in order} if order else point, x, y)
             by_hand.append(_leaves_like(given, exact, structure, order))
-        if len(by_hand) == POINTS:
+        if len(by_hand) == CHECKED_POINTS:
             break
     if not by_hand:
         raise InputError(

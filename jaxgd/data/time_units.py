@@ -25,7 +25,7 @@ _UNIT_RATIOS = {SECONDS_PER_DAY, 3600, 1440, 60, 24}
 _UNIT_PRESERVING = {"+", "-", "negative", "positive", "abs", "minimum", "maximum", "clip", "where"}
 
 
-class _Subexpression(NamedTuple):
+class _ExpressionWithUnit(NamedTuple):
     """A subexpression, with the names of the columns that give it its unit."""
 
     expression: Expression
@@ -48,7 +48,7 @@ def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tu
     Raises:
         InputError: where dates with a time zone meet dates that have none.
     """
-    stack: list[_Subexpression] = []
+    stack: list[_ExpressionWithUnit] = []
     clashes: list[UnitClash] = []
     for step in expression:
         if step.kind != "apply":
@@ -66,7 +66,7 @@ def in_common_units(expression: Expression, columns: Mapping[str, Column]) -> tu
         combined = (*(instruction for operand in operands for instruction in operand.expression), step)
         operation = _operation_of(step)
         keeps_unit = operation in _UNIT_PRESERVING or _is_scaling(operation, operands)
-        stack.append(_Subexpression(combined, dates, durations) if keeps_unit else _Subexpression(combined))
+        stack.append(_ExpressionWithUnit(combined, dates, durations) if keeps_unit else _ExpressionWithUnit(combined))
     return (stack[0].expression if stack else ()), clashes
 
 
@@ -80,7 +80,7 @@ def _operation_of(step: Instruction) -> str:
     return FUNCTIONS[step.value].name if step.value in FUNCTIONS else step.value
 
 
-def _is_scaling(operation: str, operands: list[_Subexpression]) -> bool:
+def _is_scaling(operation: str, operands: list[_ExpressionWithUnit]) -> bool:
     """Return whether an operation multiplies or divides by a number that converts no unit, as in ``2*pause``."""
     if operation not in ("*", "/"):
         return False
@@ -90,18 +90,18 @@ def _is_scaling(operation: str, operands: list[_Subexpression]) -> bool:
     return bool(numbers) and _UNIT_RATIOS.isdisjoint(numbers)
 
 
-def _leaf_term(step: Instruction, columns: Mapping[str, Column]) -> _Subexpression:
+def _leaf_term(step: Instruction, columns: Mapping[str, Column]) -> _ExpressionWithUnit:
     """Return the term for a number or a name."""
     if step.kind != "name" or step.value not in columns:
-        return _Subexpression((step,))
+        return _ExpressionWithUnit((step,))
     if columns[step.value].values.dtype.kind == "M":
-        return _Subexpression((step,), dates=(step.value,))
-    return _Subexpression((step,), durations=(step.value,))
+        return _ExpressionWithUnit((step,), dates=(step.value,))
+    return _ExpressionWithUnit((step,), durations=(step.value,))
 
 
-def _in_days(term: _Subexpression) -> _Subexpression:
+def _in_days(term: _ExpressionWithUnit) -> _ExpressionWithUnit:
     """Return a term that is in seconds divided by the seconds in a day, and any other term unchanged."""
-    return _Subexpression(applied("/", term.expression, _DAY_INSTRUCTIONS)) if term.durations else term
+    return _ExpressionWithUnit(applied("/", term.expression, _DAY_INSTRUCTIONS)) if term.durations else term
 
 
 def _require_one_clock(dates: tuple[str, ...], columns: Mapping[str, Column]) -> None:

@@ -17,7 +17,7 @@ from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.fitted import Fitted
 from jaxgd.inference.model_and_data import Columns, ModelAndData
 from jaxgd.inference.new_noise import NoiseLevels, given_noise, require_kind
-from jaxgd.inference.prediction import Inputs, mean_at, read_inputs
+from jaxgd.inference.prediction import WantedRows, mean_at, read_inputs
 from jaxgd.inference.quantities import Interval, IntervalKind
 
 # Takes a curve's index, its inputs and its (rows,) predictions, and gives the standard deviation of new observations.
@@ -62,7 +62,7 @@ def band(fitted: Fitted, data: Any, level: float, kind: IntervalKind, sigma: Any
     return Interval(inputs.reshaped(low), inputs.reshaped(high))
 
 
-def _standard_errors(fitted: Fitted, inputs: Inputs) -> np.ndarray:
+def _standard_errors(fitted: Fitted, inputs: WantedRows) -> np.ndarray:
     """Return the (rows,) standard errors of the curve, which are infinite where the data do not determine it."""
     if fitted.estimate.wholly_undetermined[0]:
         return np.full(len(inputs.columns[0]), np.inf)
@@ -72,7 +72,7 @@ def _standard_errors(fitted: Fitted, inputs: Inputs) -> np.ndarray:
     return errors if degeneracy is None else degeneracy.widened(errors, model_at)
 
 
-def _new_noise(fitted: Fitted, data: Any, inputs: Inputs, mean: np.ndarray, sigma: Any, weights: Any) -> Any:
+def _new_noise(fitted: Fitted, data: Any, inputs: WantedRows, mean: np.ndarray, sigma: Any, weights: Any) -> Any:
     """Return the standard deviation of a new observation at each wanted row, or one number for them all."""
     estimate = fitted.estimate
     if sigma is None and weights is None:

@@ -1,7 +1,7 @@
 """The fitted model of one curve, evaluated at new inputs or at the fitted rows.
 
 Users give inputs in any form that `fit` takes. `read_inputs` turns them into columns of shape (rows, ...), the model
-gives a value for each row, and `Inputs.reshaped` gives those values the shape in which the inputs came.
+gives a value for each row, and `WantedRows.reshaped` gives those values the shape in which the inputs came.
 """
 
 import functools
@@ -23,7 +23,7 @@ _FLATTENING_COLUMNS = 2
 _ALL_ROWS = slice(None)
 
 
-class Inputs(NamedTuple):
+class WantedRows(NamedTuple):
     """The rows at which a result is wanted."""
 
     columns: Columns
@@ -32,7 +32,7 @@ class Inputs(NamedTuple):
     function: Function | None = None  # bound to the new data, if the columns were flattened from it
 
 
-def read_inputs(fitted: Fitted, data: Any) -> Inputs:
+def read_inputs(fitted: Fitted, data: Any) -> WantedRows:
     """Return the rows of `data`, which is given as to `fit`. With None they are the fitted rows."""
     if data is None:
         return _fitted_inputs(fitted)
@@ -42,26 +42,28 @@ def read_inputs(fitted: Fitted, data: Any) -> Inputs:
         function = flattened_for(description, model, data, fitted.params.values())
         assert function.flattening is not None
         columns = tuple(function.flattening.columns())
-        return Inputs(columns, _ALL_ROWS, functools.partial(function.flattening.restored, rows=columns[-1]), function)
+        return WantedRows(
+            columns, _ALL_ROWS, functools.partial(function.flattening.restored, rows=columns[-1]), function
+        )
     columns, shape = inputs_for(description, data)
-    return Inputs(columns, _ALL_ROWS, lambda values: values.reshape(shape)[()])
+    return WantedRows(columns, _ALL_ROWS, lambda values: values.reshape(shape)[()])
 
 
-def _fitted_inputs(fitted: Fitted) -> Inputs:
+def _fitted_inputs(fitted: Fitted) -> WantedRows:
     rows = fitted.rows()
     is_fitted = ~np.isnan(rows.y)
     if fitted.flattening is None:
-        return Inputs(rows.columns, is_fitted, np.asarray)
+        return WantedRows(rows.columns, is_fitted, np.asarray)
     reshaped = functools.partial(fitted.flattening.restored, rows=rows.columns[-1][is_fitted])
-    return Inputs(rows.columns, is_fitted, reshaped)
+    return WantedRows(rows.columns, is_fitted, reshaped)
 
 
-def mean_at(fitted: Fitted, inputs: Inputs) -> np.ndarray:
+def mean_at(fitted: Fitted, inputs: WantedRows) -> np.ndarray:
     """Return the (wanted rows,) predictions, within the range that the likelihood allows for a mean."""
     return fitted.estimate.metadata.likelihood.clip_mean(_model_values(fitted, inputs))[inputs.wanted]
 
 
-def _model_values(fitted: Fitted, inputs: Inputs) -> np.ndarray:
+def _model_values(fitted: Fitted, inputs: WantedRows) -> np.ndarray:
     """Return the model at all the rows. A NumPy function is called itself, to give its own values and exceptions."""
     columns = inputs.columns
     function = fitted.model_and_data.model if inputs.function is None else inputs.function

@@ -14,14 +14,14 @@ from jaxgd.inference.tolerances import SAME_SIGNATURE, SIGNATURE_VALUES
 # Gives (rows,) values from columns of shape (rows, ...).
 Curve = Callable[[tuple[np.ndarray, ...]], np.ndarray]
 # The lowest and the highest value of each entry in a row of one column.
-Range = tuple[list[float], list[float]]
+ColumnRange = tuple[list[float], list[float]]
 
 
 class Signature(NamedTuple):
     """The names of the fields are part of the format of a saved fit."""
 
     rows: int  # that the function is given
-    ranges: Sequence[Range]  # for each column
+    ranges: Sequence[ColumnRange]  # for each column
     values: np.ndarray  # at a few of those rows, evenly spread
 
     @classmethod
@@ -42,7 +42,7 @@ class Signature(NamedTuple):
         return np.allclose(values, self.values, rtol=SAME_SIGNATURE**2, atol=tolerance, equal_nan=True)
 
 
-def _sampled(curve: Curve, rows: int, ranges: Sequence[Range], width: tuple[int, ...]) -> np.ndarray:
+def _sampled(curve: Curve, rows: int, ranges: Sequence[ColumnRange], width: tuple[int, ...]) -> np.ndarray:
     """Return a few values of the `curve`, on `rows` in which each input rises through its range.
 
     Each input follows a different power of the row's number, so that no two can stand in for each other.

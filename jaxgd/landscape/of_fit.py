@@ -23,7 +23,7 @@ from jaxgd.solve.solution import Solution
 from jaxgd.solve.tolerances import COMPARISON_TOLERANCE
 
 
-class _Proxy(NamedTuple):
+class _StandIn(NamedTuple):
     """A problem that stands for a larger one, whose MSE is about ``shift + scale * mse``."""
 
     problem: Problem
@@ -68,7 +68,7 @@ class FitLandscape(Landscape):
         self.null_mse = at_centre.null_rss[0] / at_centre.n[0]
         self._needs_qr = bool(at_centre.by_qr[0])
         self._problem = problem
-        self._grid_proxy = _subsampled(problem, self.centre) if at_centre.n[0] > MOST_EXACT_ROWS else _Proxy(problem)
+        self._grid_proxy = _subsampled(problem, self.centre) if at_centre.n[0] > MOST_EXACT_ROWS else _StandIn(problem)
 
     def mse(self, params: np.ndarray) -> np.ndarray:
         proxy = self._grid_proxy
@@ -97,16 +97,16 @@ def _only_curve(lanes: int) -> np.ndarray:
     return np.zeros(lanes, int)
 
 
-def _subsampled(problem: Problem, centre: np.ndarray) -> _Proxy:
+def _subsampled(problem: Problem, centre: np.ndarray) -> _StandIn:
     """Return about a thousand rows that stand for those of the `problem`, or all of them if no subsample can."""
     if problem.data.correlated or problem.data.sigma_x or problem.likelihood.fixes_noise:
-        return _Proxy(problem)
+        return _StandIn(problem)
     rows = sampled_rows(problem, np.random.default_rng(0), raw=not problem.likelihood.is_quadratic)
     subsample = problem.on(rows)
     scale = _mean_square_weight(problem) / _mean_square_weight(subsample)
     exact_mse = mse_at(problem, centre[None], _only_curve(1))[0]
     subsample_mse = mse_at(subsample, centre[None], _only_curve(1))[0]
-    return _Proxy(subsample, scale=scale, shift=exact_mse - scale * subsample_mse)
+    return _StandIn(subsample, scale=scale, shift=exact_mse - scale * subsample_mse)
 
 
 def _mean_square_weight(problem: Problem) -> float:

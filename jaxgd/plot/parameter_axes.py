@@ -12,7 +12,7 @@ from jaxgd.plot.style import INK, Layer
 # Few ticks leave room for the long numbers that parameters have.
 _MOST_TICK_INTERVALS = 6
 # Ticks between these powers of ten are written out. Others share a factor.
-_PLAIN_POWERS = (-3, 5)
+_PLAIN_TICK_POWERS = (-3, 5)
 
 
 def frame(ax: Axes, names: Sequence[str], limits: np.ndarray) -> None:
@@ -24,10 +24,10 @@ def frame(ax: Axes, names: Sequence[str], limits: np.ndarray) -> None:
         ax.set_ylim(*limits[1])
     if ax.get_xscale() == "linear":
         ax.locator_params("x", nbins=_MOST_TICK_INTERVALS)
-        ax.ticklabel_format(axis="x", scilimits=_PLAIN_POWERS)
+        ax.ticklabel_format(axis="x", scilimits=_PLAIN_TICK_POWERS)
     if ax.get_yscale() == "linear":
         ax.locator_params("y", nbins=_MOST_TICK_INTERVALS)
-        ax.ticklabel_format(axis="y", scilimits=_PLAIN_POWERS)
+        ax.ticklabel_format(axis="y", scilimits=_PLAIN_TICK_POWERS)
 
 
 def mark_minima(ax: Axes, points: np.ndarray, label: str = "", *, is_best: bool = True) -> list[LegendEntry]:

@@ -10,7 +10,7 @@ from jaxgd.diagnostics.doubts import Doubt, Kind, after_count
 from jaxgd.inference.estimate import Estimate
 from jaxgd.inference.questions import derived_values, latest_intervals
 from jaxgd.messages import Message, counted, listed, sentences
-from jaxgd.results.csv_text import Column, distinct
+from jaxgd.results.csv_text import NamedColumn, distinct
 from jaxgd.results.fit import internals
 from jaxgd.results.terminal import printable
 
@@ -32,14 +32,14 @@ def text(fits: "Fits") -> str:
     return "\n".join(map(printable, [title, *description.notes, *table, *fits.warnings]))
 
 
-def table_columns(fits: "Fits") -> list[Column]:
+def table_columns(fits: "Fits") -> list[NamedColumn]:
     """Return the columns of `Fits.to_frame`, without pandas. A name that is taken gets a trailing underscore."""
     groups = [] if fits.groups is None else [(fits.by, fits.groups)]
     estimate = internals(fits).estimate
     return distinct([*groups, *_parameter_columns(estimate), *_derived_columns(fits), *_verdict_columns(fits)])
 
 
-def _parameter_columns(estimate: Estimate) -> list[Column]:
+def _parameter_columns(estimate: Estimate) -> list[NamedColumn]:
     """Return each parameter's value and standard error, and its latest interval if there is one."""
     parameters = estimate.metadata.parameters
     values = estimate.values.view()
@@ -57,7 +57,7 @@ def _parameter_columns(estimate: Estimate) -> list[Column]:
     return columns
 
 
-def _derived_columns(fits: "Fits") -> list[Column]:
+def _derived_columns(fits: "Fits") -> list[NamedColumn]:
     """Return the height and the width of each peak, and each value that `derive` has given, with their errors."""
     columns = []
     for number, peak in enumerate(fits.peaks.values(), 1):
@@ -72,7 +72,7 @@ def _derived_columns(fits: "Fits") -> list[Column]:
     return columns
 
 
-def _verdict_columns(fits: "Fits") -> list[Column]:
+def _verdict_columns(fits: "Fits") -> list[NamedColumn]:
     """Return the quality of each fit, how it ended, and the kinds of its doubts."""
     status_names = np.array([status.name.lower() for status in Status])
     doubt_kinds = np.full(len(fits), "", object)

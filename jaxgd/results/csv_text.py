@@ -14,7 +14,7 @@ import numpy as np
 from jaxgd.errors import visible
 
 # A name and a (rows,) array.
-Column = tuple[str, np.ndarray]
+NamedColumn = tuple[str, np.ndarray]
 
 # The text is made in blocks of this many rows, so that a long table is never held whole.
 ROWS_PER_BLOCK = 2**15
@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _OTHER_SEPARATORS = re.compile("[;\t]")
 
 
-def distinct(columns: Sequence[Column]) -> list[Column]:
+def distinct(columns: Sequence[NamedColumn]) -> list[NamedColumn]:
     """Return the `columns` with underscores appended to each name that an earlier column has."""
     by_name: dict[str, np.ndarray] = {}
     for name, values in columns:
@@ -36,7 +36,7 @@ def distinct(columns: Sequence[Column]) -> list[Column]:
     return list(by_name.items())
 
 
-def blocks(columns: Sequence[Column]) -> Iterator[str]:
+def blocks(columns: Sequence[NamedColumn]) -> Iterator[str]:
     """Yield the header, and then the rows in blocks of whole lines."""
     yield _lines([np.array([name], dtype=object) for name, _ in columns])
     arrays = [_dates_as_text(values) if values.dtype.kind == "M" else values for _, values in columns]

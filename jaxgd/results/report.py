@@ -18,7 +18,7 @@ from jaxgd.inference.estimate import Estimate, Metadata
 from jaxgd.likelihood.normal import NORMAL
 from jaxgd.messages import Message, counted, listed, sentences
 from jaxgd.results.fit import Fit, internals
-from jaxgd.results.report_tables import Row, TextTable, derived_table, parameter_table, peak_table
+from jaxgd.results.report_tables import TextRow, TextTable, derived_table, parameter_table, peak_table
 from jaxgd.results.terminal import aligned, printable
 from jaxgd.solve.solution import How
 
@@ -94,7 +94,7 @@ def _element(tag: str, content: str, style: str) -> str:
 def _html_table(table: TextTable) -> str:
     styles = ["text-align:left" if side == "<" else "text-align:right" for side in table.sides]
 
-    def html_row(cells: Row, tag: str) -> str:
+    def html_row(cells: TextRow, tag: str) -> str:
         return "<tr>" + "".join(_element(tag, cell, style) for cell, style in zip(cells, styles, strict=True)) + "</tr>"
 
     opening = f"<table><thead>{html_row(table.header, 'th')}</thead><tbody>"

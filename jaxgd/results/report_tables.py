@@ -10,7 +10,7 @@ from jaxgd.inference.questions import derived_values, latest_intervals
 from jaxgd.model.parameters import Parameters
 from jaxgd.results.rounding import FULL_DIGITS, in_full, interval_text, with_error
 
-Row = tuple[str, ...]
+TextRow = tuple[str, ...]
 
 # With more entries than this, the report would not fit on one screen, so the arrays among them are abbreviated.
 SHORT_TABLE_ROWS = 16
@@ -25,8 +25,8 @@ _SIDES = "<><><"
 class TextTable(NamedTuple):
     """Cells of text. The report leaves out a table that has no `rows`."""
 
-    header: Row
-    rows: list[Row]
+    header: TextRow
+    rows: list[TextRow]
 
     @property
     def sides(self) -> str:
@@ -39,7 +39,7 @@ def parameter_table(estimate: Estimate) -> TextTable:
     parameters = estimate.metadata.parameters
     errors = estimate.errors[0]
     intervals = latest_intervals(estimate)
-    header: Row = ("parameter", "value", "± std. error", f"to {FULL_DIGITS} digits")
+    header: TextRow = ("parameter", "value", "± std. error", f"to {FULL_DIGITS} digits")
     if intervals:
         header += (f"{100 * intervals.level:g}% {intervals.method} interval",)
     rows = []
@@ -71,7 +71,7 @@ def _shown_indices(parameters: Parameters) -> list[int]:
     return shown
 
 
-def _parameter_row(parameters: Parameters, index: int, value: float, error: float) -> Row:
+def _parameter_row(parameters: Parameters, index: int, value: float, error: float) -> TextRow:
     label = parameters.labels[index]
     name, _, _ = label.partition("[")
     tie = dict(parameters.ties).get(name)
@@ -84,7 +84,7 @@ def _parameter_row(parameters: Parameters, index: int, value: float, error: floa
 
 def peak_table(peaks: dict[str, Peak[float]]) -> TextTable:
     """Return a row for each line shape, with its height and its width."""
-    rows: list[Row] = []
+    rows: list[TextRow] = []
     for label, peak in peaks.items():
         height = " ".join(_value_and_error(peak.height.value, peak.height.stderr))
         width = " ".join(_value_and_error(peak.fwhm.value, peak.fwhm.stderr))
@@ -94,7 +94,7 @@ def peak_table(peaks: dict[str, Peak[float]]) -> TextTable:
 
 def derived_table(estimate: Estimate) -> TextTable:
     """Return a row for each number that `derive` has given."""
-    rows: list[Row] = []
+    rows: list[TextRow] = []
     for derived in derived_values(estimate):
         value, error, low, high = (field.item() for field in derived.quantity)
         level = f"{100 * derived.level:g}%"

@@ -20,7 +20,7 @@ from jaxgd.results.fit import Fit, internals
 from jaxgd.runtime.evaluate import jacobian_at
 
 # A singular value below this fraction of the largest is rounding error. It is the default of `np.linalg.pinv`.
-_RANK_TOLERANCE = 1e-15
+_SCIPY_RANK_TOLERANCE = 1e-15
 
 
 def scipy_covariance(fit: Fit, row_factors: np.ndarray | None, absolute_sigma: bool) -> np.ndarray:
@@ -45,5 +45,5 @@ def _inverse_gram(jacobian: np.ndarray) -> np.ndarray:
     """Return the (p, p) pseudo-inverse of JᵀJ, given the derivatives by each parameter as a (p, points) array."""
     lengths = np.maximum(np.linalg.norm(jacobian, axis=1), np.finfo(float).tiny)
     axes = principal_axes(jacobian.T, 1 / lengths)
-    factor = axes.inverse_factor(is_null=axes.singular_values <= _RANK_TOLERANCE * axes.singular_values[0])
+    factor = axes.inverse_factor(is_null=axes.singular_values <= _SCIPY_RANK_TOLERANCE * axes.singular_values[0])
     return factor.T @ factor

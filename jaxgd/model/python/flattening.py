@@ -60,7 +60,7 @@ def _has_same_entries(one: Shape, other: Shape) -> bool:
     return min(len(one), len(other)) == 1 and math.prod(one) == math.prod(other)
 
 
-class _Alignment(NamedTuple):
+class _AxisAlignment(NamedTuple):
     points: Shape
     inputs: list[np.ndarray]  # each with one leading axis for all the points
 
@@ -75,16 +75,16 @@ class Flattening:
     is_complex: bool
 
     @functools.cached_property
-    def _alignment(self) -> _Alignment:
+    def _alignment(self) -> _AxisAlignment:
         with contextlib.suppress(ValueError):  # the inputs do not broadcast together
             arrays = np.broadcast_arrays(*self.inputs)
             grid = arrays[0].shape if arrays else ()
             y_is_the_ravelled_grid = self.shape == (math.prod(grid),)
             if y_is_the_ravelled_grid or (grid and self.shape[: len(grid)] == grid):
-                return _Alignment(points=self.shape[: len(grid)], inputs=[array.ravel() for array in arrays])
+                return _AxisAlignment(points=self.shape[: len(grid)], inputs=[array.ravel() for array in arrays])
             if len(arrays) == 1 and grid[:1] == self.shape[:1]:  # a matrix with a row for each point
-                return _Alignment(points=grid[:1], inputs=list(arrays))
-        return _Alignment(points=(), inputs=[array.reshape(1, -1) for array in self.inputs])
+                return _AxisAlignment(points=grid[:1], inputs=list(arrays))
+        return _AxisAlignment(points=(), inputs=[array.reshape(1, -1) for array in self.inputs])
 
     @property
     def points(self) -> Shape:
