@@ -51,6 +51,15 @@ class Problem:
         return self.model.row_wise and not self.data.correlated
 
     @property
+    def inputs(self) -> tuple[np.ndarray, ...]:
+        """The columns that hold the user's own inputs."""
+        return self.data.columns[:-2] if self.flattened else self.data.columns
+
+    def output_numbers(self, data: Data) -> np.ndarray:
+        """Return which of a flattened y's outputs each row of `data` holds."""
+        return data.columns[-2]
+
+    @property
     def has_one_minimum(self) -> bool:
         return self.model.is_linear and self.likelihood.is_convex and not self.data.sigma_x
 
@@ -75,7 +84,10 @@ class Problem:
         return dataclasses.replace(self, **fields | changes)
 
     def as_least_squares(self, curves: np.ndarray) -> "Problem":
-        """Return a problem of plain least squares on these `curves`, whose minimum is near this one's."""
+        """Return a problem of plain least squares on these `curves`, whose minimum is near this one's.
+
+        Here the indices must be rising, and none may repeat.
+        """
         data = self.data if len(curves) == self.curve_count else self.data.curves(curves)
         return dataclasses.replace(
             self, data=self.likelihood.as_least_squares(data), likelihood=NORMAL, loss_scale=None

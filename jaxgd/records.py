@@ -1,7 +1,7 @@
 """Dataclasses that hold many results at once, with an array for each field: a structure of arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,38 +20,38 @@ class Record:
     The first field that is an array gives the length.
     """
 
-    __slots__ = ()
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
     def fields(self) -> dict[str, Any]:
         """Return every field by name."""
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return dict(vars(self))
 
     def changed(self, **fields: Any) -> Self:
         """Return a record with these `fields` in place of its own. The others are shared, not copied."""
-        return type(self)(**self.fields() | fields)
+        assert fields.keys() <= vars(self).keys(), "no such field"
+        record = object.__new__(type(self))  # `dataclasses.replace` would take a tenth of a small fit's time
+        record.__dict__ = vars(self) | fields
+        return record
 
     def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         """Return a record with `function` applied to each array."""
-        return type(self)(**{name: _mapped(function, value) for name, value in self.fields().items()})
+        return self.changed(**{name: _mapped(function, value) for name, value in vars(self).items()})
 
     def __len__(self) -> int:
-        return next(len(value) for value in self.fields().values() if isinstance(value, np.ndarray))
+        return next(len(value) for value in vars(self).values() if isinstance(value, np.ndarray))
 
     def __getitem__(self, index: Any) -> Self:
         """Return the results at `index`, which is whatever indexes the arrays."""
         selected = {}
-        for name, value in self.fields().items():
+        for name, value in vars(self).items():
             if isinstance(value, np.ndarray | Record):
                 value = value[index]
             elif isinstance(value, dict) and value:
                 value = {new: value[old] for new, old in enumerate(self._indices(index)) if old in value}
             selected[name] = value
-        return type(self)(**selected)
+        return self.changed(**selected)
 
     def __setitem__(self, index: Any, other: Self) -> None:
-        """Overwrite the results at `index` in place. `other` must have every array that this record has."""
-        for name, value in self.fields().items():
+        """Overwrite the arrays at `index` in place, from those of `other`. Dicts are left as they are."""
+        for name, value in vars(self).items():
             if isinstance(value, np.ndarray | Record):
                 value[index] = getattr(other, name)
 
@@ -59,7 +59,7 @@ class Record:
         """Return a record with `other` at the rising `indices`. It keeps only the arrays that both have."""
         if len(indices) in (0, len(self)):
             return other if len(indices) else self
-        return type(self)(**{name: _put(old, indices, getattr(other, name)) for name, old in self.fields().items()})
+        return self.changed(**{name: _put(old, indices, getattr(other, name)) for name, old in vars(self).items()})
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self], axis: int = 0) -> Self:
@@ -67,14 +67,13 @@ class Record:
         if len(parts) == 1:
             return parts[0]
         offsets = np.cumsum([0, *map(len, parts)]).tolist()
-        names = cls.__dataclass_fields__
-        return cls(**{name: _joined([getattr(part, name) for part in parts], offsets, axis) for name in names})
+        return cls(**{name: _joined([getattr(part, name) for part in parts], offsets, axis) for name in vars(parts[0])})
 
     def _indices(self, index: Any) -> list[int]:
         if isinstance(index, slice):
             return list(range(len(self))[index])
-        index = np.asarray(index)
-        return (np.flatnonzero(index) if index.dtype == bool else index).tolist()
+        index = np.atleast_1d(index)
+        return (np.flatnonzero(index) if index.dtype == bool else index % len(self)).tolist()
 
 
 def _mapped(function: Callable[[np.ndarray], np.ndarray], value: Any) -> Any:

@@ -165,6 +165,34 @@ def test_ill_conditioned_own_parameters_keep_their_errors():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "x", "y", "options"),
+    [
+        (LINE, X, 3 - X / 9 + NOISE[0], {"shared": "b", "bounds": {"a": (0, None)}}),
+        (LINE, 1.7e9 + 300 * X, X + NOISE[0], {"shared": "a"}),
+        (DECAY, X, SPIKED[0], {"shared": "tau", "loss": "cauchy", "init": INIT}),
+    ],
+    ids=["own parameter on a bound", "timestamps", "outliers"],
+)
+def test_a_joint_fit_of_one_curve_has_the_errors_of_its_single_fit(model, x, y, options):
+    joint = jaxgd.fit_many(model, x, [y], **options)[0]
+    single = jaxgd.fit(model, x, y, **{name: value for name, value in options.items() if name != "shared"})
+    assert codes(joint) == codes(single)
+    assert joint.params == pytest.approx(single.params, rel=1e-4) and joint.stderr == pytest.approx(
+        single.stderr, rel=1e-3
+    )
+
+
+@pytest.mark.slow
+def test_one_very_noisy_curve_does_not_spoil_the_errors_of_a_robust_joint_fit():
+    Y = decay(X, 3, 2, 1) + NOISE * [[1], [1], [300]]
+    whole = with_dummy_columns(Y, init=INIT, loss="huber")
+    curve = jaxgd.fit_many(DECAY, X, Y, shared=["tau", "c"], init=INIT, loss="huber")[0]
+    assert curve.stderr["tau"] == pytest.approx(whole.stderr["tau"], rel=0.02)
+    assert curve.confint()["tau"] == pytest.approx(whole.confint()["tau"], rel=0.01)
+
+
+@pytest.mark.slow
 def test_an_offset_is_advised_for_a_joint_fit_too():
     fits = jaxgd.fit_many("a*exp(-k*x)", X + 45_000, DECAYS - 1, shared="k")
     assert "far_from_zero" in codes(fits[0])

@@ -11,8 +11,8 @@ from conftest import ROOT
 
 PACKAGE = ROOT / "jaxgd"
 LAYERS = (
-    "docstrings messages names errors option_types option_checks numerics records backend core model data likelihood "
-    "problem runtime solve search diagnostics policy inference options results pipeline landscape plot api "
+    "docstrings messages names errors memory option_types option_checks numerics records backend core model data "
+    "likelihood problem runtime solve search diagnostics policy inference options results pipeline landscape plot api "
     "scipy_compat cli __main__"
 ).split()
 # `Fit.plot` and `Fits.plot` hand their result to the pictures, which they import only when they are called.

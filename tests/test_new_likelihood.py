@@ -62,7 +62,9 @@ class Gamma(Likelihood):
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
     monkeypatch.setitem(
-        LIKELIHOODS, "gamma", Gamma(name="gamma", measure="density", fixes_noise=True, restricts_y=True)
+        LIKELIHOODS,
+        "gamma",
+        Gamma(name="gamma", measure="density", is_convex=False, fixes_noise=True, restricts_y=True),
     )
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxgd.errors import require_memory
+from jaxgd.memory import require_memory
 
 Tree = TypeVar("Tree")
 

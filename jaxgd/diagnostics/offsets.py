@@ -52,7 +52,7 @@ def _shiftable_columns(problem: Problem) -> list[int]:
     """Return the inputs of one number a row, unless the model already measures them from an origin of its own."""
     if problem.distributed or (problem.flattened and not problem.model.row_wise):  # such a function holds its own x
         return []
-    inputs = problem.data.columns[:-2] if problem.flattened else problem.data.columns
+    inputs = problem.inputs
     graph = problem.model.graph
     return [index for index, column in enumerate(inputs) if column.ndim == 2 and not _has_own_origin(graph, index)]
 

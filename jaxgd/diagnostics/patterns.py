@@ -1,7 +1,7 @@
 """Whether a fit leaves a pattern in its residuals, which is the usual sign of a wrong minimum.
 
 The residuals' variance is compared with the difference-based variance of `jaxgd.solve.neighbours`, once the rows are in
-order. Any pattern is a reason to search. Only a glaring one is a reason to warn, because the best fit of a good formula
+order. Any pattern is a reason to search. Only a strong one is a reason to warn, because the best fit of a good formula
 to precise data often leaves a faint one. Arrays have an entry for each lane, and then one for each row.
 """
 
@@ -23,7 +23,7 @@ from jaxgd.solve.solution import Flag, Solution
 
 class Patterns(NamedTuple):
     is_present: np.ndarray
-    is_glaring: np.ndarray
+    is_strong: np.ndarray
     noise_fraction: np.ndarray  # of the MSE. It is one where there is no pattern, or none can be seen
 
     @classmethod
@@ -31,7 +31,7 @@ class Patterns(NamedTuple):
         return cls(np.zeros(count, bool), np.zeros(count, bool), np.ones(count))
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _Variances(Record):
     """Means over the `n` rows of each lane, of weighted values."""
 
@@ -75,7 +75,7 @@ def joint_pattern(joint: JointProblem, end: Solution) -> Patterns:
 
 def has_several_outputs(problem: Problem) -> bool:
     """Return whether adjacent rows hold different outputs of one point, as the two parts of a complex y do."""
-    return problem.flattened and bool(problem.data.columns[-2].any())
+    return problem.flattened and bool(problem.output_numbers(problem.data).any())
 
 
 def _can_be_tested(problem: Problem) -> bool:
@@ -95,20 +95,20 @@ def _judged(problem: Problem, variances: _Variances) -> Patterns:
     is_present = neighbours.is_smoother_than_noise(variances.second_differences, variances.if_noise, variances.n)
     return Patterns(
         is_present=is_present,
-        is_glaring=is_present & _is_glaring(variances, problem.likelihood.discounts_outliers),
+        is_strong=is_present & _is_strong(variances, problem.likelihood.discounts_outliers),
         noise_fraction=np.where(is_present, np.minimum(variances.noise / variances.residual, 1), 1),
     )
 
 
-def _is_glaring(variances: _Variances, discounts_outliers: bool) -> np.ndarray:
+def _is_strong(variances: _Variances, discounts_outliers: bool) -> np.ndarray:
     """A robust fit is meant to pass by a run of outliers, so only a gross pattern counts there."""
     unexplained = variances.residual / variances.total
-    # A pattern is clear if the residuals are twice the noise, and beyond the error of that estimate.
-    most_noise = variances.residual / (2 + 10 / np.sqrt(variances.n))
-    is_clear = (unexplained > POOR_FIT) & (variances.scatter < most_noise) & (not discounts_outliers)
+    # A clear pattern makes the residuals' variance twice the noise's, and more by the error of that estimate.
+    clear_ratio = 2 + 10 / np.sqrt(variances.n)
+    is_clear = (unexplained > POOR_FIT) & (variances.residual > clear_ratio * variances.scatter)
     noise = np.where(unexplained > CLOSE_FIT, np.minimum(variances.noise, variances.scatter), variances.scatter)
-    is_gross = (unexplained > SOLVER_ERROR) & (GROSS_PATTERN * noise < most_noise)
-    return is_clear | is_gross
+    is_gross = (unexplained > SOLVER_ERROR) & (variances.residual > GROSS_PATTERN * clear_ratio * noise)
+    return is_gross if discounts_outliers else is_clear | is_gross
 
 
 def _variances(problem: Problem, params: np.ndarray, scale: np.ndarray, curves: np.ndarray) -> _Variances:
@@ -118,31 +118,29 @@ def _variances(problem: Problem, params: np.ndarray, scale: np.ndarray, curves: 
     weights = problem.likelihood.noise_weights(prediction, data)
     n = np.broadcast_to(np.sum(~np.isnan(data.y), axis=1), len(params))
 
-    noise = np.full(len(params), np.inf)
-    scatter = np.full(len(params), np.inf)
-    least_observed = np.ones(len(params))
-    its_expectation = np.zeros(len(params))
-    for order in _neighbour_orders(data, problem.flattened):
+    # These have a row for each order in which the rows may be neighbours. The smoothest order counts.
+    observed = []
+    expected = []
+    noise = []
+    scatter = []
+    for order in _neighbour_orders(problem, data):
         ordered = _reordered(residuals, order)
-        observed, per_unit_variance = neighbours.second_differences(ordered, None)
-        expected = neighbours.second_differences_if_noise(ordered)
-        is_smoother = observed * its_expectation < least_observed * expected
-        least_observed = np.where(is_smoother, observed, least_observed)
-        its_expectation = np.where(is_smoother, expected, its_expectation)
-        noise = np.minimum(noise, observed / per_unit_variance)
+        differences, per_unit_variance = neighbours.second_differences(ordered, None)
+        observed.append(differences)
+        expected.append(neighbours.second_differences_if_noise(ordered))
+        noise.append(differences / per_unit_variance)
         ordered_weights = None if weights is None else _reordered(weights, order)
-        scatter = np.minimum(
-            scatter, np.divide(*neighbours.second_differences(_reordered(data.y, order), ordered_weights))
-        )
+        scatter.append(np.divide(*neighbours.second_differences(_reordered(data.y, order), ordered_weights)))
+    smoothest = np.argmin(np.divide(observed, expected), axis=0), np.arange(len(params))
 
     return _Variances(
         n=n,
         total=_weighted_variance(data.y, weights),
         residual=np.nansum(residuals**2, axis=1) / n,
-        noise=noise,
-        scatter=scatter,
-        second_differences=least_observed / n,
-        if_noise=its_expectation / n,
+        noise=np.min(noise, axis=0),
+        scatter=np.min(scatter, axis=0),
+        second_differences=np.array(observed)[smoothest] / n,
+        if_noise=np.array(expected)[smoothest] / n,
     )
 
 
@@ -162,14 +160,14 @@ def _sampled(problem: Problem, data: Data) -> Data:
     return data.map(lambda array: array[:, rows])
 
 
-def _neighbour_orders(data: Data, flattened: bool) -> Iterator[np.ndarray]:
+def _neighbour_orders(problem: Problem, data: Data) -> Iterator[np.ndarray]:
     """Yield (curves or 1, rows) orders in which adjacent rows are neighbours: each output by itself, absent rows last.
 
     A curve whose inputs are in order keeps that order. Any other is sorted by each of its inputs in turn.
     """
     absent = np.isnan(data.y)
     absent = absent if absent.any() else absent[:1]
-    outer_keys = [data.columns[-2], absent] if flattened else [absent]
+    outer_keys = [problem.output_numbers(data), absent] if problem.flattened else [absent]
     inputs = neighbours.leading_inputs(data)
 
     as_given = _sorted_by(outer_keys)

@@ -95,7 +95,7 @@ class Probes:
         # One that merely sits near zero has a derivative that holds over a step large enough to be felt.
         lanes, indices = np.nonzero(flags)
         least_rise = tolerances.NONLINEAR_EXCESS * ends.rounding
-        predicted_rise = np.maximum(tolerances.PROBE_LENGTH * ends.mse / ends.n, least_rise)[lanes]
+        predicted_rise = np.maximum(tolerances.EFFECT_PROBE_LENGTH**2 * ends.mse / ends.n, least_rise)[lanes]
         steps = self._steps_in(indices, np.outer(self._units[lanes, indices] * np.sqrt(predicted_rise), [1, -1]))
         ratio = np.abs(self._mse_after(lanes, steps).mean(axis=1) - ends.mse[lanes]) / predicted_rise
         flags[lanes, indices] = ~((ratio > tolerances.LEAST_PREDICTED_EFFECT) & (ratio < tolerances.NONLINEAR_EXCESS))
@@ -172,9 +172,8 @@ class Probes:
 
     def _downhill_steps(self, lanes: np.ndarray) -> np.ndarray:
         """Return (lanes, trials, p): multiples of the Gauss–Newton step, and Levenberg–Marquardt steps."""
-        params = self.ends.params[lanes]
         gradient = self.ends.gradient[lanes]
-        is_blocked = np.where(gradient > 0, params <= self.surface.low, params >= self.surface.high)
+        is_blocked = self.surface.is_blocked(self.ends.params[lanes], gradient)
         axes = principal_axes(
             self._root[lanes], np.where(is_blocked | self.has_no_effect[lanes], 0, self._units[lanes])
         )

@@ -11,7 +11,9 @@ PROBE_LENGTH = 1e-4
 NONLINEAR_EXCESS = 1e4
 # A parameter has no effect if doubling it would change the MSE by under this fraction, going by its derivative.
 NEGLIGIBLE_EFFECT = 1e-14
-# Its derivative holds if a finite step has at least this fraction of the effect that the derivative predicts.
+# It is then tried over this fraction of a standard error.
+EFFECT_PROBE_LENGTH = 1e-2
+# Its derivative holds if that step has at least this fraction of the effect that the derivative predicts.
 LEAST_PREDICTED_EFFECT = 1e-3
 # A parameter is weakly determined if its standard error is this many times its size.
 WEAK_ERROR_RATIO = 100.0
@@ -32,7 +34,7 @@ PROFILE_TOLERANCE = LEAST_GAIN / 100
 # How many suspect parameters are followed up one by one, which takes several descents each.
 MOST_SUSPECTS = 8
 # A descent that ran out of steps before this many says nothing about where its valley leads.
-TELLING_STEPS = 1000
+CONCLUSIVE_STEPS = 1000
 # A model that gains less than this over a constant does nothing at all.
 NO_GAIN = LEAST_GAIN**1.5
 

@@ -12,7 +12,7 @@ from jaxgd.core.status import Status
 from jaxgd.diagnostics import wording
 from jaxgd.diagnostics.doubts import Doubt, Kind, doubting, with_doubts
 from jaxgd.diagnostics.probes import Probes
-from jaxgd.diagnostics.tolerances import MOST_SUSPECTS, NO_GAIN, TELLING_STEPS
+from jaxgd.diagnostics.tolerances import CONCLUSIVE_STEPS, MOST_SUSPECTS, NO_GAIN
 from jaxgd.messages import Message
 from jaxgd.problem import Settings
 from jaxgd.runtime.program import Lanes
@@ -89,7 +89,7 @@ def _by_probes(probes: Probes, starts: np.ndarray) -> Solution:
     is_stuck = np.asarray(on_plateau.any(axis=1))
 
     is_out_of_steps = ends.status == Status.OUT_OF_STEPS
-    was_cut_short = is_out_of_steps & (ends.steps < TELLING_STEPS)
+    was_cut_short = is_out_of_steps & (ends.steps < CONCLUSIVE_STEPS)
     valleys = probes.valleys(
         _first_few(suspects | probes.is_weakly_determined()) & ~(is_stuck | was_cut_short)[:, None]
     )

@@ -8,18 +8,20 @@ limit of 1.96/m, where the likelihood has 1.92/m. Other fits keep Fisher's covar
 A `factor` is (curves, p, p), and FᵀF is a curve's covariance. The work is done along the rows of F.
 """
 
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxgd.inference.tolerances import BOUNDARY_ROUNDS, LEAST_BOUNDARY_LEVERAGE, MOST_BOUNDARY_DERIVATIVES
 from jaxgd.problem import Problem
+from jaxgd.records import Record
 from jaxgd.runtime.evaluate import directional_derivatives, evaluate
 from jaxgd.solve.joint import JointProblem
 
 
-class _Rows(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class _Sensitivities(Record):
     """Arrays of shape (curves, rows), for curves of one length."""
 
     is_boundary: np.ndarray
@@ -27,7 +29,7 @@ class _Rows(NamedTuple):
     slopes: np.ndarray  # (curves, p, rows): the change in each mean along each row of the factor
 
     @classmethod
-    def of(cls, problem: Problem, params: np.ndarray, factor: np.ndarray) -> "_Rows":
+    def of(cls, problem: Problem, params: np.ndarray, factor: np.ndarray) -> "_Sensitivities":
         data = problem.data
         slopes = directional_derivatives(
             problem.model, problem.with_fixed(params), data.columns, problem.devices, factor
@@ -52,10 +54,10 @@ def widened_factor(problem: Problem, params: np.ndarray, factor: np.ndarray) -> 
     for first in range(0, len(candidates), at_once):
         curves = candidates[first : first + at_once]
         if len(curves := curves[_may_be_pinned(problem.on(problem.data.curves(curves)), params[curves])]):
-            rows = _Rows.of(problem.on(problem.data.curves(curves)), params[curves], factor[curves])
+            rows = _Sensitivities.of(problem.on(problem.data.curves(curves)), params[curves], factor[curves])
             is_pinned = rows.leverage() > LEAST_BOUNDARY_LEVERAGE
             pinned = curves[is_pinned]
-            factor[pinned] = _widened([_Rows(*(array[is_pinned] for array in rows))], factor[pinned], shared=0)
+            factor[pinned] = _widened([rows[is_pinned]], factor[pinned], shared_count=0)
     return factor
 
 
@@ -65,9 +67,9 @@ def widened_joint_factor(joint: JointProblem, params: np.ndarray, factor: np.nda
         return factor
     if not any(_may_be_pinned(problem, params[numbers]).any() for problem, numbers in joint.parts()):
         return factor
-    parts = [_Rows.of(problem, params[numbers], factor[numbers]) for problem, numbers in joint.parts()]
+    parts = [_Sensitivities.of(problem, params[numbers], factor[numbers]) for problem, numbers in joint.parts()]
     is_pinned = sum(rows.leverage().sum() for rows in parts) > LEAST_BOUNDARY_LEVERAGE
-    return _widened(parts, factor, shared=int(joint.shared.sum())) if is_pinned else factor
+    return _widened(parts, factor, shared_count=int(joint.shared.sum())) if is_pinned else factor
 
 
 def _variances(problem: Problem, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,8 +85,8 @@ def _may_be_pinned(problem: Problem, params: np.ndarray) -> np.ndarray:
     return np.asarray(np.any(is_boundary & (variance < 1), axis=1))
 
 
-def _widened(parts: Sequence[_Rows], factor: np.ndarray, shared: int) -> np.ndarray:
-    """Return the factor at variances that agree with the errors. All curves have its first `shared` rows in common."""
+def _widened(parts: Sequence[_Sensitivities], factor: np.ndarray, shared_count: int) -> np.ndarray:
+    """Return the factor at variances that agree with the errors. All curves share its first `shared_count` rows."""
     # A direction that the data leave open has a row of zeros in the factor. This keeps the triangle regular there.
     padding = np.eye(factor.shape[1]) * ~np.asarray(factor.any(axis=2))[:, None]
     edges = np.cumsum([len(rows.slopes) for rows in parts])[:-1]
@@ -94,19 +96,22 @@ def _widened(parts: Sequence[_Rows], factor: np.ndarray, shared: int) -> np.ndar
         for rows, error, pad in zip(parts, errors, np.split(padding, edges), strict=True):
             variance = np.where(rows.is_boundary, np.maximum(rows.variance, error), rows.variance)
             jacobian = np.concatenate([rows.slopes / np.sqrt(variance)[:, None], pad], axis=2)
-            triangles.append(np.linalg.qr(np.roll(jacobian, -shared, axis=1).swapaxes(1, 2), mode="r"))
-        correction = _inverse_factors(np.concatenate(triangles), shared)
+            own_first = np.roll(jacobian, -shared_count, axis=1)
+            triangles.append(np.linalg.qr(own_first.swapaxes(1, 2), mode="r"))
+        correction = _inverse_factors(np.concatenate(triangles), shared_count)
         pairs = zip(np.split(correction, edges), parts, strict=True)
         errors = [np.linalg.norm(of_part @ rows.slopes, axis=1) for of_part, rows in pairs]
     return correction @ factor
 
 
-def _inverse_factors(triangles: np.ndarray, shared: int) -> np.ndarray:
-    """Return R⁻ᵀ with the shared directions first, from each curve's own QR triangle, in which they come last.
+def _inverse_factors(triangles: np.ndarray, shared_count: int) -> np.ndarray:
+    """Return each curve's R⁻ᵀ, with the shared directions first, from its own QR triangle, in which they come last.
 
-    The corner of each triangle is what that curve tells of the shared directions. Together they give the joint corner.
+    A curve's triangle is [[Rₒₒ, Rₒₛ], [0, Rₛₛ]], for its own directions o and the shared ones s. The corner Rₛₛ is what
+    that curve tells of s once o is eliminated. The QR of all the corners stacked is what they tell together, and it
+    takes the place of each.
     """
-    if shared:
-        corners = triangles[:, -shared:, -shared:]
-        corners[:] = np.linalg.qr(corners.reshape(-1, shared), mode="r")
-    return np.roll(np.linalg.inv(triangles).swapaxes(1, 2), (shared, shared), axis=(1, 2))
+    if shared_count:
+        corner = np.s_[:, -shared_count:, -shared_count:]
+        triangles[corner] = np.linalg.qr(triangles[corner].reshape(-1, shared_count), mode="r")
+    return np.roll(np.linalg.inv(triangles).swapaxes(1, 2), (shared_count, shared_count), axis=(1, 2))

@@ -16,7 +16,7 @@ from jaxgd.inference.estimation import joined_twins
 from jaxgd.inference.identifiability import Degeneracy
 from jaxgd.inference.model_and_data import ModelAndData
 from jaxgd.inference.new_noise import NoiseLevels
-from jaxgd.likelihood.normal import log_weights
+from jaxgd.likelihood.weights import log_weights
 from jaxgd.model.ties import completed
 from jaxgd.runtime.evaluate import evaluate
 from jaxgd.search.twins import twins_of

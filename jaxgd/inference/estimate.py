@@ -74,7 +74,7 @@ class Metadata(NamedTuple):
         return self.weighting == "sigma" or self.likelihood.fixes_noise
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class DataSummary(Record):
     """What is still needed of each curve's rows once they are gone."""
 
@@ -98,7 +98,7 @@ class Question(NamedTuple):
         return self.kind == "derived"
 
 
-@dataclasses.dataclass(slots=True, eq=False, kw_only=True)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Estimate(Record):
     """Arrays have a leading axis of curves, and dicts an entry for some. Vectors are in the order of `Parameters`."""
 

@@ -4,9 +4,9 @@ The covariance is the usual asymptotic one of least squares, σ²·(JᵀJ)⁻¹ 
 with σ² from the likelihood (Seber and Wild, Nonlinear Regression, 1989, chapter 2).
 """
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from jaxgd.inference.estimate import Estimate, Joint, Metadata
 from jaxgd.messages import Message
 from jaxgd.model.ties import completed
 from jaxgd.problem import Problem
+from jaxgd.records import Record
 from jaxgd.runtime.evaluate import weighted_residuals
 from jaxgd.solve.joint import JointProblem
 from jaxgd.solve.scale import pooled_residuals
@@ -24,7 +25,8 @@ from jaxgd.solve.solution import How, Minimum, SearchSummary, Solution
 from jaxgd.solve.units import Units
 
 
-class _Uncertainty(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class _Uncertainty(Record):
     """The fields of an `Estimate` that a joint fit works out from all its curves together."""
 
     factor: np.ndarray
@@ -54,13 +56,13 @@ def estimate_of(metadata: Metadata, problem: Problem, solution: Solution, source
         rank = _rank(solution.inverse_factor)
         dof = np.where(rank > 0, solution.n - rank, dof)
     uncertainty = _Uncertainty.of(solution, dof, problem.noise_variance(solution.dispersion * solution.n, dof))
-    if problem.likelihood.fixes_noise:
-        uncertainty = uncertainty._replace(factor=widened_factor(problem, solution.params, uncertainty.factor))
+    uncertainty.factor = widened_factor(problem, solution.params, uncertainty.factor)
     discounted = {}
     if problem.likelihood.discounts_outliers:
         residuals = weighted_residuals(problem, solution.params, np.arange(len(solution)))
-        noise = problem.likelihood.inlier_noise(uncertainty.noise, residuals, solution.size, problem.absolute)
-        uncertainty = uncertainty._replace(noise=noise)
+        uncertainty.noise = problem.likelihood.inlier_noise(
+            uncertainty.noise, residuals, solution.size, problem.absolute
+        )
         discounted = _source_rows_of(problem.likelihood.is_outlier(residuals, solution.scale), source_rows)
     return _assembled(metadata, problem, solution, uncertainty, discounted)
 
@@ -83,9 +85,7 @@ def joint_estimates(
         if likelihood.discounts_outliers:
             residuals = weighted_residuals(problem, solution.params, np.arange(len(solution)))
             discounted = _source_rows_of(likelihood.is_outlier(residuals, solution.scale), rows)
-        yield _assembled(
-            metadata, problem, solution, _Uncertainty(*(array[numbers] for array in uncertainty)), discounted
-        )
+        yield _assembled(metadata, problem, solution, uncertainty[numbers], discounted)
 
 
 def _rank(inverse_factor: np.ndarray) -> np.ndarray:
@@ -112,19 +112,17 @@ def _joint_uncertainty(joint: JointProblem, end: Solution, members: Solution) ->
     dof = end.n.repeat(len(members)) - (rank or joint.fitted)
     variance = problem.noise_variance((end.dispersion * end.n).repeat(len(members)), dof)
     uncertainty = _Uncertainty.of(members, dof, variance)
-    if problem.likelihood.fixes_noise:
-        uncertainty = uncertainty._replace(factor=widened_joint_factor(joint, members.params, uncertainty.factor))
+    uncertainty.factor = widened_joint_factor(joint, members.params, uncertainty.factor)
     if problem.likelihood.discounts_outliers:
         residuals = pooled_residuals(joint.problems, joint.split(members.params))
-        noise = problem.likelihood.inlier_noise(uncertainty.noise, residuals, rank, problem.absolute)
-        uncertainty = uncertainty._replace(noise=noise)
+        uncertainty.noise = problem.likelihood.inlier_noise(uncertainty.noise, residuals, rank, problem.absolute)
     return uncertainty
 
 
 def _joint_totals(joint: JointProblem, end: Solution, shared_names: tuple[str, ...]) -> Joint:
     members = end.members[0]
     n = int(end.n[0])
-    rss = float(end.mse[0] * n)
+    rss = float(end.mse[0] * n if end.status[0] == Status.DIVERGED else members.mse @ members.n)
     # Noise of unknown size has one variance for all the curves.
     mse = members.mse if joint.first.absolute else np.full(len(members), rss / n)
     deviance = sum(_deviance(problem, mse[numbers], members.n[numbers]).sum() for problem, numbers in joint.parts())
@@ -250,7 +248,7 @@ def _unfitted(metadata: Metadata, fixed: np.ndarray, n: np.ndarray, faults: dict
 
     return Estimate(
         metadata=metadata,
-        values=np.tile(np.concatenate([np.full(size, np.nan), fixed]), (count, 1)),
+        values=completed(metadata.parameters, np.full((1, size), np.nan), fixed).repeat(count, axis=0),
         gradient=np.full((count, size), np.nan),
         factor=np.zeros((count, size, size)),
         undetermined=np.ones((count, size), bool),

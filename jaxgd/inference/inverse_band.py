@@ -16,7 +16,7 @@ from jaxgd.records import ABSENT, Record
 from jaxgd.runtime.evaluate import evaluate, standard_errors
 
 
-@dataclasses.dataclass(slots=True, eq=False, kw_only=True)
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Band(Record):
     """Each array has an entry for each query. Without `y` and `noise`, it has one for each curve."""
 

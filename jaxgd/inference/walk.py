@@ -57,7 +57,7 @@ class ProfilePoints(NamedTuple):
 Measure = Callable[[np.ndarray, np.ndarray, np.ndarray], ProfilePoints]
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Visited(Record):
     """Points on the profiles, in the order in which they were reached. Each walk begins with the estimate."""
 
@@ -73,7 +73,7 @@ class Walked(NamedTuple):
     visited: Visited
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class _WalkState(Record):
     """Each side at the last point that it accepted."""
 

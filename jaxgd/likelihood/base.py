@@ -34,8 +34,8 @@ class Likelihood(abc.ABC):
     name: str  # as the option `loss` has it
     # Fits are compared only if their log-likelihoods are of one kind. None is a loss that is no likelihood.
     measure: Literal["density", "probability"] | None
+    is_convex: bool  # whether a model that is linear in its parameters has one minimum, and so needs no search
     is_quadratic: bool = False  # whether the residuals are linear in the predictions, so that a line takes one step
-    is_convex: bool = True  # whether a model that is linear in its parameters has one minimum
     fixes_noise: bool = False  # whether the mean sets the variance, so that y cannot be weighted or rescaled
     restricts_y: bool = False  # whether `validate` can find fault with a finite y
     has_scale: bool = False  # whether `estimate_scale` applies, and the option `loss_scale`
@@ -109,6 +109,12 @@ class Likelihood(abc.ABC):
         if absolute:
             return np.ones(np.shape(sum_of_squares))
         return np.where(np.greater(dof, 0), sum_of_squares / np.maximum(dof, 1), np.inf)
+
+    def pooled_dispersion(
+        self, of_curves: np.ndarray, n: np.ndarray, residuals: Callable[[], np.ndarray], scale: float
+    ) -> float:
+        """Return the `dispersion` of curves that have one noise. `residuals` gives all their rows as one curve."""
+        return float(of_curves @ n / n.sum())
 
     def curvature_ratio(self, residuals: Callable[[], np.ndarray], scale: np.ndarray) -> np.ndarray:
         """Return for each curve the loss's true curvature over the Gauss–Newton one that `dispersion` goes with."""

@@ -18,8 +18,8 @@ from jax import Array, lax
 
 from jaxgd.core.batching import any_lane, where
 from jaxgd.data.arrays import Data
-from jaxgd.likelihood.normal import weighted
 from jaxgd.likelihood.tolerances import MOST_SHIFT_ROUNDS, SAME_COST, SHIFT_TOLERANCE
+from jaxgd.likelihood.weights import weighted
 from jaxgd.model.elementary import finite
 
 Shifts = tuple[Array, ...]  # u: one array for each column, in its shape

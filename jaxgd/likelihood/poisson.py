@@ -20,7 +20,7 @@ from jax import Array, lax
 from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
 from jaxgd.likelihood.base import Likelihood, Limits
-from jaxgd.likelihood.special import log
+from jaxgd.likelihood.logarithm import log
 from jaxgd.likelihood.tolerances import (
     AT_BARRIER,
     LEAST_MEAN,
@@ -155,4 +155,4 @@ def _residuals_of_empty_rows(prediction: Array, least_mean: Any) -> Array:
     return jnp.sqrt(2 * positive_part + least_mean) + (prediction - positive_part) * lax.rsqrt(least_mean)
 
 
-POISSON = Poisson(name="poisson", measure="probability", fixes_noise=True, restricts_y=True)
+POISSON = Poisson(name="poisson", measure="probability", is_convex=True, fixes_noise=True, restricts_y=True)

@@ -19,9 +19,10 @@ from jax import Array
 from jaxgd.backend.devices import own_settings
 from jaxgd.data.arrays import Data
 from jaxgd.errors import InputError
-from jaxgd.likelihood.normal import Normal, mixed_rows_error, weighted
-from jaxgd.likelihood.special import log
+from jaxgd.likelihood.logarithm import log
+from jaxgd.likelihood.normal import Normal, mixed_rows_error
 from jaxgd.likelihood.tolerances import LEAST_RELATIVE_SCALE, LEAST_SCALE, OUTLIER_DEVIATIONS, SERIES_BELOW
+from jaxgd.likelihood.weights import weighted
 from jaxgd.messages import counted, listed
 
 _MAD_TO_SIGMA = 1 / statistics.NormalDist().inv_cdf(0.75)
@@ -88,7 +89,7 @@ class Robust(Normal):
         }
         return {name: jnp.sum(term) for name, term in terms.items()}
 
-    def dispersion(self, sums: dict[str, Array], mse: Array, n: Array) -> tuple[Array, Array]:
+    def dispersion(self, sums: dict[str, Array], mse: Any, n: Any) -> tuple[Array, Array]:
         """The mean square is Huber's Σψ²/(Σψ′)², in the form that goes with the curvature of the shrunk residuals."""
         return sums["inlier_rss"], sums["influence"] * sums["modelled_curvature"] / sums["true_curvature"] ** 2
 
@@ -105,9 +106,20 @@ class Robust(Normal):
         estimated = super().noise_variance(sum_of_squares, dof, absolute=False)
         return np.where(np.greater(dof, 0), np.fmax(estimated, 1), 1.0) if absolute else estimated
 
+    def pooled_dispersion(
+        self, of_curves: np.ndarray, n: np.ndarray, residuals: Callable[[], np.ndarray], scale: float
+    ) -> float:
+        """Each curve's own is a ratio of sums, which one curve of little but outliers would make huge."""
+        return float(self.dispersion(self._sums_of(residuals(), np.array([scale])), np.nan, n.sum())[1][0])
+
     def curvature_ratio(self, residuals: Callable[[], np.ndarray], scale: np.ndarray) -> np.ndarray:
+        sums = self._sums_of(residuals(), scale)
+        return sums["true_curvature"] / sums["modelled_curvature"]
+
+    def _sums_of(self, residuals: np.ndarray, scale: np.ndarray) -> dict[str, Any]:
+        """Return each curve's `sums`, from its weighted raw `residuals`."""
         with own_settings():
-            return np.asarray(_curvature_ratio(self, residuals(), scale))
+            return jax.tree.map(np.asarray, _compiled_sums(self, residuals, scale))
 
     def inlier_noise(self, noise: np.ndarray, residuals: np.ndarray, fitted: int, absolute: bool) -> np.ndarray:
         """It is the root mean square of the residuals that are no outliers. The median would waste two thirds."""
@@ -132,11 +144,10 @@ class Robust(Normal):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _curvature_ratio(loss: Robust, residuals: Array, scale: Array) -> Array:
-    def of_curve(curve_residuals: Array, curve_scale: Array) -> Array:
+def _compiled_sums(loss: Robust, residuals: Array, scale: Array) -> dict[str, Array]:
+    def of_curve(curve_residuals: Array, curve_scale: Array) -> dict[str, Array]:
         zeros = Data(columns=(), y=0 * curve_residuals)  # an absent row stays NaN
-        sums = loss.sums(curve_residuals, jnp.zeros(()), zeros, curve_scale)
-        return sums["true_curvature"] / sums["modelled_curvature"]
+        return loss.sums(curve_residuals, jnp.zeros(()), zeros, curve_scale)
 
     return jax.vmap(of_curve)(residuals, scale)
 
@@ -155,6 +166,6 @@ def _cauchy(z: Array) -> Array:
     return jnp.where(z > SERIES_BELOW, log(1 + safe) / safe, 1 - z * (1 / 2 - z * (1 / 3 - z / 4)))
 
 
-HUBER = Robust(name="huber", shrinkage=_huber, tuning=1.345)
-SOFT_L1 = Robust(name="soft_l1", shrinkage=_soft_l1, tuning=1.287)
+HUBER = Robust(name="huber", shrinkage=_huber, tuning=1.345, is_convex=True)
+SOFT_L1 = Robust(name="soft_l1", shrinkage=_soft_l1, tuning=1.287, is_convex=True)
 CAUCHY = Robust(name="cauchy", shrinkage=_cauchy, tuning=2.385, is_convex=False)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxgd.core.descend import OPTIMIZER_STEPS
-from jaxgd.errors import InputError, require_memory
+from jaxgd.errors import InputError
+from jaxgd.memory import require_memory
 from jaxgd.messages import Message
 from jaxgd.model.parameters import Parameters
 from jaxgd.option_checks import positive_number, require_parameters

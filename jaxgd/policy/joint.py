@@ -12,7 +12,7 @@ from jaxgd.diagnostics.doubts import Doubt, Kind, has_doubt
 from jaxgd.diagnostics.offsets import Offsets, offsets_of
 from jaxgd.diagnostics.patterns import Patterns, joint_pattern
 from jaxgd.diagnostics.poles import Poles, poles_of
-from jaxgd.diagnostics.tolerances import TELLING_STEPS
+from jaxgd.diagnostics.tolerances import CONCLUSIVE_STEPS
 from jaxgd.diagnostics.verdict import diagnose
 from jaxgd.errors import InputError
 from jaxgd.policy import rules
@@ -21,7 +21,7 @@ from jaxgd.policy.own_parameters import best_own_parameters, judge_own_parameter
 from jaxgd.policy.pooling import pooled
 from jaxgd.policy.separate import fit_separately, with_linear_parameters_known
 from jaxgd.policy.solver import Shifted, Solver
-from jaxgd.policy.tolerances import MANY_CURVES, MOST_JOINT_ROUNDS
+from jaxgd.policy.tolerances import MANY_CURVES, MOST_JOINT_MOVES, SAME_SHARED_VALUE
 from jaxgd.problem import FULL_PRECISION, Problem, Settings, no_guess
 from jaxgd.runtime.program import Lanes
 from jaxgd.search.canonical import may_have_strayed
@@ -32,9 +32,12 @@ from jaxgd.solve.descent import mse_at
 from jaxgd.solve.free_parameters import FreeParameters
 from jaxgd.solve.joint import JointProblem, JointSurface, descend_jointly
 from jaxgd.solve.joint_measurements import inverse_factors_of_members, measure_jointly
-from jaxgd.solve.scale import alternate, pooled_scale
+from jaxgd.solve.scale import with_joint_scale
 from jaxgd.solve.solution import Solution
-from jaxgd.solve.tolerances import LEAST_GAIN, REFIT_STEPS, SCALE_FAIRLY
+from jaxgd.solve.tolerances import REFIT_STEPS
+
+# A doubt of these kinds about the shared parameters does not cover one about a curve's own.
+_ABOUT_PARTICULAR_PARAMETERS = {Kind.ON_BOUND, Kind.RUNNING_OFF, Kind.STUCK, Kind.OUT_OF_STEPS}
 
 
 def fit_jointly(joint: JointProblem, settings: Settings, order: np.ndarray) -> Solution:
@@ -79,7 +82,7 @@ def _with_joint_verdict(joint: JointProblem, end: Solution) -> Solution:
     inverse_factors, undetermined = inverse_factors_of_members(joint, end)
     doubts = members.doubts
     if common := end.doubts.get(0):
-        said = {doubt.kind for doubt in common} - {Kind.ON_BOUND}  # each bound is that of another parameter
+        said = {doubt.kind for doubt in common} - _ABOUT_PARTICULAR_PARAMETERS
         doubts = {
             curve: [*common, *(doubt for doubt in doubts.get(curve, ()) if doubt.kind not in said)]
             for curve in range(len(members))
@@ -107,14 +110,16 @@ class JointSolver(Solver):
 
     def descend(self, starts: Solution, fits: np.ndarray, patient: bool = False) -> Solution:
         """Each curve in doubt then looks for a better minimum of its own. If any finds one, all descend again."""
-        default_steps = TELLING_STEPS if patient else REFIT_STEPS
+        default_steps = CONCLUSIVE_STEPS if patient else REFIT_STEPS
         max_steps = default_steps if self.settings.max_steps is None else self.settings.max_steps
         params = starts.members[0].params
         steps = 0
-        for _ in range(MOST_JOINT_ROUNDS):
+        for rounds_left in range(MOST_JOINT_MOVES, -1, -1):
             end, members = self._descend_at_one_scale(params, max_steps)
             steps += int(end.steps[0])
-            members, params = judge_own_parameters(self.joint, self.settings, members)
+            # In the last round none may move, so that each verdict is about the point that is returned.
+            settings = self.settings if rounds_left else self.settings._replace(starts=1)
+            members, params = judge_own_parameters(self.joint, settings, members)
             if np.array_equal(params, members.params):
                 break
         is_crawling = (end.status == Status.OUT_OF_STEPS) & (self.settings.max_steps is None and not patient)
@@ -124,17 +129,9 @@ class JointSolver(Solver):
     def _descend_at_one_scale(self, params: np.ndarray, max_steps: int) -> tuple[Solution, Solution]:
         """Return the end and its members. If the likelihood has a scale, all the curves have the same."""
         joint = self.joint
-
-        def scale_of(params: np.ndarray, _: np.ndarray) -> np.ndarray:
-            return pooled_scale(joint.problems, joint.split(params[0]), joint.fitted)
-
-        def descend_at(params: np.ndarray, scales: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            ends, members = descend_jointly(joint, params, scale=scales[0])
-            return members.params, ends.steps
-
         start = Solution(params[None], scale=np.array([self.problem.loss_scale or 1.0]), steps=np.zeros(1, int))
         if self.problem.estimates_scale:
-            scaled = alternate(start.params, scale_of, descend_at, SCALE_FAIRLY)
+            scaled = with_joint_scale(joint, params)
             start = start.changed(scale=scaled.scale) if self.settings.is_user_controlled else scaled
         end, members = descend_jointly(joint, start.params, scale=start.scale[0], max_steps=max_steps)
         return end.changed(steps=end.steps + start.steps), members[0]
@@ -217,12 +214,12 @@ class JointSolver(Solver):
 
         start = as_start(joint, chosen)
         twins = _common_twins(joint, [choice.others for choice in choices])[:1, :, joint.shared]
-        twins = twins[:, ~np.isclose(twins[0], start.params, rtol=LEAST_GAIN, atol=0).all(axis=1)]
+        twins = twins[:, ~np.isclose(twins[0], start.params, rtol=SAME_SHARED_VALUE, atol=0).all(axis=1)]
         is_ambiguous = twins.size > 0 and all(choice.is_ambiguous.all() for choice in choices)
         return start, Twins(start.params, twins, np.array([is_ambiguous]))
 
-    def all_params(self, ends: Solution, lane: int) -> np.ndarray:
-        return ends.members[lane].params
+    def all_params(self, ends: Solution) -> np.ndarray:
+        return np.array([ends.members[lane].params for lane in range(len(ends))])
 
     def shifted(self, fits: np.ndarray) -> Shifted | None:
         """All the curves get the same offset, so that the shared parameters still mean the same in each."""
@@ -242,7 +239,7 @@ class JointSolver(Solver):
 def _agree(joint: JointProblem, forms: np.ndarray) -> np.ndarray:
     """Return for each of the (curves, forms, p) `forms` whether its shared parameters are the same in all curves."""
     shared_values = forms[:, :, joint.shared]
-    return np.asarray(np.isclose(shared_values, shared_values[:1], rtol=LEAST_GAIN, atol=0).all(axis=(0, 2)))
+    return np.asarray(np.isclose(shared_values, shared_values[:1], rtol=SAME_SHARED_VALUE, atol=0).all(axis=(0, 2)))
 
 
 def _common_twins(joint: JointProblem, parts: list[np.ndarray]) -> np.ndarray:

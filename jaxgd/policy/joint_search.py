@@ -22,7 +22,7 @@ from jaxgd.search.polish import merged
 from jaxgd.solve.joint import JointProblem, descend_jointly
 from jaxgd.solve.joint_measurements import joint_residual_hash, measure_jointly
 from jaxgd.solve.minima import lowest_of_same_minimum
-from jaxgd.solve.scale import pooled_scale
+from jaxgd.solve.scale import pooled_scale, with_joint_scale
 from jaxgd.solve.solution import How, SearchSummary, Solution
 
 
@@ -60,6 +60,8 @@ def search_jointly(joint: JointProblem, settings: Settings, is_rescue: bool) -> 
     minima = minima.changed(steps=ends.steps[lanes], fit_index=np.zeros(count, int), reached=reached, search=summary)
     if count == 1:
         return minima
+    if joint.first.estimates_scale:  # the one at which the best will end
+        scale = float(with_joint_scale(joint, params[0]).scale[0])
     ends, members = descend_jointly(joint, np.array(params), scale=scale)
     measured = [measure_jointly(joint, ends[[lane]], members[lane]) for lane in range(count)]
     return merged(minima, Solution.concatenate(measured))
@@ -107,6 +109,9 @@ def _contenders(
 
     by_mse = np.argsort(ends.mse[lanes], kind="stable")[:MOST_JOINT_CONTENDERS]
     rss = (ends.mse * ends.n)[lanes[by_mse]]
-    variance = sample.first.noise_variance(rss[0], max(ends.n[0] - sample.fitted, 1))
+    best = lanes[by_mse[0]]
+    variance = sample.first.noise_variance(
+        np.nansum(members.dispersion[best] * members.n[best]), max(ends.n[0] - sample.fitted, 1)
+    )
     kept = by_mse[(np.arange(len(rss)) == 0) | (rss - rss[0] < JOINT_CONTENDER_CHI2 * variance)]
     return lanes[kept], reached[kept]

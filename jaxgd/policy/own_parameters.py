@@ -10,13 +10,13 @@ import functools
 import numpy as np
 
 from jaxgd.core.status import Status
-from jaxgd.diagnostics.doubts import Kind
+from jaxgd.diagnostics.doubts import FAILED, Kind, has_doubt
 from jaxgd.model.model import Model
-from jaxgd.policy.separate import fit_separately
+from jaxgd.policy.separate import fit_separately, flags_suffice
 from jaxgd.problem import Problem, Settings
 from jaxgd.solve.joint import JointProblem
 from jaxgd.solve.minima import is_lower
-from jaxgd.solve.solution import Flag, Solution
+from jaxgd.solve.solution import Flag, How, Solution
 
 # These say nothing against a curve's own parameters. Its degrees of freedom are those of the whole.
 _HARMLESS_FLAGS = Flag.NO_FREEDOM | Flag.ILL_CONDITIONED | Flag.LONG_DESCENT | Flag.IRREGULAR_HESSIAN
@@ -44,14 +44,21 @@ def judge_own_parameters(joint: JointProblem, settings: Settings, members: Solut
         return judged, params
     is_unclear = members.has(~_HARMLESS_FLAGS) | ~members.is_regular_minimum()
     for problem, numbers in joint.parts():
-        if not len(curves := np.flatnonzero(is_unclear[numbers])):
+        if not len(curves := np.flatnonzero(is_unclear[numbers] | (not flags_suffice(problem)))):
             continue
         lanes = numbers[curves]
         scale = float(members.scale[0]) if problem.likelihood.has_scale else None
         unclear = problem.on(problem.data.curves(curves), loss_scale=scale)
         own = _fit_own(unclear, settings, shared, params[0, shared], params[lanes, None])
-        is_better = is_lower(own.mse, members.mse[lanes], own.rounding)
-        params[np.ix_(lanes[is_better], ~shared)] = own.params[is_better]
+        # Unless the user's init chose a minimum, the best one is wanted, however small the gain.
+        if not settings.has_one_start and len(outdone := np.flatnonzero(has_doubt(own, Kind.NOT_THE_BEST))):
+            init = np.stack([params[lanes[outdone]], np.full((len(outdone), len(shared)), np.nan)], axis=1)
+            best = _fit_own(unclear.on(unclear.data.curves(outdone)), settings, shared, params[0, shared], init)
+            own = own.replaced(outdone, best)
+        moves = is_lower(own.mse, members.mse[lanes], own.rounding) | (own.search.how == How.RESCUE) & ~has_doubt(
+            own, *FAILED
+        )
+        params[np.ix_(lanes[moves], ~shared)] = own.params[moves]
         judged.status[lanes] = own.status
         judged.undetermined[np.ix_(lanes, ~shared)] = own.undetermined
         for index, doubts in own.doubts.items():

@@ -13,9 +13,10 @@ from jaxgd.solve.joint import JointProblem
 
 
 def pooled(joint: JointProblem, order: np.ndarray) -> Problem | None:
-    """Return a problem of one curve with all the rows that are present, or None if the model mixes rows.
+    """Return a problem of one curve with all the rows that are present.
 
-    The curves follow each other as their entries in `order` rise.
+    The curves follow each other as their entries in `order` rise. It is None if the model mixes rows or runs on the
+    host, if y was flattened, or if a covariance matrix of all the rows would be too large.
     """
     first = joint.first
     if not first.model.row_wise or first.flattened:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.diagnostics import wording
 from jaxgd.diagnostics.doubts import FAILED, POOR, Kind, doubting, has_doubt
+from jaxgd.diagnostics.offsets import Offsets
 from jaxgd.messages import Message
 from jaxgd.policy.solver import Solver, starts_to_draw
 from jaxgd.policy.tolerances import ABOUT_AS_GOOD, COMPETING_CHI2, FAR_BETTER
@@ -66,8 +67,10 @@ def _in_form_nearest_init(solver: Solver, local: Solution, starts: Solution) -> 
         return local
     if not len(fits := np.flatnonzero(may_have_strayed & (local.status == Status.CONVERGED))):
         return local
-    forms, _ = solver.preferred_forms(local[fits], fits)
-    if not len(moved := np.flatnonzero(np.any(forms.params != local.params[fits], axis=1))):
+    ends = local[fits]
+    forms, _ = solver.preferred_forms(ends, fits)
+    changes = (solver.all_params(forms) != solver.all_params(ends)).reshape(len(fits), -1)
+    if not len(moved := np.flatnonzero(changes.any(axis=1))):
         return local
     forms = forms.changed(steps=local.steps[fits])
     return local.replaced(fits[moved], _local_fit(solver, forms[moved], fits[moved], How.LOCAL))
@@ -83,17 +86,17 @@ def _rescued(solver: Solver, local: Solution, starts: Solution) -> Solution:
     poles = solver.poles(local, all_fits)
     local = _with_pole_doubts(solver, local, poles.spurious_at)
     if solver.settings.starts == 1:
-        return _with_pattern_doubts(local, patterns.is_glaring, was_searched=False)
+        return _with_pattern_doubts(local, patterns.is_strong, was_searched=False)
 
     has_failed = has_doubt(local, *FAILED)
     is_poor = patterns.is_present | poles.is_among_rows | has_doubt(local, *POOR, Kind.POLE)
-    is_by_chance = _was_reached_by_chance(solver, local, starts, ~has_failed) | hides_its_minima(solver.problem)
+    is_by_chance = _was_reached_by_chance(solver, local, starts, ~has_failed) | needs_search_anyway(solver.problem)
     fits = np.flatnonzero((has_failed | is_poor | is_by_chance) & ~_was_stopped_by_user(solver.settings, local))
     if not len(fits):
         return local
     minima = solver.search(fits, local[fits])
     if not len(minima):
-        return _with_pattern_doubts(local, patterns.is_glaring, was_searched=True)
+        return _with_pattern_doubts(local, patterns.is_strong, was_searched=True)
 
     fits = np.unique(minima.fit_index)
     best = _best_of(solver, minima, How.RESCUE, was_searched=True)
@@ -103,12 +106,10 @@ def _rescued(solver: Solver, local: Solution, starts: Solution) -> Solution:
         has_failed[fits], comparison.replaces_a_failure(), comparison.replaces_a_minimum(is_by_chance[fits])
     )
 
-    is_outdone = np.zeros(len(local), bool)
-    is_outdone[fits] = ~moves & comparison.shows_a_poor_minimum(patterns.is_present[fits])
-    both_mses = np.zeros((len(local), 2))
-    both_mses[fits] = np.column_stack([local_mse, best.mse])
-    local = doubting(local, is_outdone, Kind.NOT_THE_BEST, lambda _, mses: wording.not_the_best(*mses), both_mses)
-    local = _with_pattern_doubts(local, patterns.is_glaring, was_searched=True)
+    is_outdone = _for_all_fits(~moves & comparison.shows_a_poor_minimum(patterns.is_present[fits]), fits, len(local))
+    mses = (_for_all_fits(mse, fits, len(local)) for mse in (local_mse, best.mse))
+    local = doubting(local, is_outdone, Kind.NOT_THE_BEST, lambda _, *pair: wording.not_the_best(*pair), *mses)
+    local = _with_pattern_doubts(local, patterns.is_strong, was_searched=True)
     return local.replaced(fits[moves], best[moves])
 
 
@@ -142,7 +143,7 @@ def _was_reached_by_chance(solver: Solver, local: Solution, starts: Solution, am
     return flags
 
 
-def hides_its_minima(problem: Problem) -> bool:
+def needs_search_anyway(problem: Problem) -> bool:
     """Return whether the problem is a line with errors in x, whose poorer minima leave no pattern to give them away.
 
     They come from single rows with small errors, which a long curve outweighs.
@@ -180,7 +181,7 @@ def _best_of(solver: Solver, minima: Solution, how: How, was_searched: bool) -> 
     best = _with_pole_doubts(solver, best, solver.poles(best, fits).spurious_at)
     if not was_searched:  # listed starts ask for the best of their own minima, whatever that leaves
         return best
-    return _with_pattern_doubts(best, solver.patterns(best, fits).is_glaring, was_searched=True)
+    return _with_pattern_doubts(best, solver.patterns(best, fits).is_strong, was_searched=True)
 
 
 def _poorer_lanes(best: Solution, minima: Solution) -> tuple[np.ndarray, np.ndarray]:
@@ -197,9 +198,10 @@ def _poorer_lanes(best: Solution, minima: Solution) -> tuple[np.ndarray, np.ndar
 def with_poorer_minima(solver: Solver, best: Solution, minima: Solution) -> Solution:
     """Return `best` with the other `minima` listed, and with the count of how all the descents ended."""
     lanes, owners = _poorer_lanes(best, minima)
+    params = solver.all_params(minima)
     listed: dict[int, list[Minimum]] = {}
     for lane, owner in zip(lanes.tolist(), owners.tolist(), strict=True):
-        minimum = Minimum(solver.all_params(minima, lane), float(minima.mse[lane]), int(minima.reached[lane]))
+        minimum = Minimum(params[lane], float(minima.mse[lane]), int(minima.reached[lane]))
         listed.setdefault(owner, []).append(minimum)
 
     is_first = rank_within_fit(minima.fit_index) == 0
@@ -239,13 +241,13 @@ def _with_pole_doubts(solver: Solver, solution: Solution, positions: np.ndarray)
     return doubting(solution, flags, Kind.POLE, lambda _, position: wording.spurious_pole(problem, position), positions)
 
 
-def _with_pattern_doubts(solution: Solution, is_glaring: np.ndarray, was_searched: bool) -> Solution:
+def _with_pattern_doubts(solution: Solution, is_strong: np.ndarray, was_searched: bool) -> Solution:
     """A pattern is mentioned only where nothing else has said that the fit is poor."""
-    if not is_glaring.any():
+    if not is_strong.any():
         return solution
     is_explained = has_doubt(solution, *FAILED, *POOR, Kind.NOT_THE_BEST, Kind.ON_BOUND, Kind.COMPETING_MINIMUM)
     word = functools.partial(wording.pattern, was_searched=was_searched)
-    return doubting(solution, is_glaring & ~is_explained, Kind.PATTERN, word)
+    return doubting(solution, is_strong & ~is_explained, Kind.PATTERN, word)
 
 
 def _with_offsets_advised(solver: Solver, solution: Solution) -> Solution:
@@ -262,13 +264,21 @@ def _with_offsets_advised(solver: Solver, solution: Solution) -> Solution:
     trial = _best_minimum(shifted.solver)
     to_beat = solution.mse[shifted.fits] * np.where(has_failed[shifted.fits], ABOUT_AS_GOOD, FAR_BETTER)
     is_cured = ~has_doubt(trial, *FAILED) & ~(trial.mse > to_beat + trial.rounding)
-    figures = np.zeros((len(solution), shifted.offsets.offset.shape[1], 3))  # the low, the high and the offset
-    figures[shifted.fits[is_cured]] = np.stack(shifted.offsets, axis=-1)[is_cured]
-    for column, of_column in enumerate(figures.swapaxes(0, 1)):
+    cured = shifted.fits[is_cured]
+    offsets = Offsets(*(_for_all_fits(array[is_cured], cured, len(solution)) for array in shifted.offsets))
+    for column in range(offsets.offset.shape[1]):
+        low, high, offset = (array[:, column] for array in (offsets.low, offsets.high, offsets.offset))
         word = functools.partial(_far_from_zero, problem, column)
-        solution = doubting(solution, of_column[:, -1] != 0, Kind.FAR_FROM_ZERO, word, of_column)
+        solution = doubting(solution, offset != 0, Kind.FAR_FROM_ZERO, word, low, high, offset)
     return solution
 
 
-def _far_from_zero(problem: Problem, column: int, end: Solution, figures: np.ndarray) -> Message:
-    return wording.far_from_zero(problem, column, *figures)
+def _far_from_zero(problem: Problem, column: int, end: Solution, low: float, high: float, offset: float) -> Message:
+    return wording.far_from_zero(problem, column, low, high, offset)
+
+
+def _for_all_fits(values: np.ndarray, fits: np.ndarray, count: int) -> np.ndarray:
+    """Return an array with an entry for each of `count` fits: the `values` of these `fits`, and otherwise zeros."""
+    array = np.zeros((count, *values.shape[1:]), values.dtype)
+    array[fits] = values
+    return array

@@ -48,9 +48,7 @@ class SeparateSolver(Solver):
         self.settings = settings
         self.parameters = self._surface = Surface(problem)
         self.fit_count = problem.curve_count
-        self.flags_suffice = not (
-            has_several_outputs(problem) or may_have_poles(problem) or rules.hides_its_minima(problem)
-        )
+        self.flags_suffice = flags_suffice(problem)
 
     def descend(self, starts: Solution, fits: np.ndarray, patient: bool = False) -> Solution:
         problem = self.problem
@@ -83,7 +81,7 @@ class SeparateSolver(Solver):
         problem = self.problem
         settings = self.settings
         if local is not None:
-            minima = find_minima(with_linear_parameters_known(problem, settings), settings, fits)
+            minima = find_minima(with_linear_parameters_known(problem, settings), settings, fits, local=local.params)
             minima = minima[self._may_improve(local, minima, fits)[minima.fit_index]]
             return polished(problem, settings, minima.changed(fit_index=fits[minima.fit_index]), False)
 
@@ -141,8 +139,8 @@ class SeparateSolver(Solver):
         twins = choose_twins(self.problem, sample, points.params, init, points.twins)
         return Solution(twins.params), twins
 
-    def all_params(self, ends: Solution, lane: int) -> np.ndarray:
-        return ends.params[lane]
+    def all_params(self, ends: Solution) -> np.ndarray:
+        return ends.params
 
     def shifted(self, fits: np.ndarray) -> Shifted | None:
         if not len(fits := fits[offsets_of(self.problem, fits).offset.any(axis=1)]):
@@ -151,6 +149,11 @@ class SeparateSolver(Solver):
         problem = self.problem.on(offsets.subtracted_from(self.problem.data.curves(fits)))
         settings = Settings(no_guess(problem.model.size), self.settings.tolerance, seed=self.settings.seed)
         return Shifted(fits, offsets, SeparateSolver(with_linear_parameters_known(problem, settings), settings))
+
+
+def flags_suffice(problem: Problem) -> bool:
+    """Return whether a wrong minimum of this problem would show in the compiled tests of its end."""
+    return not (has_several_outputs(problem) or may_have_poles(problem) or rules.needs_search_anyway(problem))
 
 
 def with_linear_parameters_known(problem: Problem, settings: Settings) -> Problem:

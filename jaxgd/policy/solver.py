@@ -48,7 +48,7 @@ class Solver(abc.ABC):
     def descend(self, starts: Solution, fits: np.ndarray, patient: bool = False) -> Solution:
         """Return the measured end of one local descent from each start, with the likelihood's scale estimated.
 
-        A `patient` descent goes on from an earlier end, at its scale, and is not broken off when it crawls.
+        A `patient` descent goes on from an earlier end, and is not broken off when it crawls.
         """
 
     @abc.abstractmethod
@@ -88,8 +88,8 @@ class Solver(abc.ABC):
         """Return as starts the forms of `points` that are nearest init or else most natural, and their twins."""
 
     @abc.abstractmethod
-    def all_params(self, ends: Solution, lane: int) -> np.ndarray:
-        """Return all the free parameters of one lane, as a `Minimum` holds them."""
+    def all_params(self, ends: Solution) -> np.ndarray:
+        """Return all the free parameters of each lane. Those of a joint fit have an axis of curves too."""
 
     @abc.abstractmethod
     def shifted(self, fits: np.ndarray) -> Shifted | None:

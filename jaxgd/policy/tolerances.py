@@ -18,8 +18,10 @@ JOINT_CONTENDER_CHI2 = 25
 # No more than so many are followed up.
 MOST_JOINT_CONTENDERS = 3
 # How often curves may move to a better minimum of their own, after each of which the shared parameters descend again.
-MOST_JOINT_ROUNDS = 3
+MOST_JOINT_MOVES = 3
 # If more than this fraction of the curves are in doubt, the shared parameters may be the cause.
 MANY_CURVES = 0.25
 # Correlated curves are pooled up to this many rows in all, since their covariance matrix is then formed whole.
 MOST_POOLED_CORRELATED_ROWS = 2048
+# The curves' forms of a shared parameter are the same value if they agree to this fraction.
+SAME_SHARED_VALUE = 1e-6

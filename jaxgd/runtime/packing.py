@@ -98,28 +98,36 @@ def pack_results(results: Mapping[str, Any], fields: tuple[Field, ...]) -> Array
 
 
 def unpack_results(packed: Any, fields: tuple[Field, ...]) -> dict[str, Any]:
-    """Return the results by name, from a NumPy or JAX array with `pack_results` along its last axis.
+    """Return the results by name, from one vector of `pack_results` or a row for each lane, in NumPy or JAX.
 
     Those of type float are views of `packed`.
     """
-    results = {}
-    for field, index in _positions(fields):
-        value = packed[..., index]
-        if len(field.shape) > 1:
-            value = value.reshape(packed.shape[:-1] + field.shape)
-        results[field.name] = value if field.dtype is float else value.astype(field.dtype)
+    positions = _positions(fields)
+    results = dict(zip(positions.scalars, packed.T[: len(positions.scalars)], strict=True))
+    for field, part in positions.arrays:
+        array = packed[..., part]
+        results[field.name] = array if len(field.shape) == 1 else array.reshape(packed.shape[:-1] + field.shape)
+    for field in positions.not_float:
+        results[field.name] = results[field.name].astype(field.dtype)
     return results
 
 
+class _Positions(NamedTuple):
+    """Where the fields lie in a vector of results."""
+
+    scalars: list[str]  # in order, from its start
+    arrays: list[tuple[Field, slice]]
+    not_float: list[Field]
+
+
 @functools.lru_cache(maxsize=256)
-def _positions(fields: tuple[Field, ...]) -> list[tuple[Field, int | slice]]:
-    """Return each field with its index in the vector."""
-    scalars = [field for field in fields if not field.shape]
-    positions: list[tuple[Field, int | slice]] = [(field, index) for index, field in enumerate(scalars)]
+def _positions(fields: tuple[Field, ...]) -> _Positions:
+    scalars = [field.name for field in fields if not field.shape]
+    arrays = []
     start = len(scalars)
     for field in fields:
         if field.shape:
             length = math.prod(field.shape)
-            positions.append((field, slice(start, start + length if length >= 0 else None)))
+            arrays.append((field, slice(start, start + length if length >= 0 else None)))
             start += length
-    return positions
+    return _Positions(scalars, arrays, not_float=[field for field in fields if field.dtype is not float])

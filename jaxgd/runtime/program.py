@@ -52,11 +52,11 @@ class Field(NamedTuple):
     """One result of a lane."""
 
     name: str
-    shape: tuple[int, ...] = ()  # the last array of a stage may have (-1,), for a length that only tracing tells
+    shape: tuple[int, ...] = ()  # the last array of a phase may have (-1,), for a length that only tracing tells
     dtype: type = float
 
 
-class Stage(NamedTuple):
+class Phase(NamedTuple):
     """``function(objective, lane, totals, *more, **options)`` returns a dict with the `fields` of one lane."""
 
     function: Callable[..., dict[str, Any]]
@@ -64,10 +64,10 @@ class Stage(NamedTuple):
 
 
 class Program(NamedTuple):
-    """What is compiled for one lane. The results are those of the last stage."""
+    """What is compiled for one lane. The results are those of the last phase."""
 
-    # A later stage gets the results of the one before it as the first of `more`. Stages compile side by side.
-    stages: tuple[Stage, ...]
+    # A later phase gets the results of the one before it as the first of `more`. Phases compile side by side.
+    phases: tuple[Phase, ...]
     options: tuple[tuple[str, Any], ...] = ()  # keyword arguments, which are compiled in
     arguments: tuple[Any, ...] = ()  # the rest of `more`: pytrees of arrays that all lanes share
     is_arithmetic: bool = True  # whether it brings in nothing but arithmetic, and nothing of the user's

@@ -16,7 +16,7 @@ from jaxgd.core.objective import Expansion
 from jaxgd.data.arrays import Data
 from jaxgd.likelihood import Likelihood
 from jaxgd.likelihood.errors_in_x import at_nearest_points
-from jaxgd.likelihood.normal import weighted
+from jaxgd.likelihood.weights import weighted
 from jaxgd.model.elementary import finite
 from jaxgd.model.model import Known, Model
 

@@ -47,7 +47,7 @@ def run(
         packed = _in_threads(problem, program, layout, lanes, curves, parts, progress, label)
     else:
         packed = _call(problem, program, layout, lanes, curves)
-    return packing.unpack_results(packed, program.stages[-1].fields)
+    return packing.unpack_results(packed, program.phases[-1].fields)
 
 
 def compile_ahead(problem: Problem, program: Program, lanes: Lanes, count: int) -> None:
@@ -151,7 +151,7 @@ def _prepared(
     rows, first_block, blocks, devices = _rows_of_call(problem, layout, curves)
     packed = packing.pack_arguments(problem, lanes, layout.width, len(curves), first_block, blocks)
     arguments = packed, rows, model.arrays, *program.arguments
-    function = program.stages[0].function
+    function = program.phases[0].function
     compiled_in = program.options, problem.likelihood.name, layout, model.key
 
     def recipe() -> Recipe:

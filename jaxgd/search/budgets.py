@@ -97,6 +97,11 @@ def escalating_rounds(starts: int | None, nonlinear_count: int, patience: int) -
     ]
 
 
+def checking_round(nonlinear_count: int) -> Round:
+    """Return the one round for a curve of a large batch that already fits as well as its noise allows."""
+    return Round(drawn=8 * nonlinear_count, screened=2, descents=1)
+
+
 def frugal_rounds(starts: int | None, nonlinear_count: int) -> list[Round]:
     """Return the rounds for a host function or an ODE, whose values take a thousand times as long as a formula's."""
     drawn = _FRUGAL_DRAWS_PER_PARAMETER * nonlinear_count

@@ -23,7 +23,7 @@ from jaxgd.core.objective import Expansion, Objective, Point
 from jaxgd.core.rules import Rule
 from jaxgd.core.status import Status
 from jaxgd.problem import Problem
-from jaxgd.runtime.program import Field, Lanes, Program, Stage, Totals
+from jaxgd.runtime.program import Field, Lanes, Phase, Program, Totals
 from jaxgd.runtime.runner import run
 from jaxgd.search.ends import as_table
 from jaxgd.search.tolerances import DESCENT_TOLERANCE, QR_FROM_OFFSET
@@ -56,7 +56,7 @@ class VariableProjection:
             Field("residual_hash"),
             Field("params", (problem.model.size,)),
         )
-        stages = (Stage(_projected_descent, fields),)
+        stages = (Phase(_projected_descent, fields),)
         self.program = Program(stages, options, needs_whole_curve=True, always_many=True, rough=True)
 
     def descend_each(self, curves: np.ndarray, starts: np.ndarray, max_steps: int) -> Solution:

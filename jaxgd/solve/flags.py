@@ -39,7 +39,8 @@ def flags_of(
 ) -> Any:
     """Return the sum of the `Flag`s of one `end`, which has the fields of a `Solution` and any `neighbour_sums`.
 
-    `fitted` is the number of free parameters, and `constants` that of the model which leaves `null_rss`.
+    `fitted` is the number of free parameters, and `constants` that of the model which leaves `null_rss`: one level for
+    each curve.
     """
     mse = end["mse"]
     n = end["n"]

@@ -41,3 +41,7 @@ class FreeParameters:
     def labels(self) -> list[str]:
         labels = self.problem.model.parameters.labels
         return [labels[index] for index in np.arange(self.problem.model.size)[self.indices]]
+
+    def is_blocked(self, params: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Return flags for the `params` that lie on a bound through which the MSE's `gradient` would take them."""
+        return np.where(gradient > 0, params <= self.low, params >= self.high)

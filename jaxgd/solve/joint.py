@@ -2,7 +2,16 @@
 
 With the s shared parameters held, each curve's own parameters descend as ever. What is left is a small problem in the
 shared ones. Its gradient and curvature are sums over the curves of Schur complements, as in bundle adjustment (Triggs,
-McLauchlan, Hartley and Fitzgibbon, Bundle Adjustment: A Modern Synthesis, 2000). The default rule takes its steps too.
+McLauchlan, Hartley and Fitzgibbon, Bundle Adjustment: A Modern Synthesis, 2000).
+
+With o for a curve's own parameters and s for the shared ones, G = JᵀJ and g the gradient of its sum of squares:
+
+    response    −Gₒₒ⁻¹Gₒₛ, by which the best own parameters follow the shared ones
+    gradient    gₛ + responseᵀ·gₒ
+    curvature   Gₛₛ − GₛₒGₒₒ⁻¹Gₒₛ
+
+The core's Levenberg–Marquardt rule proposes and judges each step in the shared parameters. A step needs descents of all
+the curves, so the loop around it is in Python.
 
 Several joint descents run at once. Their curves, or *members*, have arrays of shape (descents, curves, ...).
 """
@@ -26,12 +35,13 @@ from jaxgd.core.status import Status
 from jaxgd.data.arrays import standard_length
 from jaxgd.numerics import principal_axes
 from jaxgd.problem import Problem
-from jaxgd.records import Record
+from jaxgd.records import ABSENT, Record
 from jaxgd.runtime.program import Lanes
 from jaxgd.solve.descent import needs_qr, take_steps
 from jaxgd.solve.solution import Solution
 from jaxgd.solve.surface import Surface
 from jaxgd.solve.tolerances import (
+    CHOLESKY_ERRORS_UP_TO,
     OWN_TOLERANCE,
     RANK_TOLERANCE,
     REFIT_STEPS,
@@ -95,7 +105,7 @@ class JointProblem:
         return Solution.concatenate(ends)[np.argsort(np.concatenate(order))]
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Reduced(Record):
     """Each curve's sum of squares as a function of the shared parameters alone, to second order."""
 
@@ -105,6 +115,8 @@ class Reduced(Record):
     response: np.ndarray  # (lanes, own, s): how its best own parameters follow the shared ones
     n: np.ndarray
     rounding: np.ndarray  # of `rss`
+    direct_curvature: np.ndarray  # (lanes, s): the diagonal of Gₛₛ
+    root: np.ndarray = ABSENT  # (lanes, p, s): a root of `curvature`, if every lane was measured by QR
 
     @classmethod
     def of(cls, ends: Solution, shared: np.ndarray, is_held: Any = False) -> "Reduced":
@@ -116,11 +128,11 @@ class Reduced(Record):
         units = np.where((norms > 0) & ~np.broadcast_to(is_held, gradient.shape)[:, own], 1 / norms, 0)
 
         response, own_gain, curvature = _eliminated_by_cholesky(gram, gradient, shared, units)
+        left_over = ABSENT
         if len(lanes := np.flatnonzero(ends.by_qr)):
             root = ends.curvature[lanes] * np.sqrt(ends.n[lanes])[:, None, None]
-            response[lanes], own_gain[lanes], curvature[lanes] = _eliminated_by_qr(
-                root, gradient[lanes], shared, units[lanes]
-            )
+            response[lanes], own_gain[lanes], left_over = _eliminated_by_qr(root, gradient[lanes], shared, units[lanes])
+            curvature[lanes] = left_over.swapaxes(1, 2) @ left_over
         return cls(
             rss=ends.mse * ends.n - own_gain,
             gradient=gradient[:, shared] + np.einsum("los,lo->ls", response, gradient[:, own]),
@@ -128,11 +140,21 @@ class Reduced(Record):
             response=response,
             n=ends.n,
             rounding=ends.rounding * ends.n,
+            direct_curvature=np.einsum("lii->li", gram)[:, shared],
+            root=left_over if len(lanes) == len(ends) else ABSENT,
         )
 
     def summed(self) -> "Reduced":
         """Return the sums over the curves of each descent, from arrays of shape (descents, curves, ...)."""
-        return self.changed(response=None).map(lambda array: array.sum(axis=1))
+        return self.changed(response=None, root=None).map(lambda array: array.sum(axis=1))
+
+    def lacks_digits(self) -> np.ndarray:
+        """Return for each of some sums whether so little curvature is left that it takes QR to measure it."""
+        lengths = np.sqrt(self.direct_curvature)
+        least = np.linalg.eigvalsh(
+            np.nan_to_num(self.curvature / lengths[:, None] / lengths[:, :, None], posinf=0, neginf=0)
+        )[:, 0]
+        return (least < 1 / CHOLESKY_ERRORS_UP_TO) & np.isfinite(self.rss)
 
 
 def _eliminated_by_cholesky(
@@ -158,7 +180,7 @@ def _eliminated_by_cholesky(
 def _eliminated_by_qr(
     root: np.ndarray, gradient: np.ndarray, shared: np.ndarray, units: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the same from a `root` of JᵀJ, which keeps twice the digits for ill-conditioned own parameters."""
+    """Return the same from a `root` of JᵀJ, with a root of the Schur complement. That keeps twice the digits."""
     of_own = root[:, :, ~shared]
     axes = principal_axes(of_own, units)
     inverse_factor = axes.inverse_factor(axes.singular_values < RANK_TOLERANCE)
@@ -166,7 +188,7 @@ def _eliminated_by_qr(
     coordinates = basis.swapaxes(1, 2) @ root[:, :, shared]
     left_over = root[:, :, shared] - basis @ coordinates
     own_gain = np.sum(np.einsum("lij,lj->li", inverse_factor, gradient[:, ~shared]) ** 2, axis=1) / 4
-    return -inverse_factor.swapaxes(1, 2) @ coordinates, own_gain, left_over.swapaxes(1, 2) @ left_over
+    return -inverse_factor.swapaxes(1, 2) @ coordinates, own_gain, left_over
 
 
 def descend_own(joint: JointProblem, members: Lanes, curves: np.ndarray) -> tuple[Solution, Reduced]:
@@ -177,16 +199,21 @@ def descend_own(joint: JointProblem, members: Lanes, curves: np.ndarray) -> tupl
     size = len(joint.shared)
     lanes = Lanes(members.start.reshape(-1, size), max_steps=REFIT_STEPS, tolerance=OWN_TOLERANCE, scale=members.scale)
     lanes = lanes.holding(joint.shared, members.low.reshape(-1, size), members.high.reshape(-1, size))
-    ends = joint.take_steps(lanes, curves.ravel())
-    if len(ill := np.flatnonzero(needs_qr(ends))):
-        resumed = lanes.of(ill)._replace(start=ends.params[ill])
-        ends = ends.replaced(ill, joint.take_steps(resumed, curves.ravel()[ill], by_qr=True))
-    reduced = Reduced.of(ends, joint.shared, is_held=(ends.params <= lanes.low) | (ends.params >= lanes.high))
 
     def by_descent(array: np.ndarray) -> np.ndarray:
         return array.reshape(*curves.shape, *array.shape[1:])
 
-    return ends.map(by_descent), reduced.map(by_descent)
+    def reduced_from(ends: Solution) -> Reduced:
+        is_held = (ends.params <= lanes.low) | (ends.params >= lanes.high)
+        return Reduced.of(ends, joint.shared, is_held).map(by_descent)
+
+    ends = joint.take_steps(lanes, curves.ravel())
+    reduced = reduced_from(ends)
+    if len(ill := np.flatnonzero(needs_qr(ends) | reduced.summed().lacks_digits().repeat(curves.shape[1]))):
+        resumed = lanes.of(ill)._replace(start=ends.params[ill])
+        ends = ends.replaced(ill, joint.take_steps(resumed, curves.ravel()[ill], by_qr=True))
+        reduced = reduced_from(ends)
+    return ends.map(by_descent), reduced
 
 
 def descend_jointly(
@@ -282,6 +309,7 @@ class JointSurface(Surface):
         return np.nan_to_num(reduced.rss / reduced.n, nan=np.inf, posinf=np.inf)
 
     def take_steps(self, lanes: Lanes, fits: np.ndarray, by_qr: bool) -> Solution:
+        """A joint descent has its own tolerance, and chooses between Cholesky and QR as it goes."""
         ends, _ = descend_jointly(
             self.joint,
             self._for_each_curve(lanes.start, self.near),
@@ -311,7 +339,7 @@ def _stepped(state: State, box: Box, measured: Reduced) -> State:
 
 
 class _KnownPoint(NamedTuple):
-    """An objective whose one point has been measured already."""
+    """Stands for the objective in the core's `step`, which would measure the trial point. The curves have done that."""
 
     point: Point
 
@@ -328,7 +356,8 @@ def _step(state: State, box: Box, fields: dict[str, Any]) -> State:
     measured = Reduced(**fields)
     n = measured.n
     point = Point(state.trial, measured.rss / n, measured.gradient / n, Gram(measured.curvature / n))
-    # The size of observations whose rounding would be that of the curves' sums of squares together.
+    # The rule works out the MSE's rounding as about 2·ε·size·√MSE, from the size of the observations. This is the size
+    # at which that gives the rounding that the curves' own descents measured.
     size = measured.rounding / (2 * np.finfo(float).eps * jnp.sqrt(n * (measured.rss + measured.rounding)) + 1e-300)
     tolerance = jnp.maximum(SHARED_CHI2_TOLERANCE / n, SHARED_TOLERANCE)
     rule = levenberg_marquardt(Gram, size, tolerance=tolerance, box=box)

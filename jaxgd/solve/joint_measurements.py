@@ -4,18 +4,20 @@ The end is measured as a fit in the s shared parameters alone, whose curvature i
 same quick tests and the same verdict apply to it. The inverse of the whole JᵀJ then follows block by block.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
-from jaxgd.numerics import INVOLVEMENT_TOLERANCE, principal_axes
+from jaxgd.numerics import INVOLVEMENT_TOLERANCE, Axes, principal_axes
 from jaxgd.solve.flags import flags_of, residual_hash
 from jaxgd.solve.joint import JointProblem, JointSurface, Reduced
 from jaxgd.solve.measurements import hessian_step
+from jaxgd.solve.scale import pooled_residuals
 from jaxgd.solve.solution import Solution, root_of_gram
-from jaxgd.solve.tolerances import RANK_TOLERANCE, SCHUR_RANK_TOLERANCE
+from jaxgd.solve.tolerances import ELIMINATION_ROUNDINGS, RANK_TOLERANCE, SCHUR_RANK_TOLERANCE
 
 
 def measure_jointly(joint: JointProblem, end: Solution, members: Solution) -> Solution:
@@ -26,17 +28,18 @@ def measure_jointly(joint: JointProblem, end: Solution, members: Solution) -> So
     n = members.n.sum()
     scale = members.scale[0]
     is_at_bound = (members.params <= problem.low) | (members.params >= problem.high)
+    # As for one curve, the errors take no notice of the bounds, while the tests for a minimum respect them.
+    unbounded = Reduced.of(members, shared)
     reduced = Reduced.of(members, shared, is_held=is_at_bound)
     gradient = reduced.gradient.sum(axis=0) / n
-    curvature = reduced.curvature.sum(axis=0, keepdims=True) / n
-    sensitivities = np.sqrt(np.einsum("l,lii->i", members.n, members.gram)[None, shared] / n)
-    tolerance = _shared_rank_tolerance(members)
-    root, inverse_factor = _factorised(curvature, sensitivities, tolerance)
+    sensitivities = np.sqrt(reduced.direct_curvature.sum(axis=0, keepdims=True) / n)
+    axes, is_null = _axes_of_shared(unbounded, members, sensitivities)
+    inverse_factor = axes.inverse_factor(is_null)
+    root = np.where(is_null, 0, axes.singular_values)[:, :, None] * axes.directions * sensitivities[:, None]
+    is_blocked = surface.is_blocked(end.params[0], gradient)
+    axes, is_null = _axes_of_shared(reduced, members, sensitivities * ~is_blocked)
+    (within_bounds,) = axes.inverse_factor(is_null)
 
-    # As for one curve, a parameter that a bound blocks has nothing left to gain, and no curvature to test.
-    is_blocked = np.where(gradient > 0, end.params[0] <= surface.low, end.params[0] >= surface.high)
-    _, (within_bounds,) = _factorised(curvature * np.outer(~is_blocked, ~is_blocked), sensitivities, tolerance)
-    within_bounds = within_bounds * ~is_blocked
     hessian = np.eye(end.size)
     rounding = reduced.rounding.sum() / n
     if not problem.is_quadratic and end.status[0] != Status.DIVERGED:
@@ -44,13 +47,14 @@ def measure_jointly(joint: JointProblem, end: Solution, members: Solution) -> So
         hessian = _whitened_hessian(surface, end.params[0], gradient, within_bounds, step, scale)
 
     tss, null_rss = _null_sums(joint, members)
+    residuals = functools.partial(pooled_residuals, joint.problems, joint.split(members.params))
     results = {name: getattr(end, name)[0] for name in ("params", "mse", "steps", "status")} | {
         "n": n,
         "scale": scale,
         "gradient": gradient,
         "rounding": rounding,
         "predicted_fall": np.sum((within_bounds @ gradient / 2) ** 2),
-        "by_qr": True,  # which says that `curvature` is a root
+        "by_qr": True,
         "curvature": root[0],
         "condition": np.sum((inverse_factor * sensitivities) ** 2) if inverse_factor.any(axis=2).all() else np.inf,
         "inverse_factor": inverse_factor[0],
@@ -60,7 +64,7 @@ def measure_jointly(joint: JointProblem, end: Solution, members: Solution) -> So
         "null_rss": null_rss,
         "raw_rss": members.raw_rss.sum(),
         "inlier_rss": members.inlier_rss.sum(),
-        "dispersion": members.dispersion @ members.n / n,
+        "dispersion": problem.likelihood.pooled_dispersion(members.dispersion, members.n, residuals, scale),
         "residual_hash": joint_residual_hash(members.residual_hash),
     }
     flags = flags_of(
@@ -115,21 +119,23 @@ def _units(sensitivities: np.ndarray) -> np.ndarray:
     return np.where(sensitivities > 0, 1 / sensitivities, 0)
 
 
-def _shared_rank_tolerance(members: Solution) -> float:
-    """Return the singular value of the shared parameters that is lost in eliminating the own ones.
+def _axes_of_shared(reduced: Reduced, members: Solution, sensitivities: np.ndarray) -> tuple[Axes, np.ndarray]:
+    """Return the SVD of what the curves together tell of the shared parameters, and flags for its null directions.
 
-    That loses more, the worse the own ones are conditioned. A direction of theirs that is null is left out altogether.
+    A parameter whose entry in the (1, s) `sensitivities` is zero is left out.
     """
+    n = members.n.sum()
+    if reduced.root is None:
+        root = root_of_gram(reduced.curvature.sum(axis=0, keepdims=True) / n, sensitivities)
+        tolerance = SCHUR_RANK_TOLERANCE
+    else:
+        root = reduced.root.reshape(1, -1, sensitivities.size) / np.sqrt(n)
+        tolerance = RANK_TOLERANCE
+    # Eliminating ill-conditioned own parameters costs digits too. A null direction of theirs is left out altogether.
     conditions = np.where(members.condition < RANK_TOLERANCE**-2, members.condition, 0)
-    return max(SCHUR_RANK_TOLERANCE, 10 * float(np.finfo(float).eps * np.sqrt(conditions.mean())))
-
-
-def _factorised(gram: np.ndarray, sensitivities: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return a root and an inverse factor of a (1, s, s) matrix, both without its null space."""
-    axes = principal_axes(root_of_gram(gram, sensitivities), _units(sensitivities))
-    is_null = axes.singular_values < tolerance
-    root = np.where(is_null, 0, axes.singular_values)[:, :, None] * axes.directions * sensitivities[:, None]
-    return root, axes.inverse_factor(is_null)
+    tolerance = max(tolerance, ELIMINATION_ROUNDINGS * np.finfo(float).eps * np.sqrt(conditions.mean()))
+    axes = principal_axes(root, _units(sensitivities))
+    return axes, axes.singular_values < tolerance
 
 
 def _whitened_hessian(

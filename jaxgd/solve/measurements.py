@@ -17,7 +17,7 @@ from jaxgd.core.levenberg import rounding
 from jaxgd.core.linalg import norm, times, total
 from jaxgd.core.objective import Objective, Point
 from jaxgd.data.arrays import Data
-from jaxgd.likelihood.normal import weighted
+from jaxgd.likelihood.weights import weighted
 from jaxgd.runtime.program import Field, Lanes, Totals
 from jaxgd.runtime.residuals import Residuals
 from jaxgd.solve.flags import flags_of, neighbour_sums, residual_hash

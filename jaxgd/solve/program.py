@@ -19,7 +19,7 @@ from jaxgd.core.objective import Objective
 from jaxgd.core.path import Log
 from jaxgd.core.rules import Optimizer, Rule, scale_by_learning_rate, until_still, until_told
 from jaxgd.core.status import Status
-from jaxgd.runtime.program import Field, Lanes, Program, Stage, Totals
+from jaxgd.runtime.program import Field, Lanes, Phase, Program, Totals
 from jaxgd.solve.measurements import measured_fields, measurements
 from jaxgd.solve.solution import Flag
 from jaxgd.solve.tolerances import CHOLESKY_STEPS_UP_TO
@@ -30,7 +30,7 @@ def default_rule_program(size: int, by_qr: bool, is_quadratic: bool, has_gtol: b
     """Return the Levenberg–Marquardt descent and its measurements. It keeps a path of up to `record` steps."""
     fields = (*_descent_fields(size, record), Field("curvature", (size, size)), Field("state", (1 + size,)))
     return Program(
-        stages=(Stage(_default_rule, fields), Stage(measurements, (*fields, *measured_fields(size)))),
+        phases=(Phase(_default_rule, fields), Phase(measurements, (*fields, *measured_fields(size)))),
         options=(("by_qr", by_qr), ("is_quadratic", is_quadratic), ("has_gtol", has_gtol), ("record", record)),
         one_lane_a_call=bool(record),
     )
@@ -49,7 +49,7 @@ def user_rule_program(size: int, has_gtol: bool, record: int, is_arithmetic: boo
     """Return a descent that measures nothing. Its one argument is a vector of learning rates, or an `Optimizer`."""
     fields = (*_descent_fields(size, record), Field("scale"), Field("flags", dtype=int), Field("state", (-1,)))
     return Program(
-        stages=(Stage(_user_rule, fields),),
+        phases=(Phase(_user_rule, fields),),
         options=(("has_gtol", has_gtol), ("record", record)),
         is_arithmetic=is_arithmetic,
         one_lane_a_call=bool(record),
@@ -60,7 +60,7 @@ def _mse_at_start(objective: Objective, lane: Lanes, totals: Totals) -> dict[str
     return {"mse": objective(lane.start)}
 
 
-MSE_PROGRAM = Program(stages=(Stage(_mse_at_start, (Field("mse"),)),))
+MSE_PROGRAM = Program(phases=(Phase(_mse_at_start, (Field("mse"),)),))
 
 
 def _descent_fields(size: int, record: int) -> tuple[Field, ...]:

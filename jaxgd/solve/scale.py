@@ -13,8 +13,9 @@ from jaxgd.problem import Problem
 from jaxgd.runtime.evaluate import weighted_residuals
 from jaxgd.runtime.program import Lanes
 from jaxgd.solve.descent import take_steps
+from jaxgd.solve.joint import JointProblem, descend_jointly
 from jaxgd.solve.solution import Solution
-from jaxgd.solve.tolerances import MOST_SCALE_ROUNDS, STEPS_PER_SCALE_ROUND
+from jaxgd.solve.tolerances import MOST_SCALE_ROUNDS, SCALE_FAIRLY, STEPS_PER_SCALE_ROUND
 
 
 def alternate(
@@ -55,6 +56,19 @@ def with_scale(problem: Problem, starts: np.ndarray, curves: np.ndarray, toleran
         return ends.params, ends.steps
 
     return alternate(starts, scale_of, descend_at, tolerance)
+
+
+def with_joint_scale(joint: JointProblem, starts: np.ndarray) -> Solution:
+    """Return the result of `alternate` for one joint fit from (curves, p) `starts`. All its curves have one scale."""
+
+    def scale_of(params: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return pooled_scale(joint.problems, joint.split(params[0]), joint.fitted)
+
+    def descend_at(params: np.ndarray, scales: np.ndarray, _: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ends, members = descend_jointly(joint, params, scale=scales[0])
+        return members.params, ends.steps
+
+    return alternate(starts[None], scale_of, descend_at, SCALE_FAIRLY)
 
 
 def scale_at(problem: Problem, params: np.ndarray, curves: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ class Minimum(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class SearchSummary(Record):
     """What became of all the descents that were made for each fit."""
 
@@ -68,14 +68,12 @@ class SearchSummary(Record):
     @classmethod
     def of_one_descent(cls, how: How, status: np.ndarray) -> "SearchSummary":
         """Return the summary of fits that each took one descent, which ended with this `status`."""
-        counts = np.zeros((4, len(status)), np.int32)
-        counts[0] = how
-        counts[1] = 1
-        counts[2] = status != Status.CONVERGED
-        return cls(how=counts[0], starts=counts[1], unconverged=counts[2], unlisted=counts[3])
+        zeros = np.zeros(len(status), int)
+        unconverged = (status != Status.CONVERGED.value).astype(int)  # NumPy is slow to take an enum itself
+        return cls(how=zeros + how.value, starts=zeros + 1, unconverged=unconverged, unlisted=zeros)
 
 
-@dataclasses.dataclass(slots=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Solution(Record):
     """Each array has an entry for each descent, or *lane*. With nothing but `params`, it is a set of starts.
 
@@ -99,7 +97,7 @@ class Solution(Record):
     n: np.ndarray = ABSENT
     rounding: np.ndarray = ABSENT  # the rounding error of the MSE
     predicted_fall: np.ndarray = ABSENT  # in the MSE, by an undamped step
-    by_qr: np.ndarray = ABSENT  # whether QR was used, and not Cholesky
+    by_qr: np.ndarray = ABSENT  # whether `curvature` is a root, as QR gives it
     curvature: np.ndarray = ABSENT  # (lanes, p, p): JᵀJ/n, or by QR a root R of it
     condition: np.ndarray = ABSENT  # of JᵀJ with unit columns
     inverse_factor: np.ndarray = ABSENT  # (lanes, p, p): W, where WᵀW is the inverse of JᵀJ/n
@@ -112,7 +110,7 @@ class Solution(Record):
 
     # Of a joint descent, whose `params` are the shared ones
     members: dict[int, "Solution"] = dataclasses.field(default_factory=dict)  # each lane's curves, with all parameters
-    direct_sensitivities: np.ndarray = ABSENT  # (lanes, p): `sensitivities` with the other parameters held
+    direct_sensitivities: np.ndarray = ABSENT  # (lanes, p): the lengths of J/√n's columns, before elimination
 
     # From a search, in which a fit has several lanes
     fit_index: np.ndarray = ABSENT  # rising. Within a fit, the best lane comes first

@@ -1,7 +1,7 @@
 """Runs descents in stages, each as long as all before it.
 
 Most lanes end in the first stage. The few slow ones are then gathered into calls of their own, so that they hold up no
-others. No stage takes more than about a third of a second, after which Ctrl-C and the progress bar get their turn.
+others. No call takes more than about a third of a second, after which Ctrl-C and the progress bar get their turn.
 """
 
 import math

@@ -96,3 +96,5 @@ OWN_TOLERANCE = 1e-10
 RIDGE = 1e-14
 # A Schur complement of JᵀJ has lost digits to cancellation. With unit columns, a singular value below this is zero.
 SCHUR_RANK_TOLERANCE = 3e-6
+# So is one below this many rounding errors, times the condition number of the own parameters' columns.
+ELIMINATION_ROUNDINGS = 10
