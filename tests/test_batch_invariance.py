@@ -7,7 +7,7 @@ from conftest import DECAY, decay
 import jaxgd
 from jaxgd.results.fit import internals
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")]
 
 CURVES = 300
 X = np.linspace(0, 10, 50)

@@ -12,6 +12,8 @@ from conftest import BLOG
 import jaxgd
 from jaxgd.runtime import disk_cache
 
+pytestmark = pytest.mark.slow
+
 SAVED = Path(__file__).parent / "saved" / "format-1.json"
 
 

@@ -13,6 +13,8 @@ from conftest import DECAY, decay
 
 import jaxgd
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import json, sys
 import jax, numpy as np

@@ -10,6 +10,8 @@ from conftest import ROOT
 from matplotlib.image import imread
 from scipy.optimize import least_squares
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def experiment(tmp_path):

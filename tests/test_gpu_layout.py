@@ -12,7 +12,7 @@ from conftest import DECAY, LINE, decay
 import jaxgd
 from jaxgd.backend.devices import Devices
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")]
 
 X = np.linspace(0, 10, 30)
 INIT = {"a": 2, "tau": 1.5, "c": 0.5}

@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 
 import jaxgd
 
-pytestmark = pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")]
 
 X = np.linspace(0.2, 6, 30)
 NOISE = np.random.default_rng(0).normal(0, 0.05, 30)

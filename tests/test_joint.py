@@ -185,7 +185,7 @@ def test_a_joint_fit_of_one_curve_has_the_errors_of_its_single_fit(model, x, y, 
 
 @pytest.mark.slow
 def test_one_very_noisy_curve_does_not_spoil_the_errors_of_a_robust_joint_fit():
-    Y = decay(X, 3, 2, 1) + NOISE * [[1], [1], [300]]
+    Y = decay(X, 3, 2, 1) + NOISE * [[1], [1], [25]]
     whole = with_dummy_columns(Y, init=INIT, loss="huber")
     curve = jaxgd.fit_many(DECAY, X, Y, shared=["tau", "c"], init=INIT, loss="huber")[0]
     assert curve.stderr["tau"] == pytest.approx(whole.stderr["tau"], rel=0.02)

@@ -21,7 +21,7 @@ from jaxgd.model.parameters import Parameters
 from jaxgd.results import report
 from jaxgd.results.fit import internals
 from jaxgd.results.rounding import with_error
-from jaxgd.solve.solution import How, Minimum, SearchSummary
+from jaxgd.solve.solution import How, PoorerMinimum, SearchSummary
 
 LINE = Description("function", "y ~ a*x + b", "y", {"x": "x"})
 
@@ -86,7 +86,7 @@ def test_only_strong_correlations_are_listed():
 def test_it_says_how_the_minimum_was_found():
     assert "local minimum, the one nearest init" in report.text(record_with(tally=(How.LOCAL, 1, 0, 0)))
     assert "from init failed, so the search took over" in report.text(record_with(tally=(How.RESCUE, 64, 0, 0)))
-    others = [Minimum(np.zeros(2), 9.0, 10), Minimum(np.ones(2), 12.0, 4)]
+    others = [PoorerMinimum(np.zeros(2), 9.0, 10), PoorerMinimum(np.ones(2), 12.0, 4)]
     text = report.text(record_with(tally=(How.SEARCH, 64, 3, 0), minima=others))
     for words in "47 of 64 starts reached the best", "14 ended in 2 other minima", "3 did not converge":
         assert words in text
@@ -170,7 +170,7 @@ def test_the_summary_of_a_batch_has_a_code_and_a_form_for_the_command():
 
 
 def test_all_the_minima_of_a_joint_fit_have_the_mse_of_the_whole():
-    fitted = internals(record_with(tally=(How.SEARCH, 8, 0, 0), minima=[Minimum(np.zeros(2), 3.0, 2)]))
+    fitted = internals(record_with(tally=(How.SEARCH, 8, 0, 0), minima=[PoorerMinimum(np.zeros(2), 3.0, 2)]))
     joint = Joint(shared=("a",), n=30, rss=60.0, deviance=0.0)
     estimate = fitted.estimate.changed(metadata=fitted.estimate.metadata._replace(joint=joint))
     fit = Fit(Fitted(estimate, fitted.model_and_data))

@@ -9,6 +9,8 @@ from scipy import integrate, interpolate, optimize
 
 import jaxgd
 
+pytestmark = pytest.mark.slow
+
 T = np.linspace(0, 8, 33)
 NOISE = np.random.default_rng(3).normal(0, 0.03, 33)
 OUT = np.isin(np.arange(33), [0, 1, 14, 32])

@@ -8,6 +8,8 @@ from scipy import optimize
 import jaxgd
 from jaxgd import FitWarning
 
+pytestmark = pytest.mark.slow
+
 X = np.linspace(0, 10, 60)
 RIPPLE = "a*exp(-k*x) + b*sin(w*x + p)"
 TRUTH = {"a": 5000, "k": 0.3, "b": 100, "w": 2.0, "p": 1.0}

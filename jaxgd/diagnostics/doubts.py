@@ -30,7 +30,7 @@ class Kind(enum.StrEnum):
     COMPETING_MINIMUM = "with a rival"
     SELDOM_REACHED = "seldom reached"
     TWIN = "tied with a twin"
-    SAVED = "saved"  # any warning of a loaded fit, which keeps only the text
+    SAVED = "saved"  # any warning of a loaded fit, which keeps only its text and its code
 
 
 # After these, the end of a descent is no answer at all.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.diagnostics.doubts import Doubt
@@ -20,7 +21,7 @@ from jaxgd.model.parameters import Parameters
 from jaxgd.model.ties import derivatives_by_free
 from jaxgd.problem import Problem, Settings
 from jaxgd.records import Record
-from jaxgd.solve.solution import Minimum, SearchSummary
+from jaxgd.solve.solution import PoorerMinimum, SearchSummary
 
 
 class Joint(NamedTuple):
@@ -121,10 +122,10 @@ class Estimate(Record):
     status: np.ndarray
     search: SearchSummary
     doubts: dict[int, list[Doubt]]
-    minima: dict[int, list[Minimum]]  # the poorer ones, with the values of all the parameters
+    minima: dict[int, list[PoorerMinimum]]  # the poorer ones, with the values of all the parameters
     discounted: dict[int, np.ndarray]  # the rows that a robust loss treats as outliers, from 0 in the data as given
     twins: np.ndarray | None = None  # (curves, twins, p) padded with NaN, if they were looked for
-    path: np.ndarray | None = None  # (1, points, p + 1) for a lone curve: the free parameters and the MSE
+    path: Path | None = None  # of a lone curve, with the (points, p) free parameters
     asked: tuple[tuple[Question, np.ndarray], ...] = ()  # with the answers, the latest last
     # These are worked out from the data when they are needed, and kept only by a fit that leaves its data behind.
     data_summary: DataSummary | None = None

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.diagnostics.doubts import Doubt, Kind
 from jaxgd.inference.boundary import widened_factor, widened_joint_factor
@@ -21,7 +22,7 @@ from jaxgd.records import Record
 from jaxgd.runtime.evaluate import weighted_residuals
 from jaxgd.solve.joint import JointProblem
 from jaxgd.solve.scale import pooled_residuals
-from jaxgd.solve.solution import How, Minimum, SearchSummary, Solution
+from jaxgd.solve.solution import How, PoorerMinimum, SearchSummary, Solution
 from jaxgd.solve.units import Units
 
 
@@ -122,11 +123,11 @@ def _joint_uncertainty(joint: JointProblem, end: Solution, members: Solution) ->
 def _joint_totals(joint: JointProblem, end: Solution, shared_names: tuple[str, ...]) -> Joint:
     members = end.members[0]
     n = int(end.n[0])
-    rss = float(end.mse[0] * n if end.status[0] == Status.DIVERGED else members.mse @ members.n)
+    pooled_mse = end.mse[0] if end.status[0] == Status.DIVERGED else members.mse @ (members.n / n)
     # Noise of unknown size has one variance for all the curves.
-    mse = members.mse if joint.first.absolute else np.full(len(members), rss / n)
+    mse = members.mse if joint.first.absolute else np.full(len(members), pooled_mse)
     deviance = sum(_deviance(problem, mse[numbers], members.n[numbers]).sum() for problem, numbers in joint.parts())
-    return Joint(shared=shared_names, n=n, rss=rss, deviance=float(deviance))
+    return Joint(shared=shared_names, n=n, rss=float(pooled_mse * n), deviance=float(deviance))
 
 
 def _deviance(problem: Problem, mse: np.ndarray, n: np.ndarray) -> np.ndarray:
@@ -140,7 +141,7 @@ def _assembled(
     uncertainty: _Uncertainty,
     discounted: dict[int, np.ndarray],
 ) -> Estimate:
-    def with_all_values(minimum: Minimum) -> Minimum:
+    def with_all_values(minimum: PoorerMinimum) -> PoorerMinimum:
         return minimum._replace(params=completed(metadata.parameters, minimum.params[None], problem.fixed)[0])
 
     return Estimate(
@@ -196,7 +197,7 @@ def in_users_units(estimate: Estimate, units: Units, fixed: np.ndarray) -> Estim
     def converted(values: np.ndarray) -> np.ndarray:
         return completed(parameters, values[:, : parameters.size] * units.params, fixed)
 
-    def converted_minimum(minimum: Minimum) -> Minimum:
+    def converted_minimum(minimum: PoorerMinimum) -> PoorerMinimum:
         return minimum._replace(params=converted(minimum.params[None])[0], mse=minimum.mse * mse_unit)
 
     return estimate.changed(
@@ -212,7 +213,7 @@ def in_users_units(estimate: Estimate, units: Units, fixed: np.ndarray) -> Estim
         loss_scale=estimate.loss_scale * units.residual,
         minima={curve: list(map(converted_minimum, minima)) for curve, minima in estimate.minima.items()},
         twins=None if estimate.twins is None else estimate.twins * units.params,
-        path=None if estimate.path is None else estimate.path * np.append(units.params, mse_unit),
+        path=estimate.path and Path(estimate.path.params * units.params, estimate.path.mse * mse_unit),
     )
 
 

@@ -10,6 +10,7 @@ deviance. See Bates and Watts, Nonlinear Regression Analysis and Its Application
 Vectors have the length P, and are in the units of a `Refit`. A *factor* F of a covariance has FᵀF equal to it.
 """
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -21,9 +22,12 @@ from jaxgd.inference.refit import FittedCurves, Refit
 from jaxgd.inference.tolerances import CLEAR_CHI2_DIFFERENCE, MOST_CURVES_PROFILED_JOINTLY, PROFILE_REFIT_ACCURACY
 from jaxgd.inference.walk import ProfilePoints, Sides, Walked, walk
 from jaxgd.messages import Message
+from jaxgd.records import Record
 from jaxgd.runtime.evaluate import weighted_residuals
 from jaxgd.runtime.program import Lanes
 from jaxgd.solve.descent import take_steps
+from jaxgd.solve.scale import pooled_residuals
+from jaxgd.solve.solution import Solution
 
 # Added to an error that may be zero, so that it can be divided by.
 _TINY = 1e-300
@@ -142,34 +146,40 @@ def _better_minimum_warning(better: _BetterMinimum) -> Message:
 # Ŝ and σ²
 
 
-class _Sums(NamedTuple):
-    """Sums over the rows at the estimates, with an entry for each curve or each fit."""
+@dataclasses.dataclass(eq=False)
+class _Sums(Record):
+    """Sums over the rows at the estimates, with an entry for each fit."""
 
     rss: np.ndarray
     rounding: np.ndarray  # of `rss`
     dispersion: np.ndarray  # what stands for `rss` in the variance of the noise
-    curved_dispersion: np.ndarray  # the same times `Likelihood.curvature_ratio`
+    curvature_ratio: np.ndarray  # the likelihood's
 
 
 def _sums_at_estimates(refit: Refit) -> _Sums:
     """Return the sums of each fit. They are measured anew, so that they round as those of the refits do."""
-    by_problem = [_sums_of_curves(curves) for curves in refit.by_problem()]
-    by_curve = (np.concatenate(arrays) for arrays in zip(*by_problem, strict=True))
-    return _Sums._make(array.reshape(refit.curve_indices.shape).sum(axis=1) for array in by_curve)
+    parts = list(refit.by_problem())
+    ends = Solution.concatenate([_measured(curves) for curves in parts])
+    likelihood = refit.problem.likelihood
+    if refit.curve_indices.shape[1] == 1:
+        residuals = functools.partial(weighted_residuals, refit.problem, ends.params, np.arange(len(ends)))
+        ratio = likelihood.curvature_ratio(residuals, refit.scale)
+        return _Sums(ends.mse * ends.n, ends.rounding * ends.n, ends.dispersion * ends.n, ratio)
 
-
-def _sums_of_curves(curves: FittedCurves) -> _Sums:
-    problem = curves.problem
-    indices = np.arange(problem.curve_count)
-    measured = take_steps(problem, Lanes(curves.params, max_steps=0, scale=curves.scale), indices)
-    residuals = functools.partial(weighted_residuals, problem, curves.params, indices)
-    curvature_ratio = problem.likelihood.curvature_ratio(residuals, curves.scale)
+    # It is one joint fit, whose curves have one noise.
+    residuals = functools.partial(pooled_residuals, refit.problems, [curves.params for curves in parts])
+    dispersion = likelihood.pooled_dispersion(ends.dispersion, ends.n, residuals, refit.scale[0])
     return _Sums(
-        rss=measured.mse * measured.n,
-        rounding=measured.rounding * measured.n,
-        dispersion=measured.dispersion * measured.n,
-        curved_dispersion=curvature_ratio * measured.dispersion * measured.n,
+        rss=np.sum(ends.mse * ends.n, keepdims=True),
+        rounding=np.sum(ends.rounding * ends.n, keepdims=True),
+        dispersion=dispersion * ends.n.sum(keepdims=True),
+        curvature_ratio=likelihood.curvature_ratio(residuals, refit.scale),
     )
+
+
+def _measured(curves: FittedCurves) -> Solution:
+    lanes = Lanes(curves.params, max_steps=0, scale=curves.scale)
+    return take_steps(curves.problem, lanes, np.arange(curves.problem.curve_count))
 
 
 def _variance_for_tau(refit: Refit, sums: _Sums) -> np.ndarray:
@@ -178,8 +188,7 @@ def _variance_for_tau(refit: Refit, sums: _Sums) -> np.ndarray:
     The covariance goes with the Gauss–Newton curvature, and the profile follows the true one. Where a loss makes those
     differ, as a robust one does, σ² takes their ratio, so that τ still rises by one for each standard error.
     """
-    curvature_ratio = np.where(sums.dispersion > 0, sums.curved_dispersion / sums.dispersion, 1)
-    return refit.problem.noise_variance(sums.dispersion, refit.dof) * curvature_ratio
+    return refit.problem.noise_variance(sums.dispersion, refit.dof) * sums.curvature_ratio
 
 
 # The covariance that predicts each refit

@@ -54,7 +54,7 @@ class FitLandscape(Landscape):
         self.descent = None if estimate.path is None else fit
 
         if fit.status == Status.DIVERGED:
-            start = np.ones(size) if estimate.path is None else estimate.path[0, 0, :size]
+            start = np.ones(size) if estimate.path is None else estimate.path.params[0]
             lanes = Lanes(problem.filled(start, 1)[None], max_steps=PICTURE_DESCENT_STEPS)
             end = take_steps(problem, lanes, _only_curve(1))
             self.centre = end.params[0]

@@ -35,7 +35,7 @@ class _Trial(NamedTuple):
     variance: Array  # 1 + g²
 
 
-class _State(NamedTuple):
+class _ShiftSearch(NamedTuple):
     best: _Trial
     step_length: Array  # for each row, the fraction of its step to try next
     rounds: Array
@@ -60,20 +60,20 @@ def at_nearest_points(predict: Callable[[Sequence[Array]], Array], rows: Data) -
         cost = residuals**2 + sum_by_row(u**2 for u in shifts)
         return _Trial(shifts=shifts, cost=cost, step=step, linear_change=linear_change, variance=variance)
 
-    def improve(state: _State) -> _State:
+    def improve(state: _ShiftSearch) -> _ShiftSearch:
         pairs = zip(state.best.shifts, state.best.step, strict=True)
         trial = measure(tuple(u + _times_by_row(state.step_length, step) for u, step in pairs))
         is_better = (trial.cost <= state.best.cost * (1 + SAME_COST)) | (state.rounds == 0)
         best = jax.tree.map(lambda new, old: where(is_better, new.T, old.T).T, trial, state.best)
-        return _State(best, jnp.where(is_better, state.step_length, state.step_length / 2), state.rounds + 1)
+        return _ShiftSearch(best, jnp.where(is_better, state.step_length, state.step_length / 2), state.rounds + 1)
 
-    def is_unfinished(state: _State) -> Array:
+    def is_unfinished(state: _ShiftSearch) -> Array:
         squared_steps = state.step_length**2 * sum_by_row(step**2 for step in state.best.step)
         is_moving = jnp.any(squared_steps > SHIFT_TOLERANCE**2)
         return any_lane(is_moving | (state.rounds == 0)) & (state.rounds < MOST_SHIFT_ROUNDS)
 
     unshifted = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure, rows.sigma_x))
-    best = lax.while_loop(is_unfinished, improve, _State(unshifted, jnp.ones_like(rows.y), jnp.array(0))).best
+    best = lax.while_loop(is_unfinished, improve, _ShiftSearch(unshifted, jnp.ones_like(rows.y), jnp.array(0))).best
     return Data(
         columns=shifted_columns(best.shifts),
         y=rows.y + best.linear_change / rows.weight,

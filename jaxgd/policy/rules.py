@@ -21,7 +21,7 @@ from jaxgd.policy.tolerances import ABOUT_AS_GOOD, COMPETING_CHI2, FAR_BETTER
 from jaxgd.problem import Problem, Settings
 from jaxgd.search.tolerances import SUBSAMPLE_ROWS
 from jaxgd.solve.minima import is_lower, rank_within_fit
-from jaxgd.solve.solution import Flag, How, Minimum, SearchSummary, Solution
+from jaxgd.solve.solution import Flag, How, PoorerMinimum, SearchSummary, Solution
 
 
 def solve(solver: Solver) -> Solution:
@@ -101,7 +101,7 @@ def _rescued(solver: Solver, local: Solution, starts: Solution) -> Solution:
     fits = np.unique(minima.fit_index)
     best = _best_of(solver, minima, How.RESCUE, was_searched=True)
     local_mse = solver.mse_at(local[fits], fits, best.scale) if solver.problem.estimates_scale else local.mse[fits]
-    comparison = _Comparison(best, local_mse, solver.patterns(best, fits).noise_fraction)
+    comparison = _RescueComparison(best, local_mse, solver.patterns(best, fits).noise_fraction)
     moves = np.where(
         has_failed[fits], comparison.replaces_a_failure(), comparison.replaces_a_minimum(is_by_chance[fits])
     )
@@ -113,7 +113,7 @@ def _rescued(solver: Solver, local: Solution, starts: Solution) -> Solution:
     return local.replaced(fits[moves], best[moves])
 
 
-class _Comparison:
+class _RescueComparison:
     """How the best end of a search compares with the end from init. Each array has a flag for each searched fit."""
 
     def __init__(self, best: Solution, local_mse: np.ndarray, noise_fraction: np.ndarray) -> None:
@@ -199,9 +199,9 @@ def with_poorer_minima(solver: Solver, best: Solution, minima: Solution) -> Solu
     """Return `best` with the other `minima` listed, and with the count of how all the descents ended."""
     lanes, owners = _poorer_lanes(best, minima)
     params = solver.all_params(minima)
-    listed: dict[int, list[Minimum]] = {}
+    listed: dict[int, list[PoorerMinimum]] = {}
     for lane, owner in zip(lanes.tolist(), owners.tolist(), strict=True):
-        minimum = Minimum(params[lane], float(minima.mse[lane]), int(minima.reached[lane]))
+        minimum = PoorerMinimum(params[lane], float(minima.mse[lane]), int(minima.reached[lane]))
         listed.setdefault(owner, []).append(minimum)
 
     is_first = rank_within_fit(minima.fit_index) == 0

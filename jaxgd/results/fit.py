@@ -205,10 +205,9 @@ class Fit:
     @property
     def path(self) -> Path | None:
         """With ``record=True``, the `Path` from the start to the last step, with its `params` by name. Else None."""
-        if self._estimate.path is None:
+        if (path := self._estimate.path) is None:
             return None
-        points = self._estimate.path[0]  # each row has the free parameters and then the MSE
-        return Path(params=self._named(self._with_fixed(points[:, :-1])), mse=points[:, -1].copy())
+        return Path(params=self._named(self._with_fixed(path.params)), mse=path.mse.copy())
 
     @property
     def device(self) -> str:

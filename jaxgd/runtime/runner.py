@@ -180,7 +180,7 @@ def _partitions(layout: Layout, argument_count: int) -> tuple[tuple[PartitionSpe
     return (of_lanes, of_rows, *[whole] * (argument_count - 2)), of_lanes
 
 
-class _Rows(NamedTuple):
+class _RowsOfCall(NamedTuple):
     """The rows of one call."""
 
     data: Data
@@ -189,19 +189,19 @@ class _Rows(NamedTuple):
     devices: Devices  # that take the call
 
 
-def _rows_of_call(problem: Problem, layout: Layout, curves: np.ndarray) -> _Rows:
+def _rows_of_call(problem: Problem, layout: Layout, curves: np.ndarray) -> _RowsOfCall:
     if layout.split:
         split = split_curve(problem, curves[0])
-        return _Rows(split.arrays, 0, split.blocks, split.devices)
+        return _RowsOfCall(split.arrays, 0, split.blocks, split.devices)
     devices = problem.devices if layout.mapped else problem.devices.first
     if _stays_on_device(problem, layout):
-        return _Rows(_uploaded(problem, layout, devices), curves, 1, devices)
+        return _RowsOfCall(_uploaded(problem, layout, devices), curves, 1, devices)
     blocks = _blocks_per_curve(problem, layout)
     if problem.curve_count == 1:
-        return _Rows(laid_out(problem.data, None, 1, layout), 0, blocks, devices)
+        return _RowsOfCall(laid_out(problem.data, None, 1, layout), 0, blocks, devices)
     is_new_curve = np.diff(curves, prepend=-1) != 0
     data = laid_out(problem.data, curves[is_new_curve], int(is_new_curve.sum()), layout)
-    return _Rows(data, (np.cumsum(is_new_curve) - 1) * blocks, blocks, devices)
+    return _RowsOfCall(data, (np.cumsum(is_new_curve) - 1) * blocks, blocks, devices)
 
 
 def _uploaded(problem: Problem, layout: Layout, devices: Devices) -> Data:

@@ -64,7 +64,7 @@ MSE_PROGRAM = Program(phases=(Phase(_mse_at_start, (Field("mse"),)),))
 
 
 def _descent_fields(size: int, record: int) -> tuple[Field, ...]:
-    path = (Field("path", (record + 1, size + 1)),) if record else ()
+    path = (Field("path_params", (record + 1, size)), Field("path_mse", (record + 1,))) if record else ()
     vectors = Field("params", (size,)), Field("gradient", (size,))
     return Field("mse"), Field("steps", dtype=int), Field("status", dtype=int), *vectors, *path
 
@@ -86,7 +86,8 @@ def _descend(
         "gradient": end.point.grad,
     }
     if log:
-        results["path"] = jnp.column_stack(log.close(end.point, start.steps < 0))
+        path = log.close(end.point, start.steps < 0)
+        results |= {"path_params": path.params, "path_mse": path.mse}
     return end, results
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.records import ABSENT, Record
 from jaxgd.solve.tolerances import (
@@ -48,10 +49,10 @@ class How(enum.IntEnum):
     RESCUE = 3  # by a search, after the descent from init was in doubt
 
 
-class Minimum(NamedTuple):
-    """A distinct minimum, and how many descents ended in it."""
+class PoorerMinimum(NamedTuple):
+    """A distinct minimum other than the best, and how many descents ended in it."""
 
-    params: Any  # by name in `Fit.minima`, and as a vector inside the package
+    params: np.ndarray
     mse: float
     count: int  # type: ignore[assignment]
 
@@ -90,7 +91,7 @@ class Solution(Record):
     scale: np.ndarray = ABSENT  # of the likelihood
     gradient: np.ndarray = ABSENT  # (lanes, p), of the MSE
     state: np.ndarray = ABSENT  # (lanes, any): what the step rule needs to resume
-    path: np.ndarray = ABSENT  # (1, points, p + 1) for a lone lane that was recorded: the parameters and the MSE
+    path: Path | None = None  # of a lone lane that was recorded, with (points, p) parameters
 
     # Measured at the end of the default rule
     flags: np.ndarray = ABSENT  # a sum of `Flag`s
@@ -122,7 +123,7 @@ class Solution(Record):
 
     # From the policy, which leaves one lane for each fit
     search: SearchSummary = ABSENT
-    minima: dict[int, list[Minimum]] = dataclasses.field(default_factory=dict)  # the poorer ones, best first
+    minima: dict[int, list[PoorerMinimum]] = dataclasses.field(default_factory=dict)  # the poorer ones, best first
     twins: np.ndarray = ABSENT  # (lanes, twins, p) padded with NaN: other parameters that give the same curve
 
     def __len__(self) -> int:

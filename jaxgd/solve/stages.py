@@ -5,9 +5,11 @@ others. No call takes more than about a third of a second, after which Ctrl-C an
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
+from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.problem import Problem, Progress
 from jaxgd.runtime.program import Lanes, Program
@@ -77,7 +79,10 @@ def continued(before: Solution, after: Solution) -> Solution:
     """Return `after` as the end of one descent that went through `before`: with the steps and the path of both."""
     steps = before.steps + after.steps
     flags = after.flags | int(Flag.LONG_DESCENT) * (steps >= LONG_DESCENT_STEPS)
-    path = None if after.path is None else np.concatenate([before.path, after.path[:, 1:]], axis=1)
+    path = None
+    if before.path and after.path:  # the second begins at the last point of the first
+        params = np.concatenate([before.path.params, after.path.params[1:]])
+        path = Path(params=params, mse=np.concatenate([before.path.mse, after.path.mse[1:]]))
     return after.changed(steps=steps, flags=flags, path=path)
 
 
@@ -92,10 +97,11 @@ def _steps_per_call(problem: Problem, program: Program, count: int) -> int:
 def _stage(
     problem: Problem, program: Program, lanes: Lanes, curves: np.ndarray, progress: Progress | None, label: str
 ) -> Solution:
-    results = run(problem, program, lanes, curves, progress, label)
-    if "path" in results:
-        results["path"] = results["path"][:, : results["steps"][0] + 1]
-    return Solution(**results)  # type: ignore[arg-type]
+    results: dict[str, Any] = run(problem, program, lanes, curves, progress, label)
+    if "path_mse" in results:  # of the one lane
+        points = results["steps"][0] + 1
+        results["path"] = Path(params=results.pop("path_params")[0, :points], mse=results.pop("path_mse")[0, :points])
+    return Solution(**results)
 
 
 def _has_stalled(before: Solution, after: Solution) -> np.ndarray:

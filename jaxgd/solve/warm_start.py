@@ -13,7 +13,7 @@ from jaxgd.solve.descent import take_steps
 from jaxgd.solve.tolerances import REFIT_STEPS, ROUGH_TOLERANCE
 
 # The rows of the sample.
-_SAMPLED_ROWS = 2**15
+_WARM_START_ROWS = 2**15
 # A sample saves time only if the curve is this many times as long.
 _LEAST_STRIDE = 8
 # It is trusted if the model lowers its χ² by this much. A feature that it barely sees may lead it astray.
@@ -22,12 +22,12 @@ _CLEAR_CHI2 = 1000
 
 def warm_start(problem: Problem, starts: np.ndarray) -> tuple[np.ndarray, int]:
     """Return better (1, p) starts and the steps that led there, or else `starts` and zero."""
-    stride = problem.data.y.shape[1] // _SAMPLED_ROWS
+    stride = problem.data.y.shape[1] // _WARM_START_ROWS
     if stride < _LEAST_STRIDE or problem.curve_count > 1:
         return starts, 0
     if not is_split(problem) or problem.distributed or problem.model.is_linear:
         return starts, 0
-    rows = np.arange(_SAMPLED_ROWS) * stride + np.random.default_rng(0).integers(stride, size=_SAMPLED_ROWS)
+    rows = np.arange(_WARM_START_ROWS) * stride + np.random.default_rng(0).integers(stride, size=_WARM_START_ROWS)
     capacity = split_curve(problem).layout.capacity
     sample = problem.on(problem.data.map(lambda array: array[:, rows]), split_capacity=capacity)
     end = take_steps(sample, Lanes(starts, max_steps=REFIT_STEPS, tolerance=ROUGH_TOLERANCE), np.zeros(1, int))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from jaxgd.core.path import Path
 from jaxgd.core.status import Status
 from jaxgd.data.description import Description
 from jaxgd.diagnostics.doubts import Doubt, Kind
@@ -26,7 +27,7 @@ from jaxgd.messages import Message, literal
 from jaxgd.model.parameters import Parameters
 from jaxgd.results.output import FilePath
 from jaxgd.results.saved import schema
-from jaxgd.solve.solution import How, Minimum, SearchSummary
+from jaxgd.solve.solution import How, PoorerMinimum, SearchSummary
 
 _WHERE_FITS_COME_FROM = "A saved fit comes from fit.save, or from jaxgd fit with --save or --json."
 
@@ -271,21 +272,21 @@ def _search(search: schema.Search) -> SearchSummary:
     )
 
 
-def _poorer_minima(fit: schema.Fit, parameters: Parameters) -> list[Minimum]:
+def _poorer_minima(fit: schema.Fit, parameters: Parameters) -> list[PoorerMinimum]:
     """Return the minima other than the fit itself, which leads the saved list if it converged."""
     poorer = fit.minima[1:] if fit.status == Status.CONVERGED else fit.minima
     return [
-        Minimum(params=_vector(minimum.params, parameters), mse=float(minimum.mse), count=minimum.count)
+        PoorerMinimum(params=_vector(minimum.params, parameters), mse=float(minimum.mse), count=minimum.count)
         for minimum in poorer
     ]
 
 
-def _path(path: schema.Path | None, parameters: Parameters) -> np.ndarray | None:
-    """Return (1, points, p + 1): the free parameters and the MSE at each step."""
+def _path(path: schema.Path | None, parameters: Parameters) -> Path | None:
+    """Return the free parameters and the MSE at each step."""
     if path is None:
         return None
     free_values = _vector(path.params, parameters, leading=(len(path.mse),))[:, : parameters.size]
-    return np.column_stack([free_values, np.array(path.mse, float)])[None]
+    return Path(params=free_values, mse=np.array(path.mse, float))
 
 
 def _answers(fit: schema.Fit, parameters: Parameters) -> tuple[tuple[Question, np.ndarray], ...]:
