@@ -61,6 +61,7 @@ PROBLEMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_a_nonlinear_minimum_and_its_errors_agree_with_long_arithmetic(problem, random):
     formula, x, true, noise = PROBLEMS[problem]

@@ -109,6 +109,7 @@ def test_braces_in_a_name_reach_the_message_as_they_are():
         jaxgd.fit("slope*x + b", X, Y, init={"{b}": 1})
 
 
+@pytest.mark.slow
 def test_a_gap_in_the_errors_of_any_input_drops_its_row():
     u, v = np.random.default_rng(0).random((2, 8))
     table = {"u": u, "v": v, "y": u + 2 * v, "du": np.r_[np.nan, [0.1] * 7], "dv": np.r_[[0.1] * 7, np.nan]}

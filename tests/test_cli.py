@@ -359,6 +359,7 @@ def test_predict_takes_one_number_as_sigma(cli):
     assert status == 0 and column(rows_of(out), "high") == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_predict_names_the_input_that_varies(cli):
     jaxgd.fit("y ~ gain*a*t + b", {"gain": [2.0] * 4, "t": [0, 1, 2, 3], "y": [1, 3.1, 4.9, 7]}).save("fit.json")
     Path("new.csv").write_text("y\n4\n")

@@ -139,6 +139,7 @@ def test_a_path_that_cannot_fit_in_memory_is_refused(blog):
         jax.vmap(run)(np.ones(100_000))
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_fitted_slope_is_the_closed_form(blog):
     x, y = blog
     centred = x - x.mean()
@@ -147,6 +148,7 @@ def test_the_gradient_of_a_fitted_slope_is_the_closed_form(blog):
     np.testing.assert_allclose(jax.jit(jax.vmap(slope))(np.stack([y, 2 * y]))[1], slope(y), rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_gradients_reach_the_data_and_closed_over_values_of_a_nonlinear_model(random):
     x = np.linspace(0, 3, 20)
     y = 2 * np.exp(-x) + 0.2 * random.normal(size=20)
@@ -178,6 +180,7 @@ def test_minibatches_are_judged_on_all_the_data(random):
         jaxgd.descend(line, ONES, x, noisy, batch_size=20)
 
 
+@pytest.mark.slow
 def test_with_many_parameters_the_default_is_lbfgs_and_gradients_still_pass(random):
     x, y = random.normal(size=(1500, 600)), random.normal(size=1500)
 
@@ -221,6 +224,7 @@ NOISY = 2 * UNIT + 1 + 0.1 * np.sin(40 * UNIT**2)
 BEST = dict(zip("ab", np.polyfit(UNIT, NOISY, 1), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "arrives"),
     [
@@ -308,6 +312,7 @@ def test_an_optimizer_that_needs_more_is_refused_with_its_need(optimizer, need):
         jaxgd.descend(line, ONES, UNIT, NOISY, optimizer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", [lambda: jax.debug_nans(True), lambda: jax.set_mesh(jax.make_mesh((1,), ("d",)))])
 def test_the_callers_jax_settings_do_not_matter(setting):
     with setting():

@@ -28,6 +28,7 @@ def assert_same(*arguments, **options):
     return ours, theirs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -53,6 +54,7 @@ def test_on_a_bound_it_warns_and_gives_scipys_covariance():
         assert_same(decay, X, Y, P0, bounds=(0, [5, 5, 0.95]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "xdata"),
     [
@@ -84,6 +86,7 @@ def test_nan_is_refused_unless_omitted():
         jaxgd.curve_fit(decay, X, y, P0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 def test_failure_is_a_runtime_error_and_an_undetermined_covariance_is_infinite():
     with pytest.raises(RuntimeError, match="Optimal parameters not found"):
@@ -93,6 +96,7 @@ def test_failure_is_a_runtime_error_and_an_undetermined_covariance_is_infinite()
     assert values.sum() == pytest.approx(X @ Y / (X @ X)) and np.isinf(covariance).all()
 
 
+@pytest.mark.slow
 def test_a_host_function_is_called_at_most_three_times_as_often():
     calls = []
 
@@ -130,6 +134,7 @@ def test_without_p0_every_argument_is_a_parameter_up_to_a_mode():
     assert len(jaxgd.curve_fit(lambda x, a, tau, c, mode="plain": decay(x, a, tau, c), X, Y)[0]) == 3
 
 
+@pytest.mark.slow
 def test_one_y_stands_for_every_value():
     assert_same(lambda xy, a, tau, c: decay(xy[0], a, tau, c) - xy[1] + 1, np.array([X, Y]), 1, P0)
 

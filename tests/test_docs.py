@@ -51,6 +51,7 @@ def sandbox(tmp_path, monkeypatch):
         pyplot.close("all")
 
 
+@pytest.mark.slow
 @each_page
 def test_examples_run(page, sandbox):
     text, namespace = text_of(page), {"__name__": "__main__"}

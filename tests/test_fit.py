@@ -110,6 +110,7 @@ def test_an_optimum_just_inside_a_bound_is_found(decaying):
     assert fit.params["c"] == pytest.approx(1e-12, rel=0.01, abs=0)
 
 
+@pytest.mark.slow
 def test_array_parameters_and_a_matrix_of_inputs(random):
     x = random.normal(size=(300, 20))
     y = x @ np.arange(20) + 5 + random.normal(size=300)
@@ -128,6 +129,7 @@ def test_a_function_takes_the_columns_of_a_table_by_name(blog):
         assert fit.predict(table) == pytest.approx(np.polyval(np.polyfit(*blog, 1), blog[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["a*x**n + sqrt(k*x) + k", lambda x, a, n, k: a * x**n + jnp.sqrt(k * x) + k])
 def test_zero_to_a_power_and_the_root_of_zero_keep_their_derivatives(random, model):
     def truth(x, a, n, k):
@@ -139,6 +141,7 @@ def test_zero_to_a_power_and_the_root_of_zero_keep_their_derivatives(random, mod
     assert values(fit.params) == pytest.approx(curve_fit(truth, x, y, [2, 1.5, 3], **TIGHT)[0], rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [37, 5000])
 @pytest.mark.parametrize(
     "mix", [lambda x: x - x.mean(), lambda x: x.cumsum(), lambda x: x[::-1], lambda x: x - x[0], lambda x: x / len(x)]
@@ -149,6 +152,7 @@ def test_a_function_that_mixes_rows_sees_them_all(random, mix, rows):
     assert values(jaxgd.fit(lambda x, a, b: a * mix(x) + b, x, y).params) == pytest.approx(np.polyfit(mix(x), y, 1))
 
 
+@pytest.mark.slow
 def test_a_changed_global_gives_the_new_answer_and_leaves_the_old_fit_alone(blog):
     table = np.array([1.0, 0.0])
 
@@ -180,6 +184,7 @@ def test_a_number_changed_behind_a_helper_or_in_a_closure_gives_the_new_answer(b
         assert values(jaxgd.fit(model, *blog).params) == pytest.approx([slope / gain, intercept - offset])
 
 
+@pytest.mark.slow
 def test_a_closed_over_array_keeps_its_precision_whichever_way_it_was_traced_first(blog):
     gains = np.linspace(1, 2, 8) / 3
 
@@ -193,6 +198,7 @@ def test_a_closed_over_array_keeps_its_precision_whichever_way_it_was_traced_fir
         assert jax.jit(lambda x: model(x, 2.0, 0.0))(blog[0]) == pytest.approx(2 * blog[0] * gains, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_fitting_changes_no_setting_and_no_array():
     script = """
 import jax, numpy as np
@@ -240,6 +246,7 @@ def test_new_data_starts_and_rates_compile_only_a_few_times(random, compilations
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_large_fit_in_blocks_matches_curve_fit(random):
     x = random.uniform(0, 10, 300_001)
     y = decay(x, 3, 2, 1) + 0.3 * random.normal(size=len(x))

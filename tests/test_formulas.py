@@ -166,6 +166,7 @@ DENSITIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", DENSITIES)
 def test_a_line_shape_is_its_area_times_a_density_with_a_known_height_and_width(shape, float64):
     widths, density = DENSITIES[shape]

@@ -95,6 +95,7 @@ def logistic(x, rate, top, first):
     return solution.y[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "true", "searched"),
     [
@@ -197,6 +198,7 @@ def test_a_translation_that_gives_other_values_is_not_used():
     assert_as_scipy(jaxgd.fit(through_a_view, X, y, init=START), through_a_view, X, y, [3, 2, 1])
 
 
+@pytest.mark.slow
 def test_a_changing_number_compiles_nothing_and_no_function_is_kept(compilations):
     def shifted(by):
         return lambda x, a, tau, c: a * jnp.exp(-(x - by) / tau) + c
@@ -241,6 +243,7 @@ def exp_with_rule(factor, reverse):
     return lambda x, a, tau, c: a * exp(-x / tau) + c
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_custom_rule_is_used_and_tells_programs_apart(reverse):
     for forward in (False, True):
@@ -255,6 +258,7 @@ def relaxing(x, a, tau, c):
     return odeint(lambda y, t: (c - y) / tau, a + c, jnp.append(0.0, x))[1:]
 
 
+@pytest.mark.slow
 def test_odeint_works_with_no_guess_in_batches_and_in_descend(float64):
     fit = jaxgd.fit(relaxing, X, Y)
     assert_as_scipy(fit, decay, X, Y, [3, 2, 1])
@@ -264,6 +268,7 @@ def test_odeint_works_with_no_guess_in_batches_and_in_descend(float64):
     assert float(run.params["tau"]) == pytest.approx(fit.params["tau"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_diffrax_is_differentiated_forwards_and_gives_nan_where_it_gives_up(float64):
     diffrax = pytest.importorskip("diffrax")
 
@@ -292,6 +297,7 @@ def parts(z):
     return np.concatenate([z.real, z.imag])
 
 
+@pytest.mark.slow
 def test_complex_y_comes_back_complex_and_is_saved(random, tmp_path):
     z = impedance(X, 3, 2, 1) + NOISE + 0.02j * random.normal(size=50)
     fit = jaxgd.fit(impedance, X, z, sigma=0.02 * X)
@@ -315,6 +321,7 @@ def spot(grid, a, m, n, s):
     return a * np.exp(-((x - m) ** 2 + (y - n) ** 2) / s**2)
 
 
+@pytest.mark.slow
 def test_an_image_is_fitted_with_no_guess_from_a_tuple_of_grids(random):
     grid = np.meshgrid(X, X[:40], sparse=True)
     image = spot(grid, 3, 6, 2, 0.8) + random.normal(0, 0.1, (40, 50))
@@ -324,6 +331,7 @@ def test_an_image_is_fitted_with_no_guess_from_a_tuple_of_grids(random):
     assert fit.predict(np.meshgrid(X[:3], X[:2])).shape == (2, 3) and internals(fit).problem.model.row_wise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axis", [0, 1])
 def test_outputs_that_mix_rows_may_have_gaps(axis):
     def both(x, a, tau, c):

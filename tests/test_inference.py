@@ -66,6 +66,7 @@ def test_a_side_is_open_where_a_line_would_do_and_the_other_keeps_to_its_valley(
     assert jaxgd.fit(DECAY, *barely_bent, init=fit.params, bounds={"tau": (0, 50)}).confint()["tau"].high == 50
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 def test_a_parameter_that_ran_off_has_its_limit_decades_below():
     conc = np.linspace(0.1, 1, 8)
@@ -77,6 +78,7 @@ def test_a_parameter_that_ran_off_has_its_limit_decades_below():
     assert (held - fit.rss) / fit.reduced_chi2 == pytest.approx(student(fit) ** 2, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["profile", "wald", "bootstrap"])
 def test_intervals_respect_bounds_fixed_values_and_ties(method, decaying):
     bounded = jaxgd.fit(DECAY, *decaying, init=TRUE, bounds={"tau": (1.97, None)})
@@ -85,6 +87,7 @@ def test_intervals_respect_bounds_fixed_values_and_ties(method, decaying):
     assert tied["tau"] == (2, 2) and tied["c"] == pytest.approx(np.array(tied["a"]) / 3)
 
 
+@pytest.mark.slow
 def test_intervals_change_only_their_units_at_extreme_scales(fit, decaying):
     x, y = decaying
     huge = jaxgd.fit(DECAY, x, y * 1e200, init={"a": 3e200, "tau": 2, "c": 1e200})
@@ -115,6 +118,7 @@ def test_the_profiles_and_the_joint_region_of_a_line_are_its_quadratic_form(deca
     assert region.thresholds == pytest.approx(2 * stats.f.ppf(0.9, 2, line.dof))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curves", [3, 60])
 def test_a_joint_profile_is_that_of_one_fit_of_all_the_curves(curves, random):
     x = np.linspace(0, 10, 12)
@@ -143,6 +147,7 @@ def test_derive_takes_the_gradient_through_the_covariance(given, fit):
     assert found == pytest.approx([value, error, value - student(fit) * error, value + student(fit) * error])
 
 
+@pytest.mark.slow
 def test_derive_is_undetermined_only_where_the_data_leave_it_so(decaying):
     with pytest.warns(FitWarning, match="told apart"):
         product = jaxgd.fit("a*b*x + c", *decaying, init={"a": 1, "b": 1, "c": 1})
@@ -150,6 +155,7 @@ def test_derive_is_undetermined_only_where_the_data_leave_it_so(decaying):
     assert product.derive("a + b").stderr == np.inf and product.confint()["a"] == (-np.inf, np.inf)
 
 
+@pytest.mark.slow
 def test_a_peak_has_the_height_and_width_of_its_other_parametrisation(random):
     x = np.linspace(-5, 5, 60)
     y = 2 * np.exp(-(x**2)) + 0.05 * random.normal(size=60)
@@ -200,6 +206,7 @@ def test_a_format_1_file_inverts_within_a_given_range_and_is_not_compared(fit, t
         jaxgd.compare(fit, loaded)
 
 
+@pytest.mark.slow
 def test_invert_takes_a_python_loop_but_not_a_function_that_mixes_its_rows(fit, decaying):
     def looped(x, a, tau, c):
         return np.array([a * math.exp(-each / tau) + c for each in x])
@@ -216,12 +223,14 @@ def test_invert_gives_dates_for_dates():
     assert found.low.dtype == "M8[s]" and found.stderr.dtype == "m8[s]"
 
 
+@pytest.mark.slow
 def test_a_joint_fit_counts_the_steps_of_its_search(random):
     x = np.linspace(0, 10, 50)
     Y = decay(x, np.array([[2.0], [3.0], [4.0]]), 2, 1) + random.normal(0, 0.05, (3, 50))
     assert jaxgd.fit_many(DECAY, x, Y, shared=["tau"]).steps.min() > 0
 
 
+@pytest.mark.slow
 def test_compare_gives_the_f_test_and_criteria_that_count_the_variance(fit, decaying):
     line = jaxgd.fit(LINE, *decaying)
     table, f = jaxgd.compare(line, fit), (line.rss - fit.rss) / fit.reduced_chi2
@@ -285,6 +294,7 @@ def test_many_curves_answer_as_each_does_alone_and_in_their_table(fit, decaying)
     assert fits.invert(2.0).high[1] == pytest.approx(fit.invert(2.0).high, rel=1e-5)
 
 
+@pytest.mark.slow
 @needs_reference
 def test_puromycin_agrees_with_r():
     path, init = REFERENCE / "inference" / "puromycin.csv", {"Vm": 200, "K": 0.05}
@@ -306,6 +316,7 @@ def test_a_dose_that_is_constant_in_each_group_can_stand_in_derive():
     assert [part[0] for part in fits.derive("Dose/(V*ke)")[:2]] == pytest.approx([201.772, 25.67947], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_batch_that_shares_its_errors_in_x_can_be_pickled(decaying):
     x, y = decaying
     fits = jaxgd.fit_many(DECAY, x, [y, y + 1], init=TRUE, sigma=0.1, sigma_x=0.1)

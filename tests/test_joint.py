@@ -118,6 +118,7 @@ def test_sharing_some_parameters_agrees_with_one_fit_on_dummy_columns(case):
             assert curve.stderr[name] == pytest.approx(whole.stderr[other], rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [3, slow(40)])
 def test_a_wrong_shared_frequency_in_init_is_rescued(count):
     amplitudes = np.linspace(1, 2, count)[:, None]

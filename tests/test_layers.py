@@ -100,6 +100,7 @@ def test_unstable_interfaces_are_in_one_file():
     assert {module for module, nodes in modules() if any(map(is_unstable, names(nodes)))} == {"backend.unstable"}
 
 
+@pytest.mark.slow
 def test_a_fit_a_search_and_a_batch_agree_without_those_interfaces():
     def run(plain):
         environment = os.environ | {"JAXGD_PLAIN_JAX": plain}

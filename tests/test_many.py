@@ -23,6 +23,7 @@ def scattered(random, count):
     return truth, clean, clean + 0.1 * random.normal(size=clean.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("init", [None, {"a": 1, "m": 5, "s": 1, "c": 0}], ids=["no guess", "one shared start"])
 def test_scattered_peaks_are_found(random, init):
     _, clean, y = scattered(random, 1000)
@@ -92,6 +93,7 @@ def test_each_curve_may_have_its_own_x_even_timestamps(random):
     assert jaxgd.fit_many(LINE, x, y).params["a"] == pytest.approx(slopes, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_function_that_mixes_rows_sees_its_whole_x_and_no_padding(random):
     y = random.normal(size=(3, 64))
     y[1, :9] = np.nan
@@ -121,6 +123,7 @@ def test_bad_input(arguments, options, words):
         jaxgd.fit_many(LINE, *arguments, **options)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_work_that_would_take_hours():
     x = np.linspace(-1, 1, 8)
     threading.Timer(4, _thread.interrupt_main).start()

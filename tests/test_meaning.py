@@ -11,6 +11,7 @@ import jaxgd
 X = np.linspace(0, 10, 50)
 
 
+@pytest.mark.slow
 def test_a_constant_column_named_as_a_parameter_is_mentioned_only_if_freeing_it_helps(decaying):
     table = dict(zip("xy", decaying, strict=True))
     with pytest.warns(jaxgd.FitWarning) as told:
@@ -37,6 +38,7 @@ def test_aic_is_that_of_the_weighted_likelihood_whatever_the_scale_of_the_weight
     assert (rescaled.aic, rescaled.bic) == pytest.approx((weighted.aic, weighted.bic))
 
 
+@pytest.mark.slow
 def test_aic_counts_only_the_parameters_that_the_data_determine(blog):
     with pytest.warns(jaxgd.FitWarning, match="told apart"):
         redundant = jaxgd.fit("a*x + b + c", *blog)
@@ -44,6 +46,7 @@ def test_aic_counts_only_the_parameters_that_the_data_determine(blog):
     assert (redundant.dof, redundant.aic, redundant.bic) == pytest.approx((line.dof, line.aic, line.bic))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["huber", "cauchy"])
 def test_a_robust_prediction_interval_of_clean_rows_is_the_normal_one(loss, random):
     x = np.linspace(0, 10, 20_000)
@@ -119,6 +122,7 @@ def test_load_refuses_another_function_with_the_same_arguments(blog, tmp_path):
         jaxgd.load(path, lambda x, a, b: a * x - b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "weights", "poisson", "bounds"])
 def test_a_joint_fit_of_ragged_groups_is_one_large_least_squares(kind, random):
     group = np.repeat([0, 1, 2], [50, 23, 36])

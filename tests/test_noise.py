@@ -17,6 +17,7 @@ def values(named):
     return list(named.values())
 
 
+@pytest.mark.slow
 def test_a_covariance_matrix_agrees_with_curve_fit(random):
     y = random.multivariate_normal(decay(X, **TRUE), COVARIANCE)
     best, covariance = optimize.curve_fit(decay, X, y, values(TRUE), COVARIANCE, absolute_sigma=True, ftol=1e-14)
@@ -25,6 +26,7 @@ def test_a_covariance_matrix_agrees_with_curve_fit(random):
     assert fit.covariance == pytest.approx(covariance, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_errors_in_x_agree_with_fitting_every_true_x(random):
     x, y = X + 0.2 * random.normal(size=30), decay(X, **TRUE) + SIGMA * random.normal(size=30)
 
@@ -60,6 +62,7 @@ def test_counts_have_the_maximum_and_the_profile_of_the_poisson_likelihood(rando
         assert held.fun - best.fun == pytest.approx(stats.chi2.ppf(0.95, 1), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 def test_counts_are_unbiased_at_a_few_a_bin_and_new_ones_fall_in_their_interval(random):
     x = np.linspace(0, 10, 400)
@@ -88,6 +91,7 @@ NOISES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxgd.FitWarning")
 @pytest.mark.parametrize("noise", NOISES)
 def test_intervals_hold_the_truth_19_times_in_20(noise, random):

@@ -126,6 +126,7 @@ def test_dates_are_drawn_as_dates(blog):
     assert "Apr" in [text.get_text() for text in ax.figure.axes[1].get_xticklabels()]
 
 
+@pytest.mark.slow
 def test_peaks_stand_on_the_baseline_and_a_constant_input_is_held(random):
     x = np.linspace(0, 10, 80)
     y = 3 * stats.norm.pdf(x, 3, 0.5) + 2 * stats.norm.pdf(x, 6, 1) + 14 + random.normal(0, 1e-4, 80)
@@ -172,6 +173,7 @@ def test_a_million_rows_are_thinned_without_losing_a_single_spike(line, random):
     assert len(shown) < 100_000 and shown[:, 1].max() == 50
 
 
+@pytest.mark.slow
 def test_several_inputs_give_observed_against_predicted_and_array_entries_have_names(random):
     x = random.normal(size=(30, 2))
     y = x @ [1, 2] + random.normal(0, 0.1, 30)
@@ -181,6 +183,7 @@ def test_several_inputs_give_observed_against_predicted_and_array_entries_have_n
     np.testing.assert_allclose(heights, np.mean((best[0] * x[:, 0] + along[:, None] * x[:, 1] - y) ** 2, axis=1))
 
 
+@pytest.mark.slow
 def test_a_function_that_mixes_rows_is_drawn_at_those_rows_only(blog):
     x, y = blog
     curve = jaxgd.fit(lambda x, a: a * jnp.cumsum(x), x, y).plot().lines[0]
@@ -188,6 +191,7 @@ def test_a_function_that_mixes_rows_is_drawn_at_those_rows_only(blog):
     np.testing.assert_allclose(curve.get_xydata(), np.column_stack([x, sums * (sums @ y) / (sums @ sums)])[x.argsort()])
 
 
+@pytest.mark.slow
 def test_a_function_that_needs_its_whole_input_is_smooth_unless_it_takes_only_that_many_rows():
     y, offsets = X + WAVE, np.arange(len(X))
     x, curve = jaxgd.fit(lambda x, a: a * (x - x.min()) ** 2, X, y).plot().lines[0].get_data()
@@ -241,6 +245,7 @@ def test_japanese_names_find_their_glyphs_when_saved_later(blog):
     assert matplotlib.rcParams["font.family"] == before
 
 
+@pytest.mark.slow
 def test_drawing_needs_no_display_whatever_the_backend():
     code = """
 import sys, jaxgd
@@ -316,6 +321,7 @@ def test_each_minimum_is_a_curve_and_has_its_own_basin():
     np.testing.assert_array_equal(artists(ax, QuadMesh)[0].get_array(), [[0, 1], [0, 1]])
 
 
+@pytest.mark.slow
 def test_basins_of_the_core_count_starts_that_diverged_apart(float64):
     def root(params, x):
         return jnp.sqrt(params["a"]) * x + params["b"]
@@ -355,6 +361,7 @@ def test_help_describes_each_argument_and_the_result(name):
     assert {*inspect.signature(function).parameters, "Returns"} <= set(described)
 
 
+@pytest.mark.slow
 def test_complex_data_lie_on_the_semicircle_of_a_nyquist_plot(random):
     w = np.geomspace(0.01, 100, 30)
     z = 4 / (1 + 2j * w) + random.normal(0, 1e-4, 30)
@@ -364,6 +371,7 @@ def test_complex_data_lie_on_the_semicircle_of_a_nyquist_plot(random):
     np.testing.assert_allclose(np.hypot(*((curve[1:] + curve[:-1]) / 2 - [2, 0]).T), 2, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_each_output_has_its_points_and_its_curve():
     y = np.column_stack([2 * X + WAVE, WAVE - X])
     ax = jaxgd.fit(lambda x, a, b: jnp.stack([a * x, b * x], -1), X, y).plot()

@@ -23,6 +23,7 @@ def a_peak(seed):
     return x, peak(x, *random.uniform([1, 2, 0.5, -1], [3, 8, 1.5, 1])) + 0.05 * random.normal(size=30), random
 
 
+@pytest.mark.slow
 @seeded
 @given(seeds)
 def test_row_order_and_duplicated_rows_do_not_change_the_answer(seed):
@@ -42,6 +43,7 @@ def test_units_change_only_the_units(seed, along, up):
         assert scaled.stderr[name] / 10.0**power == pytest.approx(plain.stderr[name], rel=1e-7)
 
 
+@pytest.mark.slow
 @seeded
 @given(seeds)
 def test_fit_many_agrees_with_fit(seed):
@@ -73,6 +75,7 @@ expressions = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=4)
 @given(expressions)
 def test_any_arithmetic_gives_a_fit_or_an_input_error(text):

@@ -8,6 +8,8 @@ from conftest import reference_cases
 
 import jaxgd
 
+pytestmark = pytest.mark.slow
+
 
 def digits(found, certified):
     errors = [abs(found[name] - value) / (abs(value) or 1) for name, value in certified.items()]

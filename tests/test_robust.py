@@ -18,6 +18,7 @@ def spoiled(y, random):
     return y, wrong
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", LOSSES)
 def test_with_the_scale_set_it_matches_scipy(random, loss):
     y, _ = spoiled(decay(X, 3, 2, 1), random)
@@ -29,6 +30,7 @@ def test_with_the_scale_set_it_matches_scipy(random, loss):
     assert fit.rss == pytest.approx(2 * theirs.cost)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["huber", "cauchy"])
 def test_with_no_guess_it_finds_the_curve_and_the_wrong_rows_in_any_units(random, loss):
     for _ in range(5):

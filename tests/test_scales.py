@@ -6,6 +6,8 @@ from conftest import DECAY, LINE, decay
 
 import jaxgd
 
+pytestmark = pytest.mark.slow
+
 X = np.linspace(0, 10, 50)
 Y = decay(X, 3, 2, 1) + 0.05 * np.random.default_rng(2).normal(size=50)
 STRAIGHT = Y - decay(X, 3, 2, 1) + 2 * X + 1

@@ -30,6 +30,7 @@ def test_a_peak_is_found_in_any_units(unit, origin, height):
     assert fit.params == pytest.approx(expected, rel=1e-7, abs=0)
 
 
+@pytest.mark.slow
 def test_functions_are_searched_like_formulas():
     def packed(x, p):
         return p[0] * jnp.exp(-((x - p[1]) ** 2) / (2 * p[2] ** 2))
@@ -79,6 +80,7 @@ def test_a_different_curve_that_fits_as_well_is_reported():
     assert sorted(round(minimum.params["m"]) for minimum in fit.minima[:2]) == [2, 8]
 
 
+@pytest.mark.slow
 def test_terms_are_in_order_or_as_init_has_them(bumps):
     plain = jaxgd.fit(TWO_PEAKS, X, bumps)
     assert plain.params["m1"] < plain.params["m2"] and min(plain.params["s1"], plain.params["s2"]) > 0
@@ -106,6 +108,7 @@ def test_a_linear_model_is_not_searched(decaying):
     assert jaxgd.fit(DECAY, *decaying, fixed={"tau": 2}).minima[0].count == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("height", "width"), [(30, 2e-4), (0.5, 0.03)], ids=["a few rows wide", "under the noise"])
 def test_a_narrow_feature_of_large_data_is_found(random, height, width):
     x = random.permutation(np.linspace(0, 10, 200_000))
@@ -113,12 +116,14 @@ def test_a_narrow_feature_of_large_data_is_found(random, height, width):
     assert fit.params["m"] == pytest.approx(7.3, abs=width / 2) and fit.params["s"] == pytest.approx(width, rel=0.3)
 
 
+@pytest.mark.slow
 def test_a_fast_wave_in_large_data_is_found(random):
     x = np.linspace(0, 10, 100_000)
     fit = jaxgd.fit(WAVE, x, np.sin(4321 * x) + random.normal(size=len(x)))
     assert fit.params["w"] == pytest.approx(4321, abs=0.02)
 
 
+@pytest.mark.slow
 def test_many_overlapping_peaks_are_found_in_order_with_one_program(random, compilations):
     x = np.linspace(0, 100, 400)
     centres = np.array([12, 30, 38, 61, 70, 88])
@@ -133,6 +138,7 @@ def test_many_overlapping_peaks_are_found_in_order_with_one_program(random, comp
     assert not compilations
 
 
+@pytest.mark.slow
 def test_a_swept_wave_of_hundreds_of_cycles_is_found(random):
     x = np.linspace(3, 5, 2000)
     y = np.sin(2 * np.pi * (40 * (x - 3) + 30 * (x - 3) ** 2)) + 0.3 * random.normal(size=2000)

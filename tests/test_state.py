@@ -41,6 +41,7 @@ def test_unusual_data_and_starts_are_still_checked():
         jaxgd.fit(DECAY, X, 2 * X + 1, **options)
 
 
+@pytest.mark.slow
 def test_a_function_sees_what_has_changed_around_it():
     def decay(x, a, tau, c):
         return gain * a * shape(-x / tau) + c
@@ -53,6 +54,7 @@ def test_a_function_sees_what_has_changed_around_it():
     assert jaxgd.fit(decay, X, noisy(0), init=INIT).params["tau"] == pytest.approx(first["tau"] * np.log(2))
 
 
+@pytest.mark.slow
 def test_each_call_of_the_grid_gives_the_same_answer_again_and_in_a_fresh_process():
     first = {name: option_grid.answer(name) for name in option_grid.CALLS}
     assert {name: option_grid.answer(name) for name in reversed(option_grid.CALLS)} == first
@@ -115,6 +117,7 @@ def models_with_a_gain():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", models_with_a_gain())
 def test_a_fit_keeps_its_function_as_it_was_and_the_next_one_sees_the_change(kind):
     (model, double), y = models_with_a_gain()[kind], 2 * X + noisy(0) - noisy(1)
@@ -126,6 +129,7 @@ def test_a_fit_keeps_its_function_as_it_was_and_the_next_one_sees_the_change(kin
     assert jaxgd.fit(model, X, y, init=init, starts=1).params["a"] == pytest.approx(line[0] / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inside", ["jit", "scan", "odeint"])
 def test_a_closed_over_float_may_change_inside_what_jax_remembers(inside):
     @jax.jit

@@ -45,6 +45,7 @@ def verdict(fit):
     return fit.status, {doubt.kind for doubt in internals(fit).estimate.doubts.get(0, ())}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 def test_a_curve_has_the_same_minimum_and_verdict_alone_and_in_a_batch(options):
     Y = np.array(list(CURVES.values())) + 0.5 * NOISE
@@ -69,6 +70,7 @@ TWO_PEAKS = peak(X, 5, 2.5, 0.5, 1) + peak(X, 4, 7.5, 0.5, 0) + 0.05 * NOISE[0]
 NEAR_THE_SMALLER = {"a": 3, "m": 7.3, "s": 0.6, "c": 1}
 
 
+@pytest.mark.slow
 def test_an_init_at_a_wrong_frequency_moves_to_the_right_one(fit):
     y = 2 * np.sin(3.1 * X + 0.4) + 1 + 0.1 * NOISE[0]
     init = {"a": 2, "w": 2.2, "phi": 0, "c": 1}
@@ -87,6 +89,7 @@ def test_listed_starts_are_all_that_is_tried(fit):
     assert found.params["m"] == pytest.approx(7.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_sound_minimum_is_never_traded_for_one_that_runs_off(fit):
     """A rise at the edge fits far better than the peak does, but only as the foot of an ever taller one."""
     y = peak(X, 3, 3, 0.5, 1) + 20 / (11 - X) ** 4 + 0.05 * NOISE[0]

@@ -13,6 +13,8 @@ from conftest import DECAY, LINE
 
 import jaxgd
 
+pytestmark = pytest.mark.slow
+
 INIT = {"a": 2, "tau": 1, "c": 0}
 FORKING = """
 import multiprocessing, jaxgd

@@ -314,6 +314,7 @@ def test_any_bytes_give_a_table_or_a_message(saved, content, hints):
         pass
 
 
+@pytest.mark.slow
 def test_importing_the_reader_loads_no_other_library():
     code = "import sys, jaxgd.data.tables; print({'pandas', 'bs4', 'python_calamine', 'jax'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -57,6 +57,7 @@ def test_a_long_recorded_run_is_one_path(blog):
     assert fit.steps == 100_000 and len(fit.path.mse) == 100_001 and (np.diff(fit.path.mse) < 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [optax.lbfgs(), optax.multi_transform({"a": optax.sgd(2e-7), "b": optax.sgd(2e-3)}, {"a": "a", "b": "b"})],

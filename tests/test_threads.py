@@ -14,6 +14,8 @@ from jaxgd.errors import silenced
 from jaxgd.model.python.watchdog import TimedOut, call_within
 from jaxgd.runtime import disk_cache
 
+pytestmark = pytest.mark.slow
+
 SLOPE = "print(round(jaxgd.fit(model, [0, 1, 2, 3], [1, 3, 5, 7], init={'a': 1, 'b': 0}).params['a'], 6))"
 LATE = f"""
 import threading, jaxgd

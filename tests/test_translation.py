@@ -106,6 +106,7 @@ def test_what_is_safe_is_compiled_and_gives_the_functions_values(function, float
     assert np.array(found) == pytest.approx(np.array(function(X.copy(), 2.0, 1.0))[:3])
 
 
+@pytest.mark.slow
 def test_a_branch_that_a_trace_cannot_see_is_found_in_any_curve_of_a_batch():
     def capped(x, a, b):
         return np.minimum(a * x + b, 20) if isinstance(x, np.ndarray) else a * x + b
@@ -147,6 +148,7 @@ def test_a_function_of_each_entry_is_seen_to_work_row_by_row(name):
     assert model_of(lambda x, a, b: a * function(*[x / 7] * getattr(function, "nin", 1)) + b).row_wise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "x", "exact"),
     [
@@ -169,6 +171,7 @@ def test_a_remainder_keeps_its_slope():
     assert fit.params == pytest.approx({"a": 2, "b": 2.7})
 
 
+@pytest.mark.slow
 def test_a_vector_as_long_as_the_batch_is_refused_only_if_the_function_takes_vectors():
     def polynomial(x, w):
         return np.sum(w * x[:, None] ** np.arange(np.size(w)), axis=1)

@@ -26,6 +26,7 @@ def noise(random):
     return 0.005 * random.normal(size=60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_a_tie_is_shown_and_does_not_depend_on_the_seed(noise, seed):
     with pytest.warns(FitWarning, match="same curve"):
@@ -53,6 +54,7 @@ def test_a_batch_uses_one_twin(random):
     assert np.column_stack([fits.params[name] for name in ("ka", "ke", "V")]) == pytest.approx(truth, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("h", [-2.5, 2.5])
 def test_names_that_state_an_order_outweigh_signs(noise, h):
     fit = jaxgd.fit(DOSE, X, 0.5 + 7 / (1 + (X / 3) ** h) + noise)
@@ -60,6 +62,7 @@ def test_names_that_state_an_order_outweigh_signs(noise, h):
     assert [twin["Top"] for twin in fit.twins] == [pytest.approx(fit.params["Bottom"])]
 
 
+@pytest.mark.slow
 def test_the_fewest_negative_values_decide_for_a_function_too(noise):
     def adoption(t, M, p, q):
         return M * (p + q) ** 2 / p * jnp.exp(-(p + q) * t) / (1 + q / p * jnp.exp(-(p + q) * t)) ** 2
@@ -70,12 +73,14 @@ def test_the_fewest_negative_values_decide_for_a_function_too(noise):
     assert fit.twins == [pytest.approx({"M": -M * p / q, "p": -q, "q": -p}, rel=1e-6)]
 
 
+@pytest.mark.slow
 def test_conventions_and_aliases_are_not_twins(noise):
     assert jaxgd.fit(PEAK, X, peak(X, -2, 4, 1, 0) + noise).twins == []
     wave = jaxgd.fit(WAVE, X, -2 * np.sin(3 * X + 1) + noise)
     assert wave.twins == [] and wave.params["phi"] == pytest.approx(1 - np.pi, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_product_that_the_data_cannot_split_has_no_twin(noise):
     with pytest.warns(FitWarning):
         assert jaxgd.fit("a*b*x", X, 2 * X + noise).twins == []

@@ -18,6 +18,7 @@ def doubted(words, *arguments, **options):
     return fit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1, 1e15, 1e-15])
 def test_parameters_that_cannot_be_told_apart_have_infinite_errors(blog, scale):
     x, y = blog[0] * scale, blog[1] / scale
@@ -27,6 +28,7 @@ def test_parameters_that_cannot_be_told_apart_have_infinite_errors(blog, scale):
     np.testing.assert_allclose(fit.interval(x), line.interval(x))
 
 
+@pytest.mark.slow
 def test_identical_columns_cannot_be_told_apart(blog):
     fit = doubted("u and v cannot be told apart", "y ~ u + v", {"u": blog[0], "v": 2 * blog[0], "y": blog[1]})
     assert fit.params["u"] + 2 * fit.params["v"] == pytest.approx(0.617436916) and abs(fit.params["u"]) < 10
@@ -62,6 +64,7 @@ def test_a_start_where_the_model_is_not_finite_diverges_and_is_rescued(decaying)
     assert jaxgd.fit(DECAY, *decaying, init=start).params["tau"] == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_straight_valley_to_infinity_is_told_in_every_curve():
     x = np.linspace(0.1, 2, 12)
     y = 3 * x / (10 + x) + np.random.default_rng(0).normal(0, 0.03, (400, 12))
@@ -99,6 +102,7 @@ def test_a_whole_init_stays_in_its_valley_and_is_told_of_a_far_better_one():
     assert fit.params["m"] == pytest.approx(7, abs=0.01) and "local" in str(fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "x", "y"),
     [

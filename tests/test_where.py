@@ -133,6 +133,7 @@ def test_times_on_different_clocks_are_not_compared(where, cause):
         jaxgd.fit("y ~ a*x + b", table, where=where)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("formula", ["y ~ a*(end - start - pause)", "end - pause ~ a*x + b"])
 def test_a_formula_does_not_add_seconds_to_days(formula):
     table = JOBS | {"pause": ["12:00:00"] * 8}
@@ -141,6 +142,7 @@ def test_a_formula_does_not_add_seconds_to_days(formula):
     assert jaxgd.fit("y ~ a*(end - start - pause/86400) + b", table).params == pytest.approx({"a": 2, "b": 1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["a*x + b", lambda x, a, b: a * x + b])
 def test_new_dates_are_on_the_clock_of_the_fit(model, tmp_path):
     hours = np.arange(40.0)

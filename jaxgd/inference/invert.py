@@ -258,7 +258,7 @@ def _warn_of_doubts(sought: SoughtInput, root_counts: np.ndarray, x: np.ndarray)
     def warn_if_any(flags: np.ndarray, template: str, code: str, **fields: Any) -> None:
         if flags.any():
             some = Message("{count:,} of {total:,} values of y", count=int(flags.sum()), total=x.size)
-            warn(template, code, affected=some if x.size > 1 else "this y", column=sought.column, **fields)
+            warn(template, code=code, affected=some if x.size > 1 else "this y", column=sought.column, **fields)
 
     low, high = np.hsplit(sought.fitted_range, 2)
     warn_if_any(root_counts == 0, "For {affected}, there is no such {column}, so the answer is NaN.", "no_inverse")
