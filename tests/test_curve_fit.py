@@ -71,6 +71,7 @@ def test_any_function_and_any_xdata(function, xdata):
     assert_same(function, xdata, Y, P0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "xdata"),
     [(decay, pandas.Series(X)), (lambda x, a, tau, c: decay(x[0], a, tau, c * x[1]), (X, np.ones(50)))],
@@ -113,6 +114,7 @@ def geman_mcclure(z):
     return np.array([z / (1 + z), (1 + z) ** -2, -2 * (1 + z) ** -3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

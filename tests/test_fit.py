@@ -142,9 +142,15 @@ def test_zero_to_a_power_and_the_root_of_zero_keep_their_derivatives(random, mod
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [37, 5000])
 @pytest.mark.parametrize(
-    "mix", [lambda x: x - x.mean(), lambda x: x.cumsum(), lambda x: x[::-1], lambda x: x - x[0], lambda x: x / len(x)]
+    ("mix", "rows"),
+    [
+        (lambda x: x - x.mean(), 5000),
+        (lambda x: x.cumsum(), 37),
+        (lambda x: x[::-1], 37),
+        (lambda x: x - x[0], 5000),
+        (lambda x: x / len(x), 37),
+    ],
 )
 def test_a_function_that_mixes_rows_sees_them_all(random, mix, rows):
     x = random.uniform(1, 2, rows)

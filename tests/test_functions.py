@@ -132,6 +132,7 @@ def test_differences_suit_any_unit_and_a_parameter_at_zero(unit):
     )
 
 
+@pytest.mark.slow
 def test_a_function_may_fail_beyond_a_bound_that_it_ends_on():
     function = on_host(lambda x, a, tau, c: decay(x, a, tau, math.sqrt(c) ** 2))
     with pytest.warns(jaxgd.FitWarning, match="bound"):

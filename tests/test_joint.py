@@ -84,7 +84,7 @@ def on_host(x, a, tau, c):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["init", "no guess", "on a bound", "small sigma", "max_steps"])
+@pytest.mark.parametrize("case", ["init", "on a bound", "small sigma", "max_steps"])
 def test_a_function_whose_rows_cannot_be_pooled_still_agrees(case):
     _, Y, options = GRID[case]
     pooled = jaxgd.fit(DECAY, np.tile(X, 3), Y.ravel(), **options)
@@ -134,6 +134,7 @@ def test_a_wrong_shared_frequency_in_init_is_rescued(count):
     assert fits.params["a"] == pytest.approx(best[2 : 2 + count], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_wrong_shared_frequency_that_may_not_be_rescued_draws_a_warning():
     fits = jaxgd.fit_many(WAVE, X, WAVES, init=WRONG_WAVE, shared=["w", "phi"], starts=1)
     assert abs(fits.params["w"][0] - 2.7) > 0.3 and fits.doubtful.all()

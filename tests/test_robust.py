@@ -50,6 +50,7 @@ def test_exact_data_with_a_wrong_row_and_a_gap():
     assert fit.params == pytest.approx({"a": 2, "b": 1}) and fit.discounted.tolist() == [20]
 
 
+@pytest.mark.slow
 def test_many_curves_each_get_their_own_scale(random):
     units = 10.0 ** np.arange(-6, 6)
     curves, wrong = zip(*(spoiled(peak(X, 2, 6, 0.8, 1), random) for _ in units), strict=True)

@@ -166,6 +166,7 @@ def test_a_saved_fit_whose_factor_lost_a_row_is_refused(tmp_path):
         jaxgd.load(tmp_path / "fit.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [lambda a: a, float], ids=["translated", "host"])
 def test_a_fit_refuses_a_function_that_changed_beyond_the_reach_of_its_copy(number):
     class Settings:

@@ -243,6 +243,7 @@ def test_a_missing_file_a_folder_and_a_huge_file_are_refused(saved, tmp_path):
 LONG = 300_000  # rows: past pandas' first block of 2**18, and enough bytes for its threads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("note", ["a note of text", '"a note, quoted"'])
 @pytest.mark.parametrize(
     ("row", "line", "message"),
@@ -280,6 +281,7 @@ def test_a_point_that_first_appears_far_down_is_not_taken_for_a_decimal_mark(sav
 NUMERALS = st.floats(allow_nan=False).map(repr) | st.from_regex(r"-?[0-9]{1,25}(\.[0-9]{4,30})?", fullmatch=True)
 
 
+@pytest.mark.slow
 @SEEDED
 @given(
     rows=st.lists(

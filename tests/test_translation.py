@@ -132,6 +132,7 @@ def test_predict_and_derive_give_the_functions_own_values():
         fit.derive(lambda a, b: a + 1j * b)
 
 
+@pytest.mark.slow
 def test_a_vectorized_function_keeps_the_names_of_its_parameters():
     function = np.vectorize(lambda x, a, b: a * math.sqrt(x) + b)
     assert jaxgd.fit(function, X, function(X, 2, 1), init=INIT).params == pytest.approx({"a": 2, "b": 1})

@@ -79,6 +79,7 @@ def test_a_decay_fitted_to_a_line_runs_off():
     assert np.isinf(doubted("running off to infinity", DECAY, X, 2 * X + 1).stderr["tau"])
 
 
+@pytest.mark.slow
 def test_noise_is_not_a_wave(random):
     doubted("explains no more than the mean", WAVE, X, random.normal(size=50))
 
