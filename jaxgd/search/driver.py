@@ -170,7 +170,7 @@ def _ends_after_local_fits(task: _Task, local: np.ndarray) -> Solution:
     """
     curves = np.arange(len(local))
     fits = VariableProjection(task.subsample.problem).descend_each(curves, local, 0)
-    quiet = curves[task.subsample.lack_of_fit(curves, fits.params, fits.mse) <= SIGNIFICANT_SCORE]
+    quiet = curves[task.subsample.pattern_score(curves, fits.params, fits.mse) <= SIGNIFICANT_SCORE]
     lists = []
     if len(quiet):
         part = task.of_curves(quiet)

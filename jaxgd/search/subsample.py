@@ -132,10 +132,14 @@ class Subsample:
         return explains_nothing(mse, self.y_variance[curves], self.n[curves], self.problem.model.size)
 
     def lack_of_fit(self, curves: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
-        """Return by how many standard errors one fit on each of the `curves` is worse than noise.
+        """Return the `pattern_score` of one fit on each of the `curves`, or infinity if it explains nothing."""
+        return np.where(self.explains_nothing(curves, mse), np.inf, self.pattern_score(curves, params, mse))
+
+    def pattern_score(self, curves: np.ndarray, params: np.ndarray, mse: np.ndarray) -> np.ndarray:
+        """Return by how many standard errors the residuals of one fit on each of the `curves` are worse than noise.
 
         It is the larger of two scores: the autocorrelation of the residuals, and the excess of the `mse` over the
-        difference-based variance. It is zero for an exact fit, and infinite for one that failed or explains nothing.
+        difference-based variance. It is zero for an exact fit, and infinite for one that failed.
         """
         residuals = self.residuals(curves, params)
         sum_of_squares = np.einsum("cr,cr->c", residuals, residuals)
@@ -145,5 +149,4 @@ class Subsample:
         rounding = self.rounding[curves]
         excess = mse / (self.difference_variance[curves] + rounding) - 1
         score = np.fmax(autocorrelation, excess / VARIANCE_RATIO_ERROR) * np.sqrt(self.n[curves])
-        is_useless = self.explains_nothing(curves, mse) | np.isinf(mse)
-        return np.where(is_useless, np.inf, np.where(mse > rounding, score, 0))
+        return np.where(np.isinf(mse), np.inf, np.where(mse > rounding, score, 0))
