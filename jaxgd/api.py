@@ -57,7 +57,7 @@ def fit(
         data: a file name, a DataFrame or a dict of columns; or the array x, with rows along its first axis.
         y: the observations, or the name of their column. Leave it out if the formula has a left side.
         init: starting values by name, or a list of such dicts. If it gives every parameter, jaxgd descends from there,
-            and searches only if that fails. A value may be an array, if the model is a function.
+            and searches only if that fails or fits poorly. A value may be an array, if the model is a function.
         starts: the number of descents, including those from `init`. With 1, no search follows a failed descent.
         learning_rate: use plain gradient descent, with one rate or a rate for each name. A parameter that `init` does
             not give then starts at 1.

@@ -226,3 +226,19 @@ def test_a_curve_with_no_rows_is_unusable_and_has_no_aic(shared):
     assert np.isnan([fits[3].aic, fits[3].bic]).all() and np.isfinite(fits[0].aic)
     with pytest.raises(jaxgd.InputError, match=r"cannot be fitted: it has (0|no) usable points"):
         _ = fits[3].residuals
+
+
+def test_a_shared_frequency_that_few_of_many_curves_show_is_found():
+    x = np.linspace(0, 10, 60)
+    Y = np.random.default_rng(2).normal(0, 0.2, (150, len(x)))
+    Y[[5, 62, 111]] += np.sin(2.7 * x + 1)
+    fits = jaxgd.fit_many("a*sin(w*x + p)", x, Y, shared=["w", "p"])
+    assert fits.params["w"][0] == pytest.approx(2.7, abs=0.05)
+
+
+def test_repeated_sweeps_do_not_hide_a_pattern():
+    x = np.linspace(0, 10, 30)
+    Y = 3 * np.exp(-x / 2) + 1 + 0.5 * np.sin(2 * x) + np.random.default_rng(3).normal(0, 0.05, (3, len(x)))
+    with pytest.warns(jaxgd.FitWarning):
+        fits = jaxgd.fit_many(DECAY, x, Y, shared="*")
+    assert [warning.code for warning in fits[0].warnings] == ["pattern_after_search"]

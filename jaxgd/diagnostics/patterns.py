@@ -163,7 +163,8 @@ def _sampled(problem: Problem, data: Data) -> Data:
 def _neighbour_orders(problem: Problem, data: Data) -> Iterator[np.ndarray]:
     """Yield (curves or 1, rows) orders in which adjacent rows are neighbours: each output by itself, absent rows last.
 
-    A curve whose inputs are in order keeps that order. Any other is sorted by each of its inputs in turn.
+    A curve whose inputs are in order keeps that order. Any other is sorted by each of its inputs in turn. One that
+    seldom turns back, as with repeated sweeps, gets both: the jumps between its sweeps would pass for noise.
     """
     absent = np.isnan(data.y)
     absent = absent if absent.any() else absent[:1]
@@ -172,13 +173,16 @@ def _neighbour_orders(problem: Problem, data: Data) -> Iterator[np.ndarray]:
 
     as_given = _sorted_by(outer_keys)
     y = _reordered(np.where(absent, np.nan, 0.0), as_given)
-    steps = (neighbours.rises_and_falls(_reordered(x, as_given), y) for x in inputs)
+    steps = [neighbours.rises_and_falls(_reordered(x, as_given), y) for x in inputs]
+    turns_back = np.any(np.broadcast_arrays(*((rises > 0) & (falls > 0) for rises, falls in steps)), axis=0)
     is_unsorted = np.any(np.broadcast_arrays(*(neighbours.is_out_of_order(*counts) for counts in steps)), axis=0)
-    if not is_unsorted.any():
+    if not turns_back.any():
         yield as_given
         return
     for index in range(len(inputs)):
         by_input = _sorted_by([*inputs[index + 1 :], *inputs[: index + 1], *outer_keys])
+        yield np.where(turns_back[:, None], by_input, as_given)
+    if np.any(turns_back & ~is_unsorted):
         yield np.where(is_unsorted[:, None], by_input, as_given)
 
 

@@ -19,6 +19,8 @@ from jaxgd.policy.tolerances import (
 )
 from jaxgd.problem import Settings
 from jaxgd.search.polish import merged
+from jaxgd.search.row_sampling import sampled_rows
+from jaxgd.search.subsample import TINY, Subsample
 from jaxgd.solve.joint import JointProblem, descend_jointly
 from jaxgd.solve.joint_measurements import joint_residual_hash, measure_jointly
 from jaxgd.solve.minima import lowest_of_same_minimum
@@ -39,7 +41,7 @@ def search_jointly(joint: JointProblem, settings: Settings, is_rescue: bool) -> 
         joint = JointProblem(
             tuple(with_linear_parameters_known(part, settings) for part in joint.problems), joint.shared
         )
-    chosen = np.unique(np.linspace(0, joint.curve_count - 1, JOINT_SAMPLE_CURVES).astype(int))
+    chosen = _sampled_curves(joint, settings)
     sample = joint.of_curves(chosen)
     starts, typical = _starts(sample, settings._replace(init=settings.init[chosen], max_steps=None))
 
@@ -67,6 +69,24 @@ def search_jointly(joint: JointProblem, settings: Settings, is_rescue: bool) -> 
     return merged(minima, Solution.concatenate(measured))
 
 
+def _sampled_curves(joint: JointProblem, settings: Settings) -> np.ndarray:
+    """Return the rising numbers of the curves that are searched.
+
+    Half are those whose y varies most, since only a few curves may show the shared parameters at all. The others are
+    spread evenly through that ranking, since the first half may vary only through noise or outliers.
+    """
+    if joint.curve_count <= JOINT_SAMPLE_CURVES:
+        return np.arange(joint.curve_count)
+    variances = []
+    for problem in joint.problems:
+        curves = problem.as_least_squares(np.arange(problem.curve_count))
+        variances.append(Subsample(curves, sampled_rows(curves, np.random.default_rng(settings.seed))).y_variance)
+    ranking = np.argsort(-np.concatenate(variances), kind="stable")
+    half = JOINT_SAMPLE_CURVES // 2
+    spread = np.linspace(half, joint.curve_count - 1, half).astype(int)
+    return np.sort(np.concatenate([ranking[:half], ranking[spread]]))
+
+
 def _starts(sample: JointProblem, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """Return (starts, curves, p), and shared values in the form that the curves by themselves prefer."""
     shared = sample.shared
@@ -82,7 +102,8 @@ def _starts(sample: JointProblem, settings: Settings) -> tuple[np.ndarray, np.nd
         ]
     )
     is_undetermined = apart.undetermined.any(axis=1)
-    best_first = apart.params[np.argsort(is_undetermined, kind="stable")]
+    unexplained = apart.mse * apart.n / (apart.null_rss + TINY)
+    best_first = apart.params[np.lexsort((unexplained, is_undetermined))]
     typical = np.median(best_first[: max(1, np.sum(~is_undetermined))], axis=0)
     guesses = [typical, *best_first[:STARTS_FROM_SINGLE_CURVES], *settings.init[0, ~is_whole]]
     if (as_one_curve := pooled(sample, np.arange(sample.curve_count))) is not None:

@@ -107,7 +107,10 @@ class Fit:
 
     @property
     def dof(self) -> int:
-        """The degrees of freedom: the rows, less the number of parameters that the data determine."""
+        """The degrees of freedom: the rows, less the number of parameters that the data determine.
+
+        A curve of a joint fit has those of the whole.
+        """
         return self._estimate.dof.item()
 
     @property
@@ -139,12 +142,18 @@ class Fit:
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion: −2·log-likelihood, plus 2 for each of the ``n - dof`` parameters."""
+        """Akaike's information criterion: −2·log-likelihood, plus 2 for each parameter that the data determine.
+
+        A curve of a joint fit has that of the whole.
+        """
         return self._estimate.criterion("aic").item()
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion: −2·log-likelihood, plus ln(n) for each of the ``n - dof`` parameters."""
+        """The Bayesian information criterion: −2·log-likelihood, plus ln(n) for each parameter that the data determine.
+
+        A curve of a joint fit has that of the whole.
+        """
         return self._estimate.criterion("bic").item()
 
     @property

@@ -96,13 +96,16 @@ class Fits:
 
     @property
     def dof(self) -> np.ndarray:
-        """Each curve's degrees of freedom: the rows, less the number of parameters that the data determine."""
+        """Each curve's degrees of freedom: its rows, less the parameters that they determine.
+
+        In a joint fit they are those of the whole.
+        """
         return _read_only(self._estimate.dof)
 
     @property
     def rss(self) -> np.ndarray:
         """Each curve's minimised sum of squared residuals. It is χ² under `sigma`, and the deviance for counts."""
-        return self.mse * self.n
+        return _read_only(self.mse * self.n)
 
     @property
     def mse(self) -> np.ndarray:
@@ -134,12 +137,12 @@ class Fits:
     @property
     def converged(self) -> np.ndarray:
         """Whether each fit is at a minimum, as an array of booleans."""
-        return self.status == Status.CONVERGED
+        return _read_only(self.status == Status.CONVERGED)
 
     @property
     def doubtful(self) -> np.ndarray:
         """Whether each curve has a warning, as an array of booleans. ``fits[i].message`` gives its text."""
-        return np.isin(np.arange(len(self)), list(self._estimate.doubts))
+        return _read_only(np.isin(np.arange(len(self)), list(self._estimate.doubts)))
 
     @property
     def warnings(self) -> list[Message]:
