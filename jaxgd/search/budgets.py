@@ -40,6 +40,7 @@ class Round(NamedTuple):
     screened: int  # the best of those, which get a few steps
     descents: int  # the best of those, which go on to a minimum
     unselected: int = 0  # further descents from candidates taken as they come, which show the poorer minima
+    follows_up: bool = True  # whether unfinished descents near the best get the further stages
 
 
 # For one fit. It takes some 20 ms on a hundred rows, and finds most minima of up to four nonlinear parameters.
@@ -98,8 +99,11 @@ def escalating_rounds(starts: int | None, nonlinear_count: int, patience: int) -
 
 
 def checking_round(nonlinear_count: int) -> Round:
-    """Return the one round for a curve of a large batch that already fits as well as its noise allows."""
-    return Round(drawn=8 * nonlinear_count, screened=2, descents=1)
+    """Return the one round for a curve of a large batch that already fits as well as its noise allows.
+
+    Such curves often have long flat valleys. Following those up makes a batch of them take a quarter longer.
+    """
+    return Round(drawn=8 * nonlinear_count, screened=2, descents=1, follows_up=False)
 
 
 def frugal_rounds(starts: int | None, nonlinear_count: int) -> list[Round]:

@@ -58,10 +58,11 @@ def run_round(
         ends = Solution.concatenate([ends, _last_finite(scored, budget.unselected)], axis=1)
 
     projection.resume(curves, ends, ends.status == Status.OUT_OF_STEPS, MAIN_STEPS)
-    # Unselected descents are there to show the poorer minima, so a high MSE does not stop them yet.
-    follow_up_ratio = np.inf if budget.unselected else FOLLOW_UP_RATIO
-    projection.resume(curves, ends, _is_worth_continuing(ends, follow_up_ratio), FOLLOW_UP_STEPS)
-    projection.resume(curves, ends, _is_worth_continuing(ends, VALLEY_RATIO), VALLEY_STEPS)
+    if budget.follows_up:
+        # Unselected descents are there to show the poorer minima, so a high MSE does not stop them yet.
+        follow_up_ratio = np.inf if budget.unselected else FOLLOW_UP_RATIO
+        projection.resume(curves, ends, _is_worth_continuing(ends, follow_up_ratio), FOLLOW_UP_STEPS)
+        projection.resume(curves, ends, _is_worth_continuing(ends, VALLEY_RATIO), VALLEY_STEPS)
 
     unaliased = lowest_aliases(subsample, curves, ends.params)
     has_moved = np.any(unaliased != ends.params, axis=-1) & np.isfinite(ends.mse)
