@@ -15,6 +15,8 @@ import numpy as np
 LEAST_RELATIVE_STEP = 1e-11
 # A parameter takes part in a direction if its entry in the unit vector exceeds this, which is far above rounding.
 INVOLVEMENT_TOLERANCE = 1e-3
+# Keeps a divisor from being zero, and changes no other.
+TINY = 1e-300
 
 
 def difference_step(value: Any, wanted: Any) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxgd.core.status import Status
 from jaxgd.diagnostics.tolerances import SAME_WHEN_PRINTED, SINGULAR_CURVATURE_RATIO, STEEP_CURVATURE_RATIO
 from jaxgd.messages import Message
+from jaxgd.numerics import TINY
 from jaxgd.problem import Problem
 from jaxgd.solve.free_parameters import FreeParameters
 from jaxgd.solve.solution import Solution
@@ -133,7 +134,7 @@ def not_the_best(mse: float, best_mse: float) -> Message:
 
 def competing_minimum(parameters: FreeParameters, end: Solution, params: np.ndarray, mse: float) -> Message:
     """It names the parameter that differs by the most standard errors."""
-    errors = np.linalg.norm(end.inverse_factor[0], axis=0) + 1e-300
+    errors = np.linalg.norm(end.inverse_factor[0], axis=0) + TINY
     index = np.argmax(np.abs(params - end.params[0]) / errors)
     return Message(
         "A different curve fits about as well: MSE {mse:.6g} against {best_mse:.6g}, with {other} in place of "

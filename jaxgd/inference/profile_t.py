@@ -22,15 +22,13 @@ from jaxgd.inference.refit import FittedCurves, Refit
 from jaxgd.inference.tolerances import CLEAR_CHI2_DIFFERENCE, MOST_CURVES_PROFILED_JOINTLY, PROFILE_REFIT_ACCURACY
 from jaxgd.inference.walk import ProfilePoints, Sides, Walked, walk
 from jaxgd.messages import Message
+from jaxgd.numerics import TINY
 from jaxgd.records import Record
 from jaxgd.runtime.evaluate import weighted_residuals
 from jaxgd.runtime.program import Lanes
 from jaxgd.solve.descent import take_steps
 from jaxgd.solve.scale import pooled_residuals
 from jaxgd.solve.solution import Solution
-
-# Added to an error that may be zero, so that it can be divided by.
-_TINY = 1e-300
 
 
 class Profile:
@@ -199,7 +197,7 @@ def regression_slopes(factor: np.ndarray, held: np.ndarray | list[int]) -> np.nd
 
     `factor` is (..., any, P), and `held` has indices or flags along its last axis.
     """
-    errors = np.hypot.reduce(factor[..., held], axis=-2, keepdims=True) + _TINY
+    errors = np.hypot.reduce(factor[..., held], axis=-2, keepdims=True) + TINY
     return np.linalg.pinv(factor[..., held] / errors) @ factor / errors.swapaxes(-1, -2)
 
 

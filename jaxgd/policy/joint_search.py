@@ -7,6 +7,7 @@ Starts for a whole joint fit are arrays of shape (curves, p).
 
 import numpy as np
 
+from jaxgd.numerics import TINY
 from jaxgd.policy.own_parameters import best_own_parameters
 from jaxgd.policy.pooling import pooled
 from jaxgd.policy.separate import fit_separately, with_linear_parameters_known
@@ -20,7 +21,7 @@ from jaxgd.policy.tolerances import (
 from jaxgd.problem import Settings
 from jaxgd.search.polish import merged
 from jaxgd.search.row_sampling import sampled_rows
-from jaxgd.search.subsample import TINY, Subsample
+from jaxgd.search.subsample import Subsample
 from jaxgd.solve.joint import JointProblem, descend_jointly
 from jaxgd.solve.joint_measurements import joint_residual_hash, measure_jointly
 from jaxgd.solve.minima import lowest_of_same_minimum

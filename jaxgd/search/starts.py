@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgd.model.model import Model
+from jaxgd.numerics import TINY
 from jaxgd.search.periodogram import periodogram_of
 from jaxgd.search.roles import NodeValue, ParameterRole, modulation_parameters, roles_of
-from jaxgd.search.subsample import TINY, Subsample
+from jaxgd.search.subsample import Subsample
 
 # In case the reading of the model has missed something.
 IGNORE_ROLE_SHARE = 0.06

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.data.arrays import Data
+from jaxgd.numerics import TINY
 from jaxgd.problem import Problem
 from jaxgd.search.periodogram import Spacing, spacing_of
 from jaxgd.search.tolerances import EXACT_FIT_OF_SQUARE, EXACT_FIT_OF_VARIANCE, VARIANCE_RATIO_ERROR
@@ -18,8 +19,6 @@ from jaxgd.solve.neighbours import second_differences
 
 # The lags at which residuals are tested for autocorrelation. A wave of four rows to a cycle shows only at the second.
 LAGS = (1, 2)
-# Keeps a divisor from being zero, and changes no other.
-TINY = 1e-300
 
 
 def first_input(data: Data) -> np.ndarray:

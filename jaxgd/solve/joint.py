@@ -33,7 +33,7 @@ from jaxgd.core.loop import State, begin, step
 from jaxgd.core.objective import Point
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import standard_length
-from jaxgd.numerics import principal_axes
+from jaxgd.numerics import TINY, principal_axes
 from jaxgd.problem import Problem
 from jaxgd.records import ABSENT, Record
 from jaxgd.runtime.program import Lanes
@@ -358,7 +358,7 @@ def _step(state: State, box: Box, fields: dict[str, Any]) -> State:
     point = Point(state.trial, measured.rss / n, measured.gradient / n, Gram(measured.curvature / n))
     # The rule works out the MSE's rounding as about 2·ε·size·√MSE, from the size of the observations. This is the size
     # at which that gives the rounding that the curves' own descents measured.
-    size = measured.rounding / (2 * np.finfo(float).eps * jnp.sqrt(n * (measured.rss + measured.rounding)) + 1e-300)
+    size = measured.rounding / (2 * np.finfo(float).eps * jnp.sqrt(n * (measured.rss + measured.rounding)) + TINY)
     tolerance = jnp.maximum(SHARED_CHI2_TOLERANCE / n, SHARED_TOLERANCE)
     rule = levenberg_marquardt(Gram, size, tolerance=tolerance, box=box)
     stepped = step(_KnownPoint(point), rule, state, box=box)  # type: ignore[arg-type]

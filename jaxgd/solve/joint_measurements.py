@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxgd.core.status import Status
 from jaxgd.data.arrays import Data
-from jaxgd.numerics import INVOLVEMENT_TOLERANCE, Axes, principal_axes
+from jaxgd.numerics import INVOLVEMENT_TOLERANCE, TINY, Axes, principal_axes
 from jaxgd.solve.flags import flags_of, residual_hash
 from jaxgd.solve.joint import JointProblem, JointSurface, Reduced
 from jaxgd.solve.measurements import hessian_step
@@ -43,7 +43,7 @@ def measure_jointly(joint: JointProblem, end: Solution, members: Solution) -> So
     hessian = np.eye(end.size)
     rounding = reduced.rounding.sum() / n
     if not problem.is_quadratic and end.status[0] != Status.DIVERGED:
-        step = hessian_step(end.mse[0], n, rounding / (np.sqrt(end.mse[0] + rounding) + 1e-300), np)
+        step = hessian_step(end.mse[0], n, rounding / (np.sqrt(end.mse[0] + rounding) + TINY), np)
         hessian = _whitened_hessian(surface, end.params[0], gradient, within_bounds, step, scale)
 
     tss, null_rss = _null_sums(joint, members)

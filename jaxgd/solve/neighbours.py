@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxgd.data.arrays import Data
+from jaxgd.numerics import TINY
 from jaxgd.solve.tolerances import (
     BACKWARD_FRACTION,
     FEWEST_PATTERN_ROWS,
@@ -27,7 +28,7 @@ def second_differences(y: Any, weight: Any, xp: Any = np) -> tuple[Any, Any]:
     """
     differences = (y[..., 2:] - 2 * y[..., 1:-1] + y[..., :-2]) * (1.0 if weight is None else weight[..., 1:-1])
     absent = xp.isnan(differences)
-    per_unit_variance = xp.sum(xp.where(absent, 0.0, 1 + 4 + 1), axis=-1) + 1e-300  # never zero
+    per_unit_variance = xp.sum(xp.where(absent, 0.0, 1 + 4 + 1), axis=-1) + TINY
     return xp.sum(xp.where(absent, 0, differences) ** 2, axis=-1), per_unit_variance
 
 
